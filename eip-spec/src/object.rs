@@ -1,0 +1,254 @@
+//! The two macros that declare wire types.
+//!
+//! EIP asks more of an object than serde's derive gives: a field equal to its default is left out,
+//! bounds are checked, an array never stands in for an object, and an error names its field. One
+//! declaration gives the struct, all of that, and the JSON Schema.
+
+use std::fmt;
+use std::ops::{Bound, RangeBounds};
+
+use schemars::{Schema, json_schema};
+use serde::de::{self, Deserialize, MapAccess};
+use serde_json::{Map, Value};
+
+/// Declares JSON objects. `[1..=8]` bounds a number, or the length of a string or collection.
+macro_rules! objects {
+    ($(
+        $(#[doc = $doc:literal])*
+        struct $name:ident {
+            $($(#[doc = $req_doc:literal])* $req:ident: $req_ty:ty $([$req_bounds:expr])?,)*
+        } $(optional {
+            $($(#[doc = $opt_doc:literal])*
+            $opt:ident: $opt_ty:ty $([$opt_bounds:expr])? = $default:expr,)*
+        })?
+    )*) => {$(
+        $(#[doc = $doc])*
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct $name {
+            $($(#[doc = $req_doc])* pub $req: $req_ty,)*
+            $($($(#[doc = $opt_doc])* pub $opt: $opt_ty,)*)?
+        }
+
+        impl $name {
+            /// Takes the required fields, and gives every other its default.
+            #[allow(clippy::new_without_default, clippy::too_many_arguments)]
+            pub fn new($($req: $req_ty),*) -> Self {
+                Self { $($req,)* $($($opt: $default,)*)? }
+            }
+        }
+
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                use serde::ser::SerializeMap;
+                #[allow(unused_mut)]
+                let mut map = serializer.serialize_map(None)?;
+                $(map.serialize_entry(stringify!($req), &self.$req)?;)*
+                $($(
+                    let default: $opt_ty = $default;
+                    if self.$opt != default {
+                        map.serialize_entry(stringify!($opt), &self.$opt)?;
+                    }
+                )*)?
+                map.end()
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                struct Fields;
+                impl<'de> serde::de::Visitor<'de> for Fields {
+                    type Value = $name;
+
+                    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                        f.write_str("an object")
+                    }
+
+                    #[allow(clippy::never_loop)]
+                    fn visit_map<A: serde::de::MapAccess<'de>>(
+                        self,
+                        mut map: A,
+                    ) -> Result<$name, A::Error> {
+                        use $crate::object::*;
+                        const KNOWN: &[&str] = &[$(stringify!($req),)* $($(stringify!($opt),)*)?];
+                        $(let mut $req: Option<$req_ty> = None;)*
+                        $($(let mut $opt: Option<$opt_ty> = None;)*)?
+                        while let Some(Key(key)) = map.next_key()? {
+                            match &*key {
+                                $(stringify!($req) => {
+                                    read(&mut map, &key, &mut $req)?;
+                                    $(check(&key, &$req, $req_bounds)?;)?
+                                })*
+                                $($(stringify!($opt) => {
+                                    read(&mut map, &key, &mut $opt)?;
+                                    $(check(&key, &$opt, $opt_bounds)?;)?
+                                })*)?
+                                _ => return Err(unknown(&key, KNOWN)),
+                            }
+                        }
+                        Ok($name {
+                            $($req: $req.ok_or_else(|| missing(stringify!($req)))?,)*
+                            $($($opt: $opt.unwrap_or($default),)*)?
+                        })
+                    }
+                }
+                deserializer.deserialize_map(Fields)
+            }
+        }
+
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            #[allow(unused_mut, unused_variables)]
+            fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                use $crate::object::*;
+                let mut properties = serde_json::Map::new();
+                $(
+                    let mut schema = describe(generator.subschema_for::<$req_ty>(), &[$($req_doc),*]);
+                    $(bound::<$req_ty>(&mut schema, $req_bounds);)?
+                    properties.insert(stringify!($req).into(), schema.into());
+                )*
+                $($(
+                    let mut schema = describe(generator.subschema_for::<$opt_ty>(), &[$($opt_doc),*]);
+                    $(bound::<$opt_ty>(&mut schema, $opt_bounds);)?
+                    let default: $opt_ty = $default;
+                    schema.insert("default".into(), serde_json::json!(default));
+                    properties.insert(stringify!($opt).into(), schema.into());
+                )*)?
+                describe(closed_object(properties, &[$(stringify!($req)),*]), &[$($doc),*])
+            }
+        }
+    )*};
+}
+
+/// Declares enums that are one string on the wire.
+macro_rules! words {
+    ($($(#[$meta:meta])* enum $name:ident { $($(#[$word_meta:meta])* $word:ident,)* })*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(rename_all = "snake_case")]
+        pub enum $name { $($(#[$word_meta])* $word,)* }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                serde::Serialize::serialize(self, f)
+            }
+        }
+    )*};
+}
+
+/// An object key, borrowed from the input unless it has escapes.
+#[derive(serde::Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Key<'a>(#[serde(borrow)] pub(crate) std::borrow::Cow<'a, str>);
+
+/// Every error starts with its field and `: `, so nested objects spell out the whole path.
+fn at<E: de::Error>(field: &str, cause: impl fmt::Display) -> E {
+    E::custom(format_args!("{field:.64}: {cause}"))
+}
+
+pub(crate) fn read<'de, A: MapAccess<'de>, T: Deserialize<'de>>(
+    map: &mut A,
+    field: &str,
+    slot: &mut Option<T>,
+) -> Result<(), A::Error> {
+    match slot.replace(map.next_value().map_err(|cause| at(field, cause))?) {
+        Some(_) => Err(at(field, "given twice")),
+        None => Ok(()),
+    }
+}
+
+pub(crate) fn missing<E: de::Error>(field: &str) -> E {
+    at(field, "required")
+}
+
+pub(crate) fn unknown<E: de::Error>(field: &str, known: &[&str]) -> E {
+    match crate::nearest(field, known.iter().copied()) {
+        Some(meant) => at(field, format_args!("unknown field; did you mean `{meant}`?")),
+        None if known.is_empty() => at(field, "unknown field"),
+        None => at(field, format_args!("unknown field; expected one of {}", known.join(", "))),
+    }
+}
+
+/// A value that bounds apply to.
+pub(crate) trait Measured {
+    /// The JSON Schema keywords for the lower and the upper bound.
+    const KEYWORDS: [&'static str; 2];
+    const UNIT: &'static str;
+
+    fn measure(&self) -> Option<u64>;
+}
+
+macro_rules! measured {
+    ($($([$($generic:tt)*])? for $ty:ty, $keywords:expr, $unit:literal, $measure:expr;)*) => {$(
+        impl$(<$($generic)*>)? Measured for $ty {
+            const KEYWORDS: [&'static str; 2] = $keywords;
+            const UNIT: &'static str = $unit;
+
+            fn measure(&self) -> Option<u64> {
+                let measure: fn(&Self) -> u64 = $measure;
+                Some(measure(self))
+            }
+        }
+    )*};
+}
+
+measured! {
+    for u16, ["minimum", "maximum"], "", |&n| n.into();
+    for u32, ["minimum", "maximum"], "", |&n| n.into();
+    for u64, ["minimum", "maximum"], "", |&n| n;
+    for String, ["minLength", "maxLength"], " characters", |text| text.chars().count() as u64;
+    [T] for Vec<T>, ["minItems", "maxItems"], " items", |items| items.len() as u64;
+}
+
+impl<T: Measured> Measured for Option<T> {
+    const KEYWORDS: [&'static str; 2] = T::KEYWORDS;
+    const UNIT: &'static str = T::UNIT;
+
+    fn measure(&self) -> Option<u64> {
+        self.as_ref()?.measure()
+    }
+}
+
+pub(crate) fn check<T: Measured, E: de::Error>(
+    field: &str,
+    value: &T,
+    bounds: impl RangeBounds<u64>,
+) -> Result<(), E> {
+    match (value.measure(), bounds.start_bound(), bounds.end_bound()) {
+        (Some(found), Bound::Included(&least), _) if found < least => {
+            Err(at(field, format_args!("must be at least {least}{}", T::UNIT)))
+        }
+        (Some(found), _, Bound::Included(&most)) if found > most => {
+            Err(at(field, format_args!("must be at most {most}{}", T::UNIT)))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn bound<T: Measured>(schema: &mut Schema, bounds: impl RangeBounds<u64>) {
+    for (keyword, bound) in T::KEYWORDS.into_iter().zip([bounds.start_bound(), bounds.end_bound()])
+    {
+        if let Bound::Included(&bound) = bound {
+            schema.insert(keyword.into(), bound.into());
+        }
+    }
+}
+
+pub(crate) fn describe(mut schema: Schema, doc_lines: &[&str]) -> Schema {
+    if !doc_lines.is_empty() {
+        schema.insert("description".into(), doc_lines.concat().trim().into());
+    }
+    schema
+}
+
+pub(crate) fn closed_object(properties: Map<String, Value>, required: &[&str]) -> Schema {
+    json_schema!({
+        "type": "object",
+        "properties": properties,
+        "required": required,
+        "additionalProperties": false,
+    })
+}

@@ -1,0 +1,69 @@
+//! Keeps the generated files of `spec/` equal to the types. `EIP_UPDATE_SPEC=1` rewrites them.
+
+use std::fmt::Write as _;
+use std::path::Path;
+
+use schemars::SchemaGenerator;
+use serde_json::{Map, json};
+
+use crate::types::Context;
+use crate::{Class, Error, Method, PROTOCOL_VERSION};
+
+fn ensure_fresh(name: &str, generated: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("spec").join(name);
+    if std::env::var_os("EIP_UPDATE_SPEC").is_some() {
+        std::fs::write(&path, generated).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(&path).is_ok_and(|committed| committed == generated),
+        "spec/{name} is stale; run `EIP_UPDATE_SPEC=1 cargo test -p eip-spec`"
+    );
+}
+
+fn lower(word: impl std::fmt::Debug) -> String {
+    format!("{word:?}").to_lowercase()
+}
+
+#[test]
+fn the_json_schema_is_fresh() {
+    let mut generator = SchemaGenerator::default();
+    let mut methods = Map::new();
+    for &method in Method::ALL {
+        let [params, result] = method.schemas(&mut generator);
+        let mut params = params.to_value();
+        if method.class() != Class::Exempt {
+            params["properties"]["context"] = generator.subschema_for::<Context>().into();
+            params["required"].as_array_mut().unwrap().push("context".into());
+        }
+        let (scope, class) = (lower(method.scope()), lower(method.class()));
+        let row = json!({ "scope": scope, "class": class, "params": params, "result": result });
+        methods.insert(method.name().into(), row);
+    }
+    let mut schema = json!({
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": format!("EIP {PROTOCOL_VERSION}"),
+        "error": generator.subschema_for::<Error>(),
+        "methods": methods,
+        "$defs": generator.take_definitions(true),
+    });
+    schema.sort_all_objects();
+    ensure_fresh("schema.json", &format!("{schema:#}\n"));
+}
+
+#[test]
+fn the_method_list_is_fresh() {
+    let mut page = String::from(
+        "# Methods\n\nGenerated from the method table. [schema.json](schema.json) has every field.\n\
+         A method marked † has reserved capacity.\n\n\
+         | Method | Scope | Class | Purpose |\n|---|---|---|---|\n",
+    );
+    for &method in Method::ALL {
+        let [params, _] = method.schemas(&mut SchemaGenerator::default());
+        let purpose = params.get("description").and_then(|text| text.as_str()).unwrap();
+        let mark = if method.has_reserved_capacity() { " †" } else { "" };
+        let (scope, class) = (method.scope(), lower(method.class()));
+        writeln!(page, "| `{method}`{mark} | {scope:?} | {class} | {purpose} |").unwrap();
+    }
+    ensure_fresh("methods.md", &page);
+    assert_eq!(Method::ALL.iter().filter(|method| !method.is_extension()).count(), 54);
+}
