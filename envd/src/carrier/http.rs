@@ -1,0 +1,185 @@
+//! HTTP/1.1: one envelope for each request, and no state on a connection.
+
+use std::convert::Infallible;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use eip_spec::Token;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Empty, Full};
+use hyper::body::{Body as _, Incoming};
+use hyper::header::{self, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::{Method, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
+
+use super::{Origin, ServerTls, http_transfer};
+use crate::device::Device;
+use crate::dispatch::{Handshake, dispatch};
+
+/// How long a connection may be silent: when idle, in a handshake, in a header or in a body.
+const SILENCE: Duration = Duration::from_secs(75);
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+
+pub(super) type Request = hyper::Request<Incoming>;
+pub(super) type Response = hyper::Response<UnsyncBoxBody<Bytes, io::Error>>;
+
+struct Server {
+    device: Arc<Device>,
+    token: Token,
+}
+
+pub(crate) async fn serve(
+    device: Arc<Device>,
+    listener: TcpListener,
+    token: Token,
+    tls: Option<ServerTls>,
+) {
+    let server = Arc::new(Server { device, token });
+    let connections = TaskTracker::new();
+    while let Some(accepted) = server.device.stopping.run_until_cancelled(listener.accept()).await {
+        // Descriptors may be short for a while.
+        let Ok((socket, _)) = accepted else {
+            tokio::time::sleep(ACCEPT_RETRY).await;
+            continue;
+        };
+        _ = socket.set_nodelay(true);
+        let (server, tls) = (server.clone(), tls.clone());
+        connections.spawn(async move {
+            let Some(ServerTls(acceptor)) = tls else { return server.converse(socket).await };
+            let handshake = timeout(SILENCE, acceptor.accept(socket));
+            if let Some(Ok(Ok(stream))) =
+                server.device.stopping.run_until_cancelled(handshake).await
+            {
+                Box::pin(server.converse(stream)).await;
+            }
+        });
+    }
+    drop(listener);
+    // Closing the Sessions answers the calls in flight. Those answers get a moment to leave.
+    server.device.drain().await;
+    connections.close();
+    _ = timeout(Duration::from_millis(250), connections.wait()).await;
+}
+
+impl Server {
+    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+        let service = hyper::service::service_fn(async |request| {
+            Ok::<_, Infallible>(self.respond(request).await)
+        });
+        let mut connection = pin!(
+            http1::Builder::new()
+                .timer(TokioTimer::new())
+                .header_read_timeout(SILENCE)
+                .auto_date_header(false)
+                .serve_connection(TokioIo::new(stream), service)
+        );
+        if self.device.stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            _ = timeout(crate::session::CLOSE_PATIENCE, connection).await;
+        }
+    }
+
+    async fn respond(&self, request: Request) -> Response {
+        let mut response = self.route(request).await.unwrap_or_else(|status| {
+            let mut refusal = empty(status);
+            // Its body may be unread, and then nothing more can be read from this connection.
+            if status != StatusCode::TOO_MANY_REQUESTS {
+                refusal.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            refusal
+        });
+        response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        response
+    }
+
+    async fn route(&self, request: Request) -> Result<Response, StatusCode> {
+        let (verb, path, headers) = (request.method(), request.uri().path(), request.headers());
+        if !matches!(
+            (verb, path),
+            (&Method::POST, _) | (&Method::DELETE, "/eip/transfer") | (&Method::GET, "/metrics")
+        ) {
+            return Err(StatusCode::METHOD_NOT_ALLOWED);
+        }
+        let is_foreign = [header::COOKIE, header::CONTENT_ENCODING]
+            .iter()
+            .any(|name| headers.contains_key(name));
+        if request.uri().query().is_some() || is_foreign {
+            return Err(StatusCode::BAD_REQUEST);
+        }
+        if !single_header(&request, "authorization")
+            .is_some_and(|value| self.token.authorizes(value.as_bytes()))
+        {
+            return Err(StatusCode::UNAUTHORIZED);
+        }
+        match path {
+            "/eip/control" => self.control(request).await,
+            "/eip/transfer" => http_transfer::respond(&self.device, request).await,
+            _ => Err(StatusCode::NOT_FOUND),
+        }
+    }
+
+    async fn control(&self, request: Request) -> Result<Response, StatusCode> {
+        if request.headers().contains_key("eip-session") {
+            return Err(StatusCode::BAD_REQUEST);
+        }
+        if !single_header(&request, "content-type")
+            .is_some_and(|media| eip_spec::stdio::is_json_type(media.as_bytes()))
+        {
+            return Err(StatusCode::UNSUPPORTED_MEDIA_TYPE);
+        }
+        let body =
+            read_body(request.into_body(), self.device.settings.limits.max_request_bytes).await?;
+        let text = String::from_utf8(body).map_err(|_| StatusCode::BAD_REQUEST)?;
+        let (respond, reply) = oneshot::channel();
+        dispatch(&self.device, &Origin::STATELESS, &mut Handshake::Optional, &text, |reply| {
+            _ = respond.send(reply)
+        });
+        drop(text);
+        let reply = reply.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+        if reply.is_overloaded {
+            return Err(StatusCode::TOO_MANY_REQUESTS);
+        }
+        let body = Full::new(reply.text.into()).map_err(io::Error::other).boxed_unsync();
+        Ok(typed(Response::new(body), "application/json"))
+    }
+}
+
+async fn read_body(mut body: Incoming, limit: u64) -> Result<Vec<u8>, StatusCode> {
+    let mut bytes = Vec::new();
+    loop {
+        if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > limit {
+            return Err(StatusCode::PAYLOAD_TOO_LARGE);
+        }
+        match timeout(SILENCE, body.frame()).await.map_err(|_| StatusCode::REQUEST_TIMEOUT)? {
+            Some(Ok(frame)) => bytes.extend_from_slice(&frame.into_data().unwrap_or_default()),
+            Some(Err(_)) => return Err(StatusCode::BAD_REQUEST),
+            None => return Ok(bytes),
+        }
+    }
+}
+
+/// A header that is repeated is ambiguous, and counts as absent.
+pub(super) fn single_header<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
+    let mut values = request.headers().get_all(name).into_iter();
+    values.next().filter(|_| values.next().is_none())?.to_str().ok()
+}
+
+pub(super) fn empty(status: StatusCode) -> Response {
+    let mut response = Response::new(Empty::new().map_err(io::Error::other).boxed_unsync());
+    *response.status_mut() = status;
+    response
+}
+
+pub(super) fn typed(mut response: Response, media: &'static str) -> Response {
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media));
+    response
+}

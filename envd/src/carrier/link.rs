@@ -1,0 +1,111 @@
+//! One connection of a framed carrier: stdio, in memory, or WebSocket.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use eip_spec::frame::{Kind, Message, Reset};
+use tokio_util::sync::CancellationToken;
+
+use super::outbox::{Outbox, Outgoing, outbox};
+use crate::Error;
+use crate::device::Device;
+use crate::dispatch::{Handshake, dispatch};
+
+const INITIALIZE_TIMEOUT: Duration = Duration::from_secs(30);
+/// A peer that lets this much pile up unread gets no more of its requests read either.
+const MAX_BACKLOG_BYTES: usize = 32 << 20;
+
+/// The connection that a request came by. A Session belongs to one at a time.
+#[derive(Clone, Debug)]
+pub(crate) struct Origin(Option<Arc<CancellationToken>>);
+
+impl Origin {
+    /// HTTP, where no state belongs to a connection.
+    pub(crate) const STATELESS: Self = Self(None);
+
+    pub(crate) async fn lost(&self) {
+        match &self.0 {
+            Some(lost) => lost.cancelled().await,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+impl PartialEq for Origin {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
+    }
+}
+
+/// Dropping it tells its Sessions that their carrier is lost.
+pub(super) struct Link {
+    device: Arc<Device>,
+    origin: Origin,
+    outbox: Outbox,
+    handshake: Handshake,
+}
+
+impl Link {
+    pub(super) fn new(device: Arc<Device>) -> (Self, Outgoing) {
+        let (outbox, outgoing) = outbox();
+        let origin = Origin(Some(Arc::default()));
+        (Self { device, origin, outbox, handshake: Handshake::Awaited }, outgoing)
+    }
+
+    pub(super) fn is_initialized(&self) -> bool {
+        self.handshake == Handshake::Done
+    }
+
+    /// Serves `incoming` until it has no more or the Device stops.
+    pub(super) async fn serve(&mut self, mut incoming: impl Incoming) -> Result<(), Error> {
+        let stopping = self.device.stopping.clone();
+        let serving = async {
+            let first = tokio::time::timeout(INITIALIZE_TIMEOUT, incoming.next()).await;
+            let mut next =
+                first.map_err(|_| Error("the host sent no `initialize` within 30 s".into()))??;
+            while let Some(message) = next {
+                self.receive(message);
+                if !self.is_initialized() {
+                    return Err(Error(
+                        "the host's first message was not a successful `initialize`".into(),
+                    ));
+                }
+                self.outbox.backlog_below(MAX_BACKLOG_BYTES).await;
+                // Messages that are buffered already must not keep their handlers from running.
+                tokio::task::consume_budget().await;
+                next = incoming.next().await?;
+            }
+            Ok(())
+        };
+        stopping.run_until_cancelled(serving).await.unwrap_or(Ok(()))
+    }
+
+    fn receive(&mut self, message: Message) {
+        match message {
+            Message::Control(text) => {
+                let outbox = self.outbox.clone();
+                let respond =
+                    move |reply: crate::dispatch::Reply| outbox.send(Message::Control(reply.text));
+                dispatch(&self.device, &self.origin, &mut self.handshake, &text, respond);
+            }
+            Message::Data(frame) => match self.device.session(frame.address.session()) {
+                Some(session) if session.is_attached_to(&self.origin) => {
+                    session.receive_frame(frame, &self.outbox);
+                }
+                _ => self.outbox.send_frame(frame.address.frame(0, Kind::Reset(Reset::Protocol))),
+            },
+        }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.origin.0.iter().for_each(|lost| lost.cancel());
+    }
+}
+
+/// The reading half of a framed carrier.
+pub(super) trait Incoming {
+    /// `None` when the peer has closed the connection in good order.
+    async fn next(&mut self) -> Result<Option<Message>, Error>;
+}

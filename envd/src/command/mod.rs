@@ -1,0 +1,152 @@
+//! `shell.exec`, `process.*` and `output.*`.
+
+pub(crate) mod environment;
+mod keepers;
+mod launch;
+mod output;
+mod plan;
+mod process;
+mod stdin;
+mod supervisor;
+mod table;
+
+use eip_spec::types::*;
+use eip_spec::{Data, Error, ErrorType};
+use tokio::time::Instant;
+
+pub(crate) use self::keepers::Keepers;
+use self::launch::{Handle, launch};
+pub(crate) use self::plan::is_executable_file;
+use self::process::Ending;
+pub(crate) use self::process::Process;
+pub(crate) use self::table::Commands;
+use self::table::Lease;
+use crate::session::Op;
+use crate::{Outcome, millis, page};
+
+pub(crate) async fn exec(op: Op, params: ShellExec) -> Outcome<ShellExecResult> {
+    let process = launch(&op, params.request, Handle::None).await?;
+    if let Err(interruption) = op.unless_interrupted(process.settled()).await {
+        process.stop(match interruption.kind() {
+            _ if op.session.closing.is_cancelled() => Ending::KILLED,
+            ErrorType::Timeout => Ending::TimedOut,
+            _ => Ending::Cancelled,
+        });
+        process.settled().await;
+    }
+    let (status, output) = (process.status(), process.output()?);
+    let outcome = match status.termination_reason {
+        Some(TerminationReason::Timeout) => ReceiptOutcome::TimedOut,
+        Some(TerminationReason::Cancelled) => ReceiptOutcome::Cancelled,
+        Some(TerminationReason::OutputLimit | TerminationReason::BackendLost) => {
+            let mut error = process.failure();
+            error.data.produced_bytes =
+                Some(output.stdout.produced_bytes + output.stderr.produced_bytes);
+            error.data.process_status = Some(status);
+            error.data.output = Some(output);
+            return Err(error);
+        }
+        _ => ReceiptOutcome::Succeeded,
+    };
+    Ok(ShellExecResult { status, output, receipt: op.conclude(ReceiptStage::Completed, outcome) })
+}
+
+pub(crate) async fn start(op: Op, params: ProcessStart) -> Outcome<ProcessChangeResult> {
+    let process = launch(&op, params.request, Handle::Kept).await?;
+    op.pin_to(&process);
+    let receipt = op.conclude(ReceiptStage::ExecConfirmed, ReceiptOutcome::Succeeded);
+    Ok(ProcessChangeResult { process: process.info(&op.session)?, receipt })
+}
+
+fn by_handle(op: &Op, handle: &str) -> Outcome<Lease> {
+    op.session.commands.lock().by_handle(handle)
+}
+
+pub(crate) async fn inspect(op: Op, params: ProcessInspect) -> Outcome<ProcessResult> {
+    by_handle(&op, &params.handle)?.info(&op.session).map(ProcessResult::new)
+}
+
+pub(crate) async fn wait(op: Op, params: ProcessWait) -> Outcome<ProcessResult> {
+    let process = by_handle(&op, &params.handle)?;
+    match params.condition {
+        WaitCondition::InitialTerminal => process.ended().await,
+        WaitCondition::TreeCleaned => process.settled().await,
+    }
+    process.info(&op.session).map(ProcessResult::new)
+}
+
+pub(crate) async fn write_stdin(
+    op: Op,
+    params: ProcessWriteStdin,
+) -> Outcome<ProcessWriteStdinResult> {
+    let stdin = &by_handle(&op, &params.handle)?.stdin;
+    let accepted_bytes = stdin.write(&op, &params.data.0, params.close_after_write).await?;
+    Ok(ProcessWriteStdinResult {
+        accepted_bytes,
+        stdin_open: stdin.is_open(),
+        receipt: op.succeeded(),
+    })
+}
+
+pub(crate) async fn close_stdin(
+    op: Op,
+    params: ProcessCloseStdin,
+) -> Outcome<ProcessCloseStdinResult> {
+    op.unless_interrupted(by_handle(&op, &params.handle)?.stdin.close()).await?;
+    Ok(ProcessCloseStdinResult { stdin_open: false, receipt: op.succeeded() })
+}
+
+pub(crate) async fn signal(op: Op, params: ProcessSignal) -> Outcome<ProcessSignalResult> {
+    let process = by_handle(&op, &params.handle)?;
+    let accepted = process.signal(params.signal);
+    let receipt = op.conclude(ReceiptStage::Dispatched, ReceiptOutcome::Succeeded);
+    Ok(ProcessSignalResult { accepted, process: process.info(&op.session)?, receipt })
+}
+
+pub(crate) async fn kill(op: Op, params: ProcessKill) -> Outcome<ProcessChangeResult> {
+    let process = by_handle(&op, &params.handle)?;
+    process.stop(Ending::KILLED);
+    process.settled().await;
+    let process = process.info(&op.session)?;
+    if process.status.cleanup != Cleanup::Complete {
+        let mut error =
+            Error::new(ErrorType::CleanupFailed, "some of the command may still be running");
+        error.data.process_status = Some(process.status.clone());
+        error.data.process = Some(process);
+        return Err(error);
+    }
+    Ok(ProcessChangeResult { process, receipt: op.succeeded() })
+}
+
+pub(crate) async fn release(op: Op, params: ProcessRelease) -> Outcome<ReleaseResult> {
+    op.session.commands.lock().release_handle(&params.handle)?;
+    Ok(ReleaseResult::new(true, op.succeeded()))
+}
+
+pub(crate) async fn release_output(op: Op, params: OutputRelease) -> Outcome<ReleaseResult> {
+    op.session.commands.lock().release_output(&params.reference)?;
+    Ok(ReleaseResult::new(true, op.succeeded()))
+}
+
+pub(crate) async fn read_output(op: Op, params: OutputRead) -> Outcome<OutputReadResult> {
+    let (process, stream) = op.session.commands.lock().by_reference(&params.reference)?;
+    let (output, start_offset) = (&process.streams[stream], params.start_offset);
+    if params.wait_ms > 0 {
+        // Running out of either time is an empty page, not an error.
+        let until = op.deadline.min(Instant::now() + millis(params.wait_ms));
+        _ = tokio::time::timeout_at(until, output.moves_from(start_offset)).await;
+    }
+    let output_info = output.info()?;
+    let Some(available) = output_info.retained_bytes.checked_sub(start_offset) else {
+        let why = format!("start_offset: the stream has {} bytes", output_info.retained_bytes);
+        return Err(Error::new(ErrorType::InvalidParams, why).with_field("start_offset"));
+    };
+    let len = available.min(page::output_bytes(op.limits(), output_info.preview.0.len()));
+    let data = Data(output.read(start_offset, len)?);
+    Ok(OutputReadResult {
+        start_offset,
+        next_offset: start_offset + len,
+        data,
+        output: output_info,
+    })
+}

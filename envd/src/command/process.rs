@@ -1,0 +1,168 @@
+//! A command as requests see it.
+
+use std::sync::OnceLock;
+
+use eip_spec::types::*;
+use eip_spec::{Error, ErrorType};
+use tokio::sync::{mpsc, watch};
+
+use super::output::Output;
+use super::stdin::{Feed, Stdin};
+use super::table;
+use crate::Outcome;
+use crate::session::Session;
+
+/// ```text
+/// running ─▶ ended, cleanup pending ─▶ settled: cleanup complete or failed
+/// ```
+#[derive(Debug)]
+pub(crate) struct Process {
+    pub(super) serial: u64,
+    pub(super) stdin: Stdin,
+    /// Stdout and stderr.
+    pub(super) streams: [Output; 2],
+    status: watch::Sender<ProcessStatus>,
+    requests: mpsc::UnboundedSender<Request>,
+    /// Why the daemon gave the command up, if it did.
+    failure: OnceLock<Error>,
+}
+
+/// What a handler asks of the command's supervisor.
+#[derive(Debug)]
+pub(super) enum Request {
+    Signal(RequestedSignal),
+    Stop(Ending),
+}
+
+/// How the first process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ending {
+    Exited(i32),
+    Signaled(i32),
+    TimedOut,
+    Cancelled,
+}
+
+impl Ending {
+    pub(super) const KILLED: Self = Self::Signaled(libc::SIGKILL);
+}
+
+impl Process {
+    pub(super) fn new(session: &Session, feed: &Feed) -> (Self, mpsc::UnboundedReceiver<Request>) {
+        let serial = session.device.next_serial();
+        let running = ProcessStatus::new(Phase::Running, Cleanup::Pending);
+        let (requests, receiver) = mpsc::unbounded_channel();
+        let process = Self {
+            serial,
+            stdin: Stdin::new(feed),
+            streams: [0, 1].map(|stream| Output::new(session, table::reference(serial, stream))),
+            status: watch::Sender::new(ProcessStatus { started_at: Some(crate::now()), ..running }),
+            requests,
+            failure: OnceLock::new(),
+        };
+        (process, receiver)
+    }
+
+    pub(super) fn status(&self) -> ProcessStatus {
+        self.status.borrow().clone()
+    }
+
+    pub(crate) fn is_settled(&self) -> bool {
+        self.status.borrow().cleanup != Cleanup::Pending
+    }
+
+    pub(super) async fn ended(&self) {
+        _ = self.status.subscribe().wait_for(|status| status.phase != Phase::Running).await;
+    }
+
+    pub(super) async fn settled(&self) {
+        _ = self.status.subscribe().wait_for(|status| status.cleanup != Cleanup::Pending).await;
+    }
+
+    /// Tells whether the command was still running.
+    pub(super) fn signal(&self, signal: RequestedSignal) -> bool {
+        self.status.borrow().phase == Phase::Running
+            && self.requests.send(Request::Signal(signal)).is_ok()
+    }
+
+    /// Kills the tree. `ending` becomes its status, unless it has ended by itself.
+    pub(super) fn stop(&self, ending: Ending) {
+        _ = self.requests.send(Request::Stop(ending));
+    }
+
+    /// Kills the tree, and makes `failure` its status however it has ended. The first failure stands.
+    pub(super) fn fail(&self, failure: Error) {
+        if self.failure.set(failure).is_ok() {
+            self.stop(Ending::KILLED);
+        }
+    }
+
+    pub(super) fn failure(&self) -> Error {
+        self.failure.get().cloned().unwrap_or_else(lost)
+    }
+
+    /// Without an `ending`, nobody saw the first process end.
+    pub(super) fn publish(&self, ending: Option<Ending>, cleanup: Cleanup) {
+        use TerminationReason as Reason;
+        let failure = self.failure.get().map(Error::kind);
+        let (phase, reason, exit_code, signal) = match (failure, ending) {
+            (Some(ErrorType::OutputLimitExceeded), _) => {
+                (Phase::Failed, Reason::OutputLimit, None, None)
+            }
+            (Some(_), _) | (None, None) => (Phase::Failed, Reason::BackendLost, None, None),
+            (_, Some(Ending::Exited(code))) => (Phase::Exited, Reason::Exit, Some(code), None),
+            (_, Some(Ending::Signaled(number))) => {
+                (Phase::Signaled, Reason::Signal, None, name(number))
+            }
+            (_, Some(Ending::TimedOut)) => (Phase::TimedOut, Reason::Timeout, None, None),
+            (_, Some(Ending::Cancelled)) => (Phase::Cancelled, Reason::Cancelled, None, None),
+        };
+        self.stdin.end();
+        self.status.send_modify(|status| {
+            let ended_at = status.ended_at.or_else(|| Some(crate::now()));
+            let termination_reason = Some(reason);
+            *status = ProcessStatus {
+                phase,
+                termination_reason,
+                exit_code,
+                signal,
+                ended_at,
+                cleanup,
+                ..*status
+            };
+        });
+    }
+
+    pub(super) fn output(&self) -> Outcome<ProcessOutput> {
+        let [stdout, stderr] = &self.streams;
+        Ok(ProcessOutput::new(stdout.info()?, stderr.info()?))
+    }
+
+    pub(super) fn info(&self, session: &Session) -> Outcome<ProcessInfo> {
+        Ok(ProcessInfo {
+            handle: table::handle(self.serial),
+            device_id: session.device.settings.device_id.clone(),
+            session_id: session.id.clone(),
+            generation: session.device.generation,
+            status: self.status(),
+            stdin_open: self.stdin.is_open(),
+            output: self.output()?,
+        })
+    }
+}
+
+fn lost() -> Error {
+    Error::new(
+        ErrorType::UnknownOutcome,
+        "the command was ended, and its status was lost with its keeper",
+    )
+}
+
+fn name(signal: i32) -> Option<Signal> {
+    match signal {
+        libc::SIGINT => Some(Signal::Interrupt),
+        libc::SIGTERM => Some(Signal::Terminate),
+        libc::SIGKILL => Some(Signal::Kill),
+        _ => None,
+    }
+}

@@ -1,0 +1,130 @@
+//! Sees one command through, from its start until its tree is gone and its output is stored.
+
+use std::os::unix::process::ExitStatusExt;
+use std::pin::pin;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use eip_spec::types::{Cleanup, RequestedSignal};
+use futures_util::FutureExt;
+use futures_util::future::{FusedFuture, join};
+use tokio::net::unix::pipe;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::process::{Ending, Process, Request};
+use crate::quota::Charge;
+use crate::session::Session;
+use crate::sys::keeper::{self, Keeper, Order, Report};
+
+/// After the first process ends, how long a descendant that holds an output pipe may go on, so that
+/// `exec > >(tee log)` loses nothing.
+const GRACE: Duration = Duration::from_millis(500);
+
+pub(super) struct Supervisor {
+    pub(super) session: Arc<Session>,
+    pub(super) process: Arc<Process>,
+    pub(super) keeper: Keeper,
+    pub(super) pid: i32,
+    pub(super) requests: mpsc::UnboundedReceiver<Request>,
+    pub(super) wall_time: Duration,
+    pub(super) slot: Charge,
+}
+
+/// What became of the tree.
+enum Tree {
+    Gone,
+    Unkillable,
+    KeeperLost,
+}
+
+impl Supervisor {
+    pub(super) async fn run(self, [stdout, stderr]: [pipe::Receiver; 2]) {
+        let Self { session, process, mut keeper, pid, mut requests, wall_time, slot } = self;
+        let writers_gone = CancellationToken::new();
+        let capture = |stream: usize, pipe| {
+            process.streams[stream]
+                .capture(pipe, &session, &writers_gone, |failure| process.fail(failure))
+        };
+        let mut captured = pin!(join(capture(0, stdout), capture(1, stderr)).fuse());
+        // First the wall time, then the grace.
+        let mut timer = pin!(sleep(wall_time));
+        let (mut ending, mut forced) = (None, None);
+
+        let tree = loop {
+            let stop = tokio::select! {
+                report = keeper.report() => match report {
+                    Ok(Report::Exited { status, last }) => {
+                        ending = Some(interpret(status, forced));
+                        if last {
+                            break Tree::Gone;
+                        }
+                        if forced.is_none() {
+                            process.publish(ending, Cleanup::Pending);
+                        }
+                        timer.as_mut().reset(Instant::now() + GRACE);
+                        captured.is_terminated().then_some(Ending::KILLED)
+                    }
+                    Ok(Report::Clean) => break Tree::Gone,
+                    Ok(Report::Stuck) => break Tree::Unkillable,
+                    _ => break Tree::KeeperLost,
+                },
+                Some(request) = requests.recv() => match request {
+                    Request::Stop(ending) => Some(ending),
+                    Request::Signal(signal) => {
+                        keeper.order(Order::Signal(number(signal))).await;
+                        None
+                    }
+                },
+                _ = &mut captured, if !captured.is_terminated() => ending.map(|_| Ending::KILLED),
+                () = &mut timer, if forced.is_none() => Some(Ending::TimedOut),
+                () = session.closing.cancelled(), if forced.is_none() => Some(Ending::KILLED),
+            };
+            if forced.is_none() && stop.is_some() {
+                forced = stop;
+                keeper.order(Order::End).await;
+            }
+        };
+
+        let is_clean = match tree {
+            Tree::Gone => {
+                session.device.keepers.put_back(keeper);
+                true
+            }
+            Tree::Unkillable => false,
+            // The keepers' parent ends the rest. Closed pipes are the only evidence that reaches us.
+            Tree::KeeperLost => {
+                keeper::kill_group(pid);
+                captured.is_terminated() || timeout(2 * GRACE, &mut captured).await.is_ok()
+            }
+        };
+        writers_gone.cancel();
+        if !captured.is_terminated() {
+            captured.await;
+        }
+        session.cleanup_failed.fetch_or(!is_clean, Relaxed);
+        drop(slot);
+        session.commands.lock().renew(process.serial);
+        process.publish(ending, if is_clean { Cleanup::Complete } else { Cleanup::Failed });
+    }
+}
+
+/// A command that ended by itself, just before it was to be killed, keeps its own status.
+fn interpret(wait_status: i32, forced: Option<Ending>) -> Ending {
+    let status = ExitStatus::from_raw(wait_status);
+    match status.signal().map(Ending::Signaled) {
+        Some(Ending::KILLED) => forced.unwrap_or(Ending::KILLED),
+        Some(signaled) => signaled,
+        None => Ending::Exited(status.code().unwrap_or(-1)),
+    }
+}
+
+fn number(signal: RequestedSignal) -> i32 {
+    match signal {
+        RequestedSignal::Interrupt => libc::SIGINT,
+        RequestedSignal::Terminate => libc::SIGTERM,
+    }
+}

@@ -1,0 +1,276 @@
+//! The settings of an engine, as a config file spells them.
+
+mod identity;
+mod limits;
+mod shell;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use eip_spec::DevicePath;
+use eip_spec::types::{EgressMode, Lifecycle, Sandbox};
+use serde::Deserialize;
+use serde_json::Value;
+
+pub(crate) use self::identity::read_or_create;
+pub(crate) use self::limits::Limits;
+pub(crate) use self::shell::{Execution, Profile};
+use crate::Error;
+
+/// What an [`Engine`](crate::Engine) offers, and within which limits.
+///
+/// The default serves files and runs no commands.
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    keys: Keys,
+    runtime_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Keys {
+    device_id: Option<String>,
+    installation_state_directory: Option<PathBuf>,
+    name: Option<String>,
+    description: Option<String>,
+    default_working_directory: Option<PathBuf>,
+    directory_discovery: Option<bool>,
+    full_control: bool,
+    trusted_executable_roots: Vec<PathBuf>,
+    shell_profiles: Vec<Profile>,
+    idle_timeout_ms: Option<u64>,
+    disconnect_grace_ms: Option<u64>,
+    limits: BTreeMap<String, Option<u64>>,
+    execution: ExecutionKeys,
+    sandbox: Option<Sandbox>,
+    egress: Option<EgressKeys>,
+    computer_use: bool,
+    computer_use_permission_timeout_ms: Option<u64>,
+    monitoring: Option<Value>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ExecutionKeys {
+    uid: Option<u32>,
+    gid: Option<u32>,
+    allow_sudo: Option<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct EgressKeys {
+    mode: EgressMode,
+}
+
+impl Config {
+    /// Files, and any command that this process could run itself.
+    pub fn full_control() -> Self {
+        Self { keys: Keys { full_control: true, ..Keys::default() }, runtime_dir: None }
+    }
+
+    /// Takes the keys of a config file.
+    ///
+    /// ```
+    /// let keys = serde_json::json!({ "full_control": true, "limits": { "max_processes": 8 } });
+    /// eip_envd::Config::from_json(keys)?;
+    /// # Ok::<(), eip_envd::Error>(())
+    /// ```
+    pub fn from_json(keys: Value) -> Result<Self, Error> {
+        if !keys.is_object() {
+            return Err(Error("the configuration must be a JSON object".into()));
+        }
+        match serde_path_to_error::deserialize(keys) {
+            Ok(keys) => Ok(Self { keys, runtime_dir: None }),
+            Err(error) => Err(invalid(error.path(), suggest(error.inner().to_string()))),
+        }
+    }
+
+    /// Where Sessions start. The default is this process's working directory.
+    #[must_use]
+    pub fn working_directory(mut self, path: impl Into<PathBuf>) -> Self {
+        self.keys.default_working_directory = Some(path.into());
+        self
+    }
+
+    /// The Device's id. Without one, and without a state directory, each start has a new id.
+    #[must_use]
+    pub fn device_id(mut self, id: impl Into<String>) -> Self {
+        self.keys.device_id = Some(id.into());
+        self
+    }
+
+    /// Where command output is kept. The default is a private temporary folder.
+    #[must_use]
+    pub fn runtime_dir(mut self, path: impl Into<PathBuf>) -> Self {
+        self.runtime_dir = Some(path.into());
+        self
+    }
+
+    /// Sets one key of `limits`. [`Engine::start`](crate::Engine::start) checks it.
+    #[must_use]
+    pub fn limit(mut self, key: &str, value: u64) -> Self {
+        self.keys.limits.insert(key.into(), Some(value));
+        self
+    }
+
+    pub(crate) fn keep_identity_in(&mut self, fallback: PathBuf) {
+        self.keys.installation_state_directory.get_or_insert(fallback);
+    }
+
+    pub(crate) fn resolve(self) -> Result<Settings, Error> {
+        let Self { keys, runtime_dir } = self;
+        keys.refuse_what_cannot_be_enforced()?;
+        let texts = [("name", &keys.name, 256), ("description", &keys.description, 4096)];
+        for (key, text, most) in texts {
+            if text.as_ref().is_some_and(|text| text.chars().count() > most) {
+                return Err(invalid(key, format_args!("must be at most {most} characters")));
+            }
+        }
+        if keys.computer_use_permission_timeout_ms == Some(0) {
+            return Err(invalid("computer_use_permission_timeout_ms", "must be positive"));
+        }
+        Ok(Settings {
+            limits: Limits::resolve(&keys.limits)?,
+            lifecycle: keys.lifecycle()?,
+            working_directory: keys.working_directory()?,
+            directory_discovery: keys.directory_discovery.unwrap_or(true),
+            execution: Execution::resolve(&keys)?,
+            // Last, because it may write: a refused configuration leaves nothing behind.
+            device_id: identity::resolve(&keys)?,
+            name: keys.name,
+            description: keys.description,
+            runtime_dir,
+        })
+    }
+}
+
+/// A [`Config`] that has been checked and completed.
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub(crate) device_id: String,
+    pub(crate) name: Option<String>,
+    pub(crate) description: Option<String>,
+    pub(crate) working_directory: DevicePath,
+    pub(crate) directory_discovery: bool,
+    pub(crate) lifecycle: Lifecycle,
+    pub(crate) limits: Limits,
+    /// Absent on a Device that runs no commands.
+    pub(crate) execution: Option<Execution>,
+    pub(crate) runtime_dir: Option<PathBuf>,
+}
+
+impl Keys {
+    /// Starting without a restriction that was asked for would be worse than not starting.
+    fn refuse_what_cannot_be_enforced(&self) -> Result<(), Error> {
+        let ExecutionKeys { uid, gid, allow_sudo } = self.execution;
+        if uid.is_some() != gid.is_some() {
+            return Err(invalid("execution", "`uid` and `gid` go together"));
+        }
+        let own = crate::sys::identity();
+        let asked = [
+            ("sandbox", "a sandbox", matches!(self.sandbox, Some(Sandbox::Restricted { .. }))),
+            (
+                "egress.mode",
+                "control of the network",
+                self.egress.as_ref().is_some_and(|egress| egress.mode != EgressMode::Inherit),
+            ),
+            ("execution.allow_sudo", "a block on gaining privilege", allow_sudo == Some(false)),
+            (
+                "execution.uid",
+                "another identity than its own",
+                uid.zip(gid).is_some_and(|identity| identity != (own.uid, own.gid)),
+            ),
+            ("computer_use", "a desktop", self.computer_use),
+            ("monitoring", "metrics", self.monitoring.is_some()),
+        ];
+        match asked.into_iter().find(|&(.., is_asked)| is_asked) {
+            Some((key, what, _)) => {
+                Err(invalid(key, format_args!("this daemon cannot provide {what}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn lifecycle(&self) -> Result<Lifecycle, Error> {
+        let (idle, grace) = match (self.idle_timeout_ms, self.disconnect_grace_ms) {
+            (Some(idle), Some(grace)) => (idle, grace),
+            (Some(idle), None) => (idle, 30_000.min(idle / 2)),
+            (None, Some(grace)) => (1_800_000.max(grace.saturating_mul(2)), grace),
+            (None, None) => (1_800_000, 30_000),
+        };
+        if idle < 2 {
+            return Err(invalid("idle_timeout_ms", "must be at least 2"));
+        }
+        if !(1..idle).contains(&grace) {
+            return Err(invalid(
+                "disconnect_grace_ms",
+                "must be positive, and below idle_timeout_ms",
+            ));
+        }
+        Ok(Lifecycle::new(idle, grace))
+    }
+
+    fn working_directory(&self) -> Result<DevicePath, Error> {
+        const KEY: &str = "default_working_directory";
+        let path = match &self.default_working_directory {
+            Some(path) => path.components().collect(),
+            None => std::env::current_dir().map_err(|cause| invalid(KEY, cause))?,
+        };
+        let text = path.to_str().ok_or_else(|| invalid(KEY, "a path must be UTF-8"))?;
+        text.parse().map_err(|cause| invalid(KEY, cause))
+    }
+}
+
+fn invalid(key: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {
+    Error(format!("setting `{key}`: {cause}"))
+}
+
+/// "unknown", with the nearest of `known` if one is close.
+pub(crate) fn unknown<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    match eip_spec::nearest(name, known) {
+        Some(meant) => format!("unknown; did you mean `{meant}`?"),
+        None => "unknown".into(),
+    }
+}
+
+/// Shortens serde's "unknown field `a`, expected one of `b`, `c`" to a suggestion.
+fn suggest(message: String) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    match quoted.next() {
+        Some(name) if message.starts_with("unknown field") => unknown(name, quoted),
+        _ => message,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_refusal_names_the_key_and_the_cause() {
+        for (keys, expected) in [
+            (
+                json!({ "ful_control": true }),
+                "`ful_control`: unknown; did you mean `full_control`?",
+            ),
+            (json!({ "execution": { "uid": "me" } }), "`execution.uid`: invalid type"),
+            (json!({ "limits": { "max_proceses": 1 } }), "did you mean `max_processes`?"),
+            (
+                json!({ "limits": { "max_sessions": 0 } }),
+                "`limits.max_sessions`: must be at least 1",
+            ),
+            (json!({ "idle_timeout_ms": 9, "disconnect_grace_ms": 9 }), "`disconnect_grace_ms`"),
+            (json!({ "default_working_directory": "src" }), "must be absolute"),
+            (json!({ "sandbox": { "mode": "restricted" } }), "cannot provide a sandbox"),
+            (json!({ "egress": { "mode": "deny" } }), "`egress.mode`"),
+            (json!({ "monitoring": {} }), "cannot provide metrics"),
+            (json!({ "full_control": true, "trusted_executable_roots": ["/"] }), "excludes"),
+        ] {
+            let error = Config::from_json(keys).and_then(Config::resolve).unwrap_err().to_string();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+}

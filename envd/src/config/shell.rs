@@ -1,0 +1,132 @@
+//! Which programs and shells a Device runs, and the environment that they inherit.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::{Keys, invalid};
+use crate::Error;
+use crate::command::environment;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Profile {
+    pub(crate) profile_id: String,
+    pub(crate) display_name: String,
+    pub(crate) native_executable: PathBuf,
+    /// The script's `PATH`. Under full control it is empty, and `PATH` is inherited.
+    pub(crate) executable_search_roots: Vec<PathBuf>,
+    pub(crate) max_script_bytes: u64,
+    #[serde(default)]
+    pub(crate) fixed_arguments: Vec<String>,
+    #[serde(default)]
+    pub(crate) safe_base_environment: BTreeMap<String, String>,
+    #[serde(default)]
+    pub(crate) allow_login_mode: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Execution {
+    /// Where a bare name is sought.
+    pub(crate) roots: Vec<PathBuf>,
+    /// Whether `roots` is just this process's `PATH`, and so confines nothing.
+    pub(crate) full_control: bool,
+    pub(crate) profiles: Vec<Profile>,
+    pub(crate) inherited: BTreeMap<String, OsString>,
+}
+
+impl Execution {
+    pub(super) fn resolve(keys: &Keys) -> Result<Option<Self>, Error> {
+        let (mut roots, mut profiles) =
+            (keys.trusted_executable_roots.clone(), keys.shell_profiles.clone());
+        match (keys.full_control, roots.is_empty() && profiles.is_empty()) {
+            (false, true) => return Ok(None),
+            (true, false) => {
+                let cause = "excludes `trusted_executable_roots` and `shell_profiles`";
+                return Err(invalid("full_control", cause));
+            }
+            (true, true) => {
+                let path = std::env::var_os("PATH");
+                let path = path.unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+                roots = std::env::split_paths(&path).filter(|root| root.is_absolute()).collect();
+                profiles.push(Profile::default_shell(&roots));
+            }
+            (false, false) => {
+                check_roots("trusted_executable_roots", &roots)?;
+                for (index, profile) in profiles.iter().enumerate() {
+                    profile.check(&format!("shell_profiles[{index}]"), &profiles[..index])?;
+                }
+            }
+        }
+        let inherited = environment::inherited();
+        Ok(Some(Self { roots, full_control: keys.full_control, profiles, inherited }))
+    }
+}
+
+impl Profile {
+    /// Bash where there is one, because that is what models write.
+    fn default_shell(path: &[PathBuf]) -> Self {
+        let usual = ["/bin", "/usr/bin"].map(PathBuf::from);
+        let bash = (usual.iter().chain(path).map(|folder| folder.join("bash")))
+            .find(|bash| crate::command::is_executable_file(bash));
+        let (name, arguments): (_, &[_]) = match bash {
+            Some(_) => ("Bash", &["--noprofile", "--norc", "-c"]),
+            None => ("POSIX shell", &["-c"]),
+        };
+        Self {
+            profile_id: "default".into(),
+            display_name: name.into(),
+            native_executable: bash.unwrap_or_else(|| "/bin/sh".into()),
+            executable_search_roots: Vec::new(),
+            max_script_bytes: 1 << 20,
+            fixed_arguments: arguments.iter().map(|&argument| argument.into()).collect(),
+            safe_base_environment: BTreeMap::new(),
+            allow_login_mode: false,
+        }
+    }
+
+    fn check(&self, key: &str, earlier: &[Self]) -> Result<(), Error> {
+        let refuse = |field, cause| Err(invalid(format_args!("{key}.{field}"), cause));
+        let id = &self.profile_id;
+        let is_id_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+        if !(1..=128).contains(&id.len()) || !id.bytes().all(is_id_byte) {
+            return refuse("profile_id", "must be 1 to 128 of A-Z, a-z, 0-9, `.`, `_` and `-`");
+        }
+        if earlier.iter().any(|profile| profile.profile_id == *id) {
+            return refuse("profile_id", "is used twice");
+        }
+        let shell = &self.native_executable;
+        if !shell.is_absolute() || !crate::command::is_executable_file(shell) {
+            return refuse("native_executable", "must be the absolute path of an executable file");
+        }
+        if self.max_script_bytes == 0 {
+            return refuse("max_script_bytes", "must be positive");
+        }
+        if self.fixed_arguments.iter().any(|argument| argument.contains('\0')) {
+            return refuse("fixed_arguments", "must not contain NUL");
+        }
+        for (name, value) in &self.safe_base_environment {
+            if let Err(cause) = environment::check(name, value) {
+                return refuse("safe_base_environment", &cause);
+            }
+        }
+        if self.executable_search_roots.is_empty() {
+            return refuse("executable_search_roots", "must not be empty");
+        }
+        check_roots(&format!("{key}.executable_search_roots"), &self.executable_search_roots)
+    }
+}
+
+fn check_roots(key: &str, roots: &[PathBuf]) -> Result<(), Error> {
+    let is_usable =
+        |root: &Path| root.is_absolute() && root.is_dir() && std::env::join_paths([root]).is_ok();
+    match roots.iter().find(|root| !is_usable(root)) {
+        Some(root) => Err(invalid(
+            key,
+            format_args!("{root:?} must be an absolute folder, with no `:` in its path"),
+        )),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,88 @@
+//! The engine's public face.
+
+use std::sync::Arc;
+
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
+use tokio::net::TcpListener;
+
+use crate::device::Device;
+use crate::{Config, Dial, Error, ServerTls, Token, carrier};
+
+/// One EIP Device. Serve it on any number of carriers.
+///
+/// It changes nothing process-wide: no signal handler, subreaper, working directory or umask. So it
+/// relies on its host in three ways:
+///
+/// - It must be linked into the executable, not into a shared library. Commands run under small
+///   helper processes, which start as that executable and leave for the engine before `main`.
+/// - `SIGPIPE` must be ignored, as it is in a Rust program.
+/// - Each live command takes up to six descriptors from the host's limit.
+///
+/// Dropping the engine ends its Sessions without waiting for them.
+#[derive(Debug)]
+pub struct Engine {
+    pub(crate) device: Arc<Device>,
+}
+
+impl Engine {
+    /// Checks `config` and claims the runtime directory.
+    pub fn start(config: Config) -> Result<Self, Error> {
+        Ok(Self { device: Arc::new(Device::new(config.resolve()?)?) })
+    }
+
+    pub fn device_id(&self) -> &str {
+        &self.device.settings.device_id
+    }
+
+    /// The in-memory carrier: a pipe that speaks the stdio framing.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn connect(&self) -> DuplexStream {
+        let (near, far) = tokio::io::duplex(1 << 20);
+        let (input, output) = tokio::io::split(far);
+        tokio::spawn(self.serve_pipe(input, output));
+        near
+    }
+
+    /// Serves one connection in the stdio framing, until it ends. Its Sessions then wait out the
+    /// disconnect grace, so that another connection can attach them.
+    pub fn serve_pipe<R, W>(
+        &self,
+        input: R,
+        output: W,
+    ) -> impl Future<Output = Result<(), Error>> + use<R, W>
+    where
+        R: AsyncRead + Unpin,
+        W: AsyncWrite + Unpin,
+    {
+        carrier::pipe::serve(self.device.clone(), input, output, carrier::pipe::AtEnd::KeepSessions)
+    }
+
+    /// Serves HTTP, or HTTPS with `tls`, until the engine shuts down.
+    pub fn serve_http(
+        &self,
+        listener: TcpListener,
+        token: Token,
+        tls: Option<ServerTls>,
+    ) -> impl Future<Output = ()> + use<> {
+        carrier::http::serve(self.device.clone(), listener, token, tls)
+    }
+
+    /// Dials a host over WebSocket, and again whenever the connection is lost. It ends when the
+    /// engine shuts down, or when the host refuses in a way that another attempt cannot mend.
+    pub fn dial(&self, dial: Dial) -> impl Future<Output = Result<(), Error>> + use<> {
+        carrier::websocket::serve(self.device.clone(), dial)
+    }
+
+    /// Closes every Session, and waits until their commands and files are gone.
+    pub async fn shutdown(&self) -> Result<(), Error> {
+        self.device.shutdown().await
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        self.device.stopping.cancel();
+    }
+}

@@ -1,0 +1,267 @@
+//! Replacing a file whole: write beside it, sync, rename, and sync the folder.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use eip_spec::types::WriteMode;
+use eip_spec::{Error, ErrorType};
+use parking_lot::{Condvar, Mutex};
+
+use super::Operand;
+use crate::quota::{Charge, Resource};
+use crate::runtime_dir::{RuntimeDir, StagedName};
+use crate::session::Op;
+use crate::{Outcome, sys};
+
+/// Makes the writes to one file take turns, so that none is based on content that another replaces.
+#[derive(Debug, Default)]
+pub(crate) struct WriteLocks {
+    held: Mutex<HashSet<Entry>>,
+    released: Condvar,
+}
+
+/// A folder's device and inode, and a name in it. That is the same for every spelling of a path.
+type Entry = (u64, u64, OsString);
+
+/// The turn to write one file.
+pub(crate) struct Turn<'a> {
+    locks: &'a WriteLocks,
+    entry: Entry,
+}
+
+impl<'a> Turn<'a> {
+    pub(crate) fn take(op: &'a Op, file: &Operand) -> Outcome<Self> {
+        let folder = fs::metadata(folder_of(file.path())).map_err(|cause| file.failed(cause))?;
+        let entry =
+            (folder.dev(), folder.ino(), file.path().file_name().unwrap_or_default().to_owned());
+        let locks = &op.session.device.write_locks;
+        let mut held = locks.held.lock();
+        while !held.insert(entry.clone()) {
+            op.check()?;
+            locks.released.wait_for(&mut held, Duration::from_millis(50));
+        }
+        Ok(Self { locks, entry })
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.locks.held.lock().remove(&self.entry);
+        self.locks.released.notify_all();
+    }
+}
+
+pub(super) fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+/// The regular file that is at `file` now, if `mode` allows the state that it is in.
+pub(super) fn existing(file: &Operand, mode: WriteMode) -> Outcome<Option<Metadata>> {
+    let found = match fs::symlink_metadata(file.path()) {
+        Ok(metadata) => file.expect_file(metadata)?,
+        Err(cause)
+            if cause.kind() == io::ErrorKind::NotFound
+                && matches!(mode, WriteMode::Create | WriteMode::Upsert) =>
+        {
+            return Ok(None);
+        }
+        Err(cause) => return Err(file.failed(cause)),
+    };
+    match mode {
+        WriteMode::Create => Err(file.refuse(ErrorType::Conflict, "exists already")),
+        _ => Ok(Some(found)),
+    }
+}
+
+/// Adds `x` wherever there is `r`, or clears it, or leaves the bits as they are.
+pub(super) fn with_executable(bits: u32, executable: Option<bool>) -> Permissions {
+    Permissions::from_mode(match executable {
+        Some(true) => bits | (bits & 0o444) >> 2,
+        Some(false) => bits & !0o111,
+        None => bits,
+    })
+}
+
+pub(super) fn too_large(file: &Operand, limit: u64) -> Error {
+    file.refuse(
+        ErrorType::QuotaExceeded,
+        format_args!("would be larger than {limit} bytes (max_file_bytes)"),
+    )
+}
+
+/// Makes a rename in the folder of `file` durable.
+pub(super) fn sync_folder(file: &Operand) -> Outcome<()> {
+    match File::open(folder_of(file.path())).and_then(|folder| folder.sync_all()) {
+        // Some folders can be written but not opened, and some filesystems sync no folders.
+        Err(cause)
+            if !matches!(
+                cause.kind(),
+                io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidInput
+            ) =>
+        {
+            let cause = format_args!("was changed, but the change may not be on disk: {cause}");
+            Err(file.refuse(ErrorType::UnknownOutcome, cause))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The next content of a file. Dropping it leaves nothing behind.
+#[derive(Debug)]
+pub(crate) struct Staged {
+    pub(crate) destination: Operand,
+    mode: WriteMode,
+    /// Permission bits, where they are not to be those of the file that is replaced.
+    pub(super) bits: Option<u32>,
+    file: File,
+    /// Only where the filesystem has no unnamed files.
+    name: Option<StagedName>,
+    runtime: Arc<RuntimeDir>,
+    len: u64,
+    max_len: u64,
+    bytes: Charge,
+    _object: Charge,
+}
+
+impl Staged {
+    /// For `Append`, it starts with the bytes that the destination has now.
+    pub(crate) fn create(op: &Op, destination: Operand, mode: WriteMode) -> Outcome<Self> {
+        let old = existing(&destination, mode)?;
+        let account = &op.session.account;
+        let object = (account.charge(Resource::StagedObjects, 1))
+            .map_err(|limit| limit.into_error(ErrorType::QuotaExceeded))?;
+        // Never more open than the file that it will replace.
+        let bits = old.map_or(0o666, |old| old.mode() & 0o777);
+        let (folder, runtime) = (folder_of(destination.path()), op.session.device.runtime.clone());
+        let open = || match sys::create_unnamed(folder, bits)? {
+            Some(file) => Ok((file, None)),
+            None => {
+                let name = runtime.staged_name(folder);
+                Ok((
+                    File::options().write(true).create_new(true).mode(bits).open(&name.path)?,
+                    Some(name),
+                ))
+            }
+        };
+        let (file, name) = open().map_err(|cause| destination.failed(cause))?;
+        let (max_len, bytes) =
+            (op.limits().max_file_bytes, account.overdraw(Resource::StagedBytes, 0));
+        let mut staged = Self {
+            destination,
+            mode,
+            bits: None,
+            file,
+            name,
+            runtime,
+            len: 0,
+            max_len,
+            bytes,
+            _object: object,
+        };
+        if mode == WriteMode::Append {
+            let (old, metadata) = staged.destination.open()?;
+            staged.copy_from(op, &old, metadata.len())?;
+        }
+        Ok(staged)
+    }
+
+    /// How many more bytes the file may take.
+    pub(crate) fn room(&self) -> u64 {
+        self.max_len - self.len
+    }
+
+    fn grow(&mut self, len: u64) -> Outcome<()> {
+        if len > self.room() {
+            return Err(too_large(&self.destination, self.max_len));
+        }
+        self.bytes.grow(len).map_err(|limit| limit.into_error(ErrorType::QuotaExceeded))?;
+        self.len += len;
+        Ok(())
+    }
+
+    /// Copies to the end of `source`, whatever its `stated_len`, inside the kernel where it can.
+    pub(super) fn copy_from(&mut self, op: &Op, source: &File, stated_len: u64) -> Outcome<u64> {
+        if stated_len > self.room() {
+            return Err(too_large(&self.destination, self.max_len));
+        }
+        let start = self.len;
+        loop {
+            op.check()?;
+            match io::copy(&mut source.take(8 << 20), &mut self.file) {
+                Ok(0) => return Ok(self.len - start),
+                Ok(len) => self.grow(len)?,
+                Err(cause) => return Err(self.destination.failed(cause)),
+            }
+        }
+    }
+
+    pub(crate) fn start_writeback(&self) {
+        sys::start_writeback(&self.file);
+    }
+
+    /// Puts the file in place, durably, if the destination is still as the mode requires.
+    pub(crate) fn publish_in_turn(self, op: &Op, executable: Option<bool>) -> Outcome<Metadata> {
+        let turn = Turn::take(op, &self.destination)?;
+        self.publish(&turn, executable)
+    }
+
+    pub(super) fn publish(mut self, _: &Turn, executable: Option<bool>) -> Outcome<Metadata> {
+        let old = existing(&self.destination, self.mode)?;
+        let metadata = (self.finish(old.as_ref(), executable))
+            .and_then(|metadata| self.rename().map(|()| metadata))
+            .map_err(|cause| self.destination.failed(cause))?;
+        sync_folder(&self.destination)?;
+        Ok(metadata)
+    }
+
+    fn finish(&self, old: Option<&Metadata>, executable: Option<bool>) -> io::Result<Metadata> {
+        let new = self.file.metadata()?;
+        if let Some(old) = old {
+            if (old.uid(), old.gid()) != (new.uid(), new.gid()) {
+                // Only root may give a file away, but its owner may be able to keep its group.
+                _ = fchown(&self.file, Some(old.uid()), Some(old.gid()))
+                    .or_else(|_| fchown(&self.file, None, Some(old.gid())));
+            }
+            sys::copy_extended_attributes(self.destination.path(), &self.file);
+        }
+        let bits = self.bits.unwrap_or_else(|| old.unwrap_or(&new).mode()) & 0o777;
+        let permissions = with_executable(bits, executable);
+        if permissions.mode() != self.file.metadata()?.mode() & 0o777 {
+            self.file.set_permissions(permissions)?;
+        }
+        self.file.sync_all()?;
+        self.file.metadata()
+    }
+
+    fn rename(&mut self) -> io::Result<()> {
+        let destination = self.destination.path();
+        match (self.name.take(), self.mode) {
+            (None, WriteMode::Create) => sys::link(&self.file, destination),
+            (Some(name), WriteMode::Create) => sys::rename_new(&name.path, destination),
+            (Some(name), _) => fs::rename(&name.path, destination),
+            // A link cannot replace, so the file has a hidden name for a moment.
+            (None, _) => {
+                let name = self.runtime.staged_name(folder_of(destination));
+                sys::link(&self.file, &name.path)?;
+                fs::rename(&name.path, destination)
+            }
+        }
+    }
+}
+
+impl Write for Staged {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.grow(bytes.len() as u64).map_err(io::Error::other)?;
+        self.file.write_all(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

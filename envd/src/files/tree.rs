@@ -1,0 +1,160 @@
+//! `file.mkdir`, `file.move` and `file.remove`.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use eip_spec::types::*;
+use eip_spec::{ErrorType, RetryHint};
+
+use super::stage::{folder_of, sync_folder};
+use super::{Operand, operand};
+use crate::runtime_dir::hidden_name_in;
+use crate::session::Op;
+use crate::{Outcome, sys};
+
+pub(crate) fn mkdir(op: &Op, params: FileMkdir) -> Outcome<FileMkdirResult> {
+    let folder = Operand::new("path", params.path);
+    let is_missing = |path: &&Path| {
+        fs::symlink_metadata(path).is_err_and(|cause| cause.kind() == ErrorKind::NotFound)
+    };
+    let above = folder.path().ancestors().skip(1);
+    let missing: Vec<_> = above.take_while(|path| params.parents && is_missing(path)).collect();
+    let mut created = 0;
+    for path in missing.into_iter().rev().chain([folder.path()]) {
+        // Another call may have made a parent meanwhile.
+        let may_exist = params.exist_ok || path != folder.path();
+        match fs::create_dir(path) {
+            Ok(()) => created += 1,
+            Err(_) if may_exist && path.is_dir() => {}
+            Err(cause) => return Err(partial(folder.failed(cause), created)),
+        }
+    }
+    Ok(FileMkdirResult::new(folder.info(&folder.metadata()?), created, op.succeeded()))
+}
+
+/// Says how much was done before a failure.
+fn partial(mut error: eip_spec::Error, done: u64) -> eip_spec::Error {
+    if done > 0 {
+        error.data.emitted_items = Some(done);
+        error.data.retry_hint = RetryHint::ReconcileFirst;
+    }
+    error
+}
+
+pub(crate) fn rename(op: &Op, params: FileMove) -> Outcome<FileMoveResult> {
+    let source = Operand::new("source", params.source);
+    let destination = Operand::new("destination", params.destination);
+    let moved = source.link_metadata()?;
+    let (from, to) = (source.path(), destination.path());
+    let mut replaced_tree = None;
+    let renamed = match params.replace {
+        false => sys::rename_new(from, to),
+        true => fs::rename(from, to).or_else(|cause| match cause.kind() {
+            // The kernel refuses to exchange a folder with its ancestor, so that stays an error.
+            ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists
+                if sys::exchange(from, to).is_ok() =>
+            {
+                let aside = hidden_name_in(folder_of(from));
+                replaced_tree = Some(fs::rename(from, &aside).map_or(from.into(), |()| aside));
+                Ok(())
+            }
+            _ => Err(cause),
+        }),
+    };
+    renamed.map_err(|cause| match cause.kind() {
+        ErrorKind::InvalidInput => destination.refuse(ErrorType::Denied, "is inside the source"),
+        ErrorKind::CrossesDevices => destination
+            .refuse(ErrorType::Unsupported, "is on another filesystem; copy, then remove"),
+        _ => destination.failed(cause),
+    })?;
+    sync_folder(&destination)?;
+    if folder_of(from) != folder_of(to) {
+        sync_folder(&source)?;
+    }
+    if let Some(old) = replaced_tree {
+        visit_deepest_first(&old, &mut delete).map_err(|cause| {
+            let cause = format_args!(
+                "was replaced, but some of its old content remains at {old:?}: {cause}"
+            );
+            destination.refuse(ErrorType::CleanupFailed, cause)
+        })?;
+    }
+    Ok(FileMoveResult::new(destination.info(&moved), op.succeeded()))
+}
+
+pub(crate) fn remove(op: &Op, params: FileRemove) -> Outcome<FileRemoveResult> {
+    let FileRemove { path, expected_kind, recursive, max_entries } = params;
+    let root = Operand::new("path", path);
+    if max_entries == 0 || root.spelled().path.file_name().is_none() {
+        let cause =
+            if max_entries == 0 { "`max_entries` is 0" } else { "is the root of the filesystem" };
+        return Err(root.refuse(ErrorType::Denied, cause));
+    }
+    let kind = operand::kind(root.link_metadata()?.file_type());
+    if kind != expected_kind {
+        return Err(root.refuse(
+            ErrorType::Conflict,
+            format_args!("has kind `{kind}`, not `{expected_kind}`"),
+        ));
+    }
+    let is_dir = kind == FileKind::Directory;
+    if !(is_dir && recursive) {
+        delete(root.path(), is_dir).map_err(|cause| root.failed(cause))?;
+        return Ok(FileRemoveResult::new(1, op.succeeded()));
+    }
+    let within_budget = |action: fn(&Path, bool) -> io::Result<()>, done: &mut u64| {
+        let result = visit_deepest_first(root.path(), &mut |path, is_dir| {
+            op.check().map_err(io::Error::other)?;
+            if *done == max_entries {
+                let cause = format_args!("has more than {max_entries} entries (max_entries)");
+                return Err(io::Error::other(root.refuse(ErrorType::QuotaExceeded, cause)));
+            }
+            action(path, is_dir).map(|()| *done += 1)
+        });
+        result.map_err(|cause| root.failed(cause))
+    };
+    // Counted first, so that a tree over the budget stays whole.
+    within_budget(|_, _| Ok(()), &mut 0)?;
+    let mut removed = 0;
+    within_budget(delete, &mut removed).map_err(|error| partial(error, removed))?;
+    Ok(FileRemoveResult::new(removed, op.succeeded()))
+}
+
+fn delete(path: &Path, is_dir: bool) -> io::Result<()> {
+    if is_dir { fs::remove_dir(path) } else { fs::remove_file(path) }
+}
+
+/// Visits every entry of a tree, each folder after its content. It follows no link, and holds one
+/// descriptor at any depth. An entry that vanishes meanwhile is passed over.
+fn visit_deepest_first(
+    root: &Path,
+    visit: &mut dyn FnMut(&Path, bool) -> io::Result<()>,
+) -> io::Result<()> {
+    enum Step {
+        Empty(PathBuf),
+        Finish(PathBuf),
+    }
+    let unless_vanished = |result: io::Result<()>| match result {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
+        result => result,
+    };
+    let mut steps = vec![Step::Empty(root.into())];
+    while let Some(step) = steps.pop() {
+        unless_vanished(match step {
+            Step::Finish(folder) => visit(&folder, true),
+            Step::Empty(folder) => fs::read_dir(&folder).and_then(|entries| {
+                steps.push(Step::Finish(folder));
+                for entry in entries {
+                    let entry = entry?;
+                    match entry.file_type() {
+                        Ok(kind) if kind.is_dir() => steps.push(Step::Empty(entry.path())),
+                        kind => unless_vanished(kind.and_then(|_| visit(&entry.path(), false)))?,
+                    }
+                }
+                Ok(())
+            }),
+        })?;
+    }
+    Ok(())
+}

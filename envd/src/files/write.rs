@@ -1,0 +1,89 @@
+//! `file.write_text`, `file.patch_text` and `file.copy`.
+
+use std::fs::Metadata;
+use std::io::{self, BufReader, BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
+
+use eip_spec::types::*;
+use eip_spec::{Error, ErrorType};
+
+use super::diff::Diff;
+use super::stage::{self, Turn};
+use super::text::{BUFFER_BYTES, TextReader};
+use super::{Operand, Staged};
+use crate::session::Op;
+use crate::{Outcome, sys};
+
+pub(crate) fn write_text(op: &Op, params: FileWriteText) -> Outcome<FileWriteTextResult> {
+    let FileWriteText { path, mode, text, executable } = params;
+    let file = Operand::new("path", path);
+    if text.contains('\0') {
+        let why = "text: must not contain NUL; upload binary content with `file.open_writer`";
+        return Err(Error::new(ErrorType::Unsupported, why).with_field("text"));
+    }
+    let turn = Turn::take(op, &file)?;
+    let metadata = if mode == WriteMode::Append {
+        append(op, &file, &text, executable)?
+    } else {
+        let mut staged = Staged::create(op, file.clone(), mode)?;
+        staged.write_all(text.as_bytes()).map_err(|cause| file.failed(cause))?;
+        staged.publish(&turn, executable)?
+    };
+    Ok(FileWriteTextResult::new(file.info(&metadata), text.len() as u64, op.succeeded()))
+}
+
+/// In place, so that a process which has the file open is not cut off from it.
+fn append(op: &Op, file: &Operand, text: &str, executable: Option<bool>) -> Outcome<Metadata> {
+    let failed = |cause| file.failed(cause);
+    stage::existing(file, WriteMode::Append)?;
+    let mut open =
+        sys::without_blocking().read(true).append(true).open(file.path()).map_err(failed)?;
+    file.expect_file(open.metadata().map_err(failed)?)?;
+    let mut old_text = BufReader::with_capacity(BUFFER_BYTES, TextReader::new(op, &open));
+    io::copy(&mut old_text, &mut io::sink()).map_err(failed)?;
+
+    let (old, limit) = (open.metadata().map_err(failed)?, op.limits().max_file_bytes);
+    if old.len() + text.len() as u64 > limit {
+        return Err(stage::too_large(file, limit));
+    }
+    let mut write = || {
+        open.write_all(text.as_bytes())?;
+        if executable.is_some() {
+            open.set_permissions(stage::with_executable(old.mode() & 0o777, executable))?;
+        }
+        open.sync_all()?;
+        open.metadata()
+    };
+    write().map_err(|cause| match open.set_len(old.len()) {
+        Ok(()) => failed(cause),
+        Err(_) => file
+            .refuse(ErrorType::UnknownOutcome, format_args!("may hold part of the text: {cause}")),
+    })
+}
+
+pub(crate) fn patch_text(op: &Op, params: FilePatchText) -> Outcome<FilePatchTextResult> {
+    let diff = Diff::parse(&params.patch)?;
+    let spelled = Operand::new("path", params.path);
+    // A link stays, and its target is patched.
+    let file = spelled.resolve()?;
+    let turn = Turn::take(op, &file)?;
+    let (old, _) = file.open()?;
+    let mut staged = Staged::create(op, file.clone(), WriteMode::Replace)?;
+    let old = BufReader::with_capacity(BUFFER_BYTES, TextReader::new(op, old));
+    let mut new = BufWriter::with_capacity(BUFFER_BYTES, &mut staged);
+    diff.apply(old, &mut new).and_then(|()| new.flush()).map_err(|cause| file.failed(cause))?;
+    drop(new);
+    let metadata = staged.publish(&turn, None)?;
+    Ok(FilePatchTextResult::new(spelled.info(&metadata), diff.hunk_count(), op.succeeded()))
+}
+
+pub(crate) fn copy(op: &Op, params: FileCopy) -> Outcome<FileCopyResult> {
+    let (source, metadata) = Operand::new("source", params.source).open()?;
+    let destination = Operand::new("destination", params.destination);
+    let mode = if params.replace { WriteMode::Upsert } else { WriteMode::Create };
+    let mut staged = Staged::create(op, destination.clone(), mode)?;
+    staged.bits = Some(metadata.mode());
+    let bytes_copied = staged.copy_from(op, &source, metadata.len())?;
+    let destination = destination.info(&staged.publish_in_turn(op, None)?);
+    Ok(FileCopyResult { destination, bytes_copied, receipt: op.succeeded() })
+}

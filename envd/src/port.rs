@@ -1,0 +1,44 @@
+//! `port.inspect` and `port.wait`.
+
+use std::time::Duration;
+
+use eip_spec::types::*;
+use eip_spec::{Error, ErrorType};
+
+use crate::session::{Op, blocking};
+use crate::{Outcome, sys};
+
+/// The kernel announces no new listener, so a wait has to look.
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+
+pub(crate) async fn inspect(_: Op, params: PortInspect) -> Outcome<PortResult> {
+    observe(params.target).await
+}
+
+pub(crate) async fn wait(op: Op, params: PortWait) -> Outcome<PortResult> {
+    if op.context.timeout_ms.is_none() {
+        let why = "`port.wait` needs `context.timeout_ms`";
+        return Err(Error::new(ErrorType::InvalidParams, why).with_field("context"));
+    }
+    let desired = match params.desired_status {
+        DesiredPortStatus::Listening => PortStatus::Listening,
+        DesiredPortStatus::NotListening => PortStatus::NotListening,
+    };
+    loop {
+        let result = observe(params.target.clone()).await?;
+        if result.observation.status == desired {
+            return Ok(result);
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+async fn observe(target: PortTarget) -> Outcome<PortResult> {
+    let port = target.port;
+    let status = match blocking(move || Ok(sys::has_local_listener(port))).await? {
+        Ok(true) => PortStatus::Listening,
+        Ok(false) => PortStatus::NotListening,
+        Err(_) => PortStatus::Unknown,
+    };
+    Ok(PortResult::new(PortObservation::new(target, status, crate::now())))
+}

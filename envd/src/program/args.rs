@@ -1,0 +1,89 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::builder::BoolishValueParser;
+
+/// A daemon for EIP, the Environment Interaction Protocol.
+///
+/// It lets a host read files and run commands here. With no subcommand it speaks EIP on stdin and
+/// stdout, or on the carrier that A13N_ENVD_TRANSPORT names, and runs commands only if its
+/// configuration says so.
+#[derive(Debug, clap::Parser)]
+#[command(name = "envd")]
+pub(super) struct Args {
+    #[command(subcommand)]
+    pub(super) mode: Option<Mode>,
+    /// Print the version
+    #[arg(short = 'V', long)]
+    pub(super) version: bool,
+    /// A JSON file of settings
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(super) config: Option<PathBuf>,
+    /// The Device's id [default: made once, and kept in the state directory]
+    #[arg(long, global = true, value_name = "ID")]
+    pub(super) device_id: Option<String>,
+    /// A name for people to know the Device by
+    #[arg(long, global = true)]
+    pub(super) name: Option<String>,
+    /// What the Device is for
+    #[arg(long, global = true, value_name = "TEXT")]
+    pub(super) description: Option<String>,
+    /// Where Sessions start [default: the current folder]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub(super) default_working_directory: Option<String>,
+
+    // Existing hosts may pass these. A value that asks for a restriction stops the start.
+    #[arg(long, global = true, hide = true)]
+    pub(super) execution_uid: Option<u32>,
+    #[arg(long, global = true, hide = true)]
+    pub(super) execution_gid: Option<u32>,
+    #[arg(long, global = true, hide = true, value_parser = BoolishValueParser::new())]
+    pub(super) allow_sudo: Option<bool>,
+    #[arg(long, global = true, hide = true)]
+    pub(super) egress_mode: Option<String>,
+    #[arg(long, global = true, hide = true, value_parser = BoolishValueParser::new())]
+    pub(super) computer_use: Option<bool>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub(super) enum Mode {
+    /// Listen for hosts over HTTP or HTTPS, and offer them full control
+    Serve(ServeArgs),
+    /// Connect to a host over WebSocket, and offer it full control
+    Dial(DialArgs),
+    /// Speak on stdin and stdout, and offer full control
+    Stdio,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct ServeArgs {
+    /// The IP address and port; port 0 takes any free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7447")]
+    pub(super) listen: SocketAddr,
+    /// The token that hosts must present [default: made once, and kept in the state directory]
+    #[arg(long, value_name = "FILE")]
+    pub(super) token_file: Option<PathBuf>,
+    /// Serve HTTPS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub(super) tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub(super) tls_key: Option<PathBuf>,
+    /// Serve plain HTTP beyond loopback, where others on the network can read the token
+    #[arg(long, conflicts_with = "tls_cert")]
+    pub(super) allow_plaintext: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct DialArgs {
+    /// The host's ws:// or wss:// URL
+    pub(super) url: String,
+    /// The token to present, read anew for each attempt [default: the variable EIP_TOKEN]
+    #[arg(long, value_name = "FILE")]
+    pub(super) token_file: Option<PathBuf>,
+    /// PEM certificates to trust, beside the system's
+    #[arg(long, value_name = "FILE")]
+    pub(super) ca_file: Option<PathBuf>,
+}

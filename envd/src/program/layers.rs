@@ -1,0 +1,128 @@
+//! Settings from four places. A flag beats a variable, which beats `A13N_ENVD_CONFIG_JSON`, which
+//! beats the config file.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value, json};
+
+use super::args::Args;
+use super::variables::{Variables, invalid};
+use crate::carrier::read_setting_file;
+use crate::{Config, Error};
+
+type Parse = fn(String) -> Result<Value, &'static str>;
+
+const TEXT: Parse = |text| Ok(text.into());
+const NUMBER: Parse =
+    |text| text.parse::<u64>().map(Value::from).map_err(|_| "must be a whole number");
+const BOOLEAN: Parse = |text| match &*text {
+    "true" | "1" => Ok(true.into()),
+    "false" | "0" => Ok(false.into()),
+    _ => Err("must be true, false, 1 or 0"),
+};
+
+pub(super) fn config(args: &Args, variables: &mut Variables) -> Result<Config, Error> {
+    let mut keys = Value::Object(Map::new());
+    if let Some(path) = &args.config {
+        merge(
+            &mut keys,
+            read_file(path).map_err(Error::during(format_args!("config file {path:?}")))?,
+        );
+    }
+    if let Some(text) = variables.take("CONFIG_JSON") {
+        merge(&mut keys, parse(text.as_bytes()).map_err(|cause| invalid("CONFIG_JSON", cause))?);
+    }
+    let scalars = [
+        ("device_id", "DEVICE_ID", TEXT, json!(args.device_id)),
+        ("installation_state_directory", "STATE_DIR", TEXT, Value::Null),
+        ("name", "NAME", TEXT, json!(args.name)),
+        ("description", "DESCRIPTION", TEXT, json!(args.description)),
+        (
+            "default_working_directory",
+            "DEFAULT_WORKING_DIRECTORY",
+            TEXT,
+            json!(args.default_working_directory),
+        ),
+        ("directory_discovery", "DIRECTORY_DISCOVERY", BOOLEAN, Value::Null),
+        ("full_control", "FULL_CONTROL", BOOLEAN, Value::Null),
+        ("idle_timeout_ms", "IDLE_TIMEOUT_MS", NUMBER, Value::Null),
+        ("disconnect_grace_ms", "DISCONNECT_GRACE_MS", NUMBER, Value::Null),
+        ("execution.uid", "EXECUTION_UID", NUMBER, json!(args.execution_uid)),
+        ("execution.gid", "EXECUTION_GID", NUMBER, json!(args.execution_gid)),
+        ("execution.allow_sudo", "ALLOW_SUDO", BOOLEAN, json!(args.allow_sudo)),
+        ("egress.mode", "EGRESS_MODE", TEXT, json!(args.egress_mode)),
+        ("computer_use", "COMPUTER_USE", BOOLEAN, json!(args.computer_use)),
+        (
+            "computer_use_permission_timeout_ms",
+            "COMPUTER_USE_PERMISSION_TIMEOUT_MS",
+            NUMBER,
+            Value::Null,
+        ),
+    ];
+    for (key, variable, parse, flag) in scalars {
+        let from_variable = variables
+            .take(variable)
+            .map(parse)
+            .transpose()
+            .map_err(|cause| invalid(variable, cause))?;
+        if let Some(value) = Some(flag).filter(|flag| !flag.is_null()).or(from_variable) {
+            merge(&mut keys, key.rsplit('.').fold(value, |inner, key| json!({ key: inner })));
+        }
+    }
+
+    let says_which_commands = ["full_control", "trusted_executable_roots", "shell_profiles"]
+        .iter()
+        .any(|&key| keys.get(key).is_some());
+    if args.mode.is_some() && !says_which_commands {
+        merge(&mut keys, json!({ "full_control": true }));
+    }
+    let mut config = Config::from_json(keys)?;
+    match variables.path("RUNTIME_DIR")? {
+        Some(runtime) => {
+            config.keep_identity_in(runtime.with_extension("state"));
+            config = config.runtime_dir(runtime);
+        }
+        None if args.mode.is_none() => {
+            let cause = "is required without a subcommand; to try envd by hand, run `envd serve`";
+            return Err(invalid("RUNTIME_DIR", cause));
+        }
+        // Whoever starts a daemon on stdio knows which one it is, and needs no lasting id.
+        None if matches!(args.mode, Some(super::args::Mode::Stdio)) => {}
+        None => config.keep_identity_in(user_state_directory()?),
+    }
+    Ok(config)
+}
+
+pub(super) fn user_state_directory() -> Result<PathBuf, Error> {
+    let absolute =
+        |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    (absolute("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state"))))
+        .map(|state| state.join("envd"))
+        .ok_or_else(|| Error("there is no folder to keep state in; set XDG_STATE_HOME".into()))
+}
+
+fn read_file(path: &Path) -> Result<Value, String> {
+    parse(&read_setting_file(path, 1 << 20).map_err(|cause| cause.to_string())?)
+}
+
+fn parse(bytes: &[u8]) -> Result<Value, String> {
+    let text = str::from_utf8(bytes)
+        .map_err(|_| "it must be saved as UTF-8")?
+        .trim_start_matches('\u{feff}');
+    match serde_json::from_str(text).map_err(|cause| format!("it is not JSON: {cause}"))? {
+        Value::Object(keys) => Ok(keys.into()),
+        _ => Err("it must be a JSON object".into()),
+    }
+}
+
+/// Objects merge key by key. Anything else replaces.
+fn merge(lower: &mut Value, upper: Value) {
+    match (lower, upper) {
+        (Value::Object(lower), Value::Object(upper)) => {
+            for (key, value) in upper {
+                merge(lower.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (lower, upper) => *lower = upper,
+    }
+}

@@ -1,0 +1,102 @@
+//! The `envd` program: arguments in, an engine on one carrier, an exit code out.
+
+mod args;
+mod layers;
+mod log;
+mod transport;
+mod variables;
+
+use std::ffi::OsString;
+use std::io::Write as _;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::args::Args;
+use self::transport::Transport;
+use self::variables::Variables;
+use crate::{Config, Engine, Error, sys};
+
+/// Runs the `envd` program with this process's arguments and environment.
+///
+/// Unlike [`Engine`], it takes the process over: signals, logging and the descriptor limit.
+pub fn main() -> ExitCode {
+    let args = match Args::try_parse() {
+        Ok(args) => args,
+        Err(error) => {
+            _ = error.print();
+            return ExitCode::from(u8::from(error.use_stderr()));
+        }
+    };
+    if args.version {
+        _ = writeln!(
+            std::io::stdout(),
+            "{}",
+            version(&std::env::args_os().next().unwrap_or_default())
+        );
+        return ExitCode::SUCCESS;
+    }
+    let log = log::start();
+    let result = configure(&args).and_then(|(config, transport)| run(config, transport));
+    if let Err(error) = &result {
+        log.say(format!("envd: {error}\n"));
+    }
+    log.finish();
+    ExitCode::from(u8::from(result.is_err()))
+}
+
+/// Hosts run `a13n-envd --version`, and accept only the release of their own client.
+fn version(invoked_as: &OsString) -> String {
+    let name = Path::new(invoked_as).file_name().unwrap_or_default().to_string_lossy();
+    match name.strip_prefix("a13n-envd").map(|rest| rest.strip_prefix('-').ok_or(rest)) {
+        Some(Err("")) => "a13n-envd 0.5.1".into(),
+        Some(Ok(release)) if release.starts_with(|first: char| first.is_ascii_digit()) => {
+            format!("a13n-envd {release}")
+        }
+        _ => concat!("envd ", env!("CARGO_PKG_VERSION")).into(),
+    }
+}
+
+fn configure(args: &Args) -> Result<(Config, Transport), Error> {
+    let mut variables = Variables::from_env()?;
+    let config = layers::config(args, &mut variables)?;
+    let transport = Transport::choose(args.mode.as_ref(), &mut variables)?;
+    variables.refuse_unused()?;
+    Ok((config, transport))
+}
+
+fn run(config: Config, transport: Transport) -> Result<(), Error> {
+    sys::raise_descriptor_limit();
+    // One thread moves all messages. Whatever may block gets a thread of its own, for a short while.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_keep_alive(Duration::from_secs(2))
+        .build()
+        .map_err(Error::during("cannot start"))?;
+    let result = runtime.block_on(async {
+        let listen = |kind| signal(kind).map_err(Error::during("cannot handle signals"));
+        let (mut terminate, mut interrupt) =
+            (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+        sys::survive_file_size_limit().map_err(Error::during("cannot handle signals"))?;
+        if std::process::id() == 1 {
+            tokio::spawn(sys::reap_orphans());
+        }
+        let engine = Engine::start(config)?;
+        let stopping = engine.device.stopping.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            stopping.cancel();
+        });
+        let served = transport.serve(&engine).await;
+        served.and(engine.shutdown().await)
+    });
+    // A thread may still be blocked on a terminal's stdin.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,171 @@
+//! Which carrier the program serves, from a subcommand or from `A13N_ENVD_TRANSPORT`.
+
+use std::io::Write as _;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use tokio::net::TcpSocket;
+
+use super::args::{DialArgs, Mode, ServeArgs};
+use super::layers::user_state_directory;
+use super::variables::{Variables, invalid};
+use crate::carrier::pipe::{self, AtEnd};
+use crate::carrier::read_token;
+use crate::{Dial, Engine, Error, ServerTls, Token, config, sys};
+
+pub(super) enum Transport {
+    Stdio,
+    Http(Listener),
+    Dial(Dial),
+}
+
+pub(super) struct Listener {
+    address: SocketAddr,
+    token: Token,
+    tls: Option<ServerTls>,
+    /// The token's file, if a person is to be told how to connect.
+    advertised_token: Option<PathBuf>,
+}
+
+impl Transport {
+    pub(super) fn choose(mode: Option<&Mode>, variables: &mut Variables) -> Result<Self, Error> {
+        match mode {
+            Some(Mode::Stdio) => Ok(Self::Stdio),
+            Some(Mode::Serve(args)) => Listener::from_args(args).map(Self::Http),
+            Some(Mode::Dial(args)) => dial_from_args(args).map(Self::Dial),
+            None => match variables.take("TRANSPORT").as_deref() {
+                None | Some("stdio") => Ok(Self::Stdio),
+                Some("http") => Listener::from_variables(variables).map(Self::Http),
+                Some("reverse_websocket") => dial_from_variables(variables).map(Self::Dial),
+                Some(_) => Err(invalid("TRANSPORT", "must be stdio, http or reverse_websocket")),
+            },
+        }
+    }
+
+    pub(super) async fn serve(self, engine: &Engine) -> Result<(), Error> {
+        match self {
+            Self::Stdio => {
+                let input = sys::stdin().map_err(Error::during("cannot use stdin"))?;
+                let output = sys::stdout().map_err(Error::during("cannot use stdout"))?;
+                pipe::serve(engine.device.clone(), input, output, AtEnd::Stop).await
+            }
+            Self::Http(listener) => listener.serve(engine).await,
+            Self::Dial(dial) => engine.dial(dial).await,
+        }
+    }
+}
+
+impl Listener {
+    fn from_args(args: &ServeArgs) -> Result<Self, Error> {
+        let tls = args.tls_cert.as_ref().zip(args.tls_key.as_ref());
+        let tls = tls.map(|(chain, key)| ServerTls::from_pem_files(chain, key)).transpose()?;
+        let address = args.listen;
+        if tls.is_none() && !address.ip().is_loopback() && !args.allow_plaintext {
+            return Err(Error(format!(
+                "--listen {address} would send the token and all data in the clear; \
+                 give --tls-cert and --tls-key, or --allow-plaintext on a network that you trust"
+            )));
+        }
+        let path = match &args.token_file {
+            Some(path) => std::path::absolute(path).map_err(Error::during("--token-file"))?,
+            None => {
+                let path = user_state_directory()?.join("token");
+                config::read_or_create(&path, || crate::random_name() + &crate::random_name())
+                    .map_err(Error::during(format_args!("cannot keep a token in {path:?}")))?;
+                path
+            }
+        };
+        Ok(Self { address, token: read_token(&path)?, tls, advertised_token: Some(path) })
+    }
+
+    fn from_variables(variables: &mut Variables) -> Result<Self, Error> {
+        const SCOPE: &str = "HTTP_PLAINTEXT_SCOPE";
+        let address: SocketAddr = (variables.require("HTTP_BIND")?.parse())
+            .map_err(|_| invalid("HTTP_BIND", "must be a numeric IP address and a port"))?;
+        let token = read_token(&variables.require_path("HTTP_CREDENTIAL_FILE")?)?;
+        let (chain, key) =
+            (variables.path("HTTP_TLS_CERT_FILE")?, variables.path("HTTP_TLS_KEY_FILE")?);
+        let tls = match (chain, key, variables.take(SCOPE).as_deref()) {
+            (Some(chain), Some(key), None) => Some(ServerTls::from_pem_files(chain, key)?),
+            (Some(_), Some(_), Some(_)) => return Err(invalid(SCOPE, "does not go with TLS")),
+            (Some(_), None, _) => {
+                return Err(invalid("HTTP_TLS_KEY_FILE", "must go with the certificate"));
+            }
+            (None, Some(_), _) => {
+                return Err(invalid("HTTP_TLS_CERT_FILE", "must go with the key"));
+            }
+            (None, None, Some("provider_private_link")) => None,
+            (None, None, Some("loopback")) if address.ip().is_loopback() => None,
+            (None, None, Some("loopback")) => {
+                return Err(invalid(SCOPE, format_args!("{address} is not loopback")));
+            }
+            (None, None, _) => {
+                return Err(invalid(
+                    SCOPE,
+                    "must be loopback or provider_private_link, unless there is TLS",
+                ));
+            }
+        };
+        Ok(Self { address, token, tls, advertised_token: None })
+    }
+
+    async fn serve(self, engine: &Engine) -> Result<(), Error> {
+        let bind = || {
+            let socket =
+                if self.address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(self.address)?;
+            let listener = socket.listen(4096)?;
+            listener.local_addr().map(|address| (listener, address))
+        };
+        let (listener, mut address) =
+            bind().map_err(Error::during(format_args!("cannot listen on {}", self.address)))?;
+        match &self.advertised_token {
+            Some(path) => {
+                let listening = address;
+                if address.ip().is_unspecified() {
+                    address.set_ip(Ipv4Addr::LOCALHOST.into());
+                }
+                let scheme = if self.tls.is_some() { "https" } else { "http" };
+                let [url, path] =
+                    [format!("{scheme}://{address}"), path.display().to_string()].map(shell_quoted);
+                _ = writeln!(
+                    std::io::stdout(),
+                    "Listening on {listening}. Connect with:\n  eip --on {url} --token-file {path} info"
+                );
+            }
+            None => tracing::info!(%address, "listening"),
+        }
+        engine.serve_http(listener, self.token, self.tls).await;
+        Ok(())
+    }
+}
+
+fn shell_quoted(word: String) -> String {
+    if word.chars().all(|next| next.is_alphanumeric() || "/:._-".contains(next)) {
+        return word;
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+fn dial_from_args(args: &DialArgs) -> Result<Dial, Error> {
+    let dial = match (&args.token_file, std::env::var("EIP_TOKEN")) {
+        (Some(path), _) => Dial::with_token_file(&args.url, path)?,
+        (None, Ok(token)) => {
+            Dial::new(&args.url, token.parse().map_err(Error::during("variable EIP_TOKEN"))?)?
+        }
+        (None, Err(_)) => {
+            return Err(Error(
+                "the host's token is needed: give --token-file, or set EIP_TOKEN".into(),
+            ));
+        }
+    };
+    Ok(args.ca_file.iter().fold(dial, Dial::ca_file))
+}
+
+fn dial_from_variables(variables: &mut Variables) -> Result<Dial, Error> {
+    let url = variables.require("REVERSE_WS_URL")?;
+    let dial = Dial::with_token_file(&url, variables.require_path("REVERSE_WS_CREDENTIAL_FILE")?)
+        .map_err(|cause| invalid("REVERSE_WS_URL", cause))?;
+    Ok(variables.path("REVERSE_WS_CA_FILE")?.into_iter().fold(dial, Dial::ca_file))
+}

@@ -1,0 +1,158 @@
+//! What Sessions hold, counted against their own limits and the Device's.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use eip_spec::{Error, ErrorType, Scope};
+
+use crate::config::Limits;
+
+macro_rules! resources {
+    ($($resource:ident: $session:ident, $device:ident;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Resource {
+            $($resource,)*
+            /// The answers that a ledger stores.
+            LedgerBytes,
+            /// Output that is small enough to stay off the disk.
+            OutputMemory,
+        }
+
+        impl Resource {
+            const ALL: &[Self] = &[$(Self::$resource,)* Self::LedgerBytes, Self::OutputMemory];
+
+            /// The name and the value of this resource's limit.
+            fn limit(self, scope: Scope, limits: &Limits) -> (&'static str, u64) {
+                let ledger = limits.max_output_preview_bytes.saturating_mul(8).max(16 << 20);
+                match (self, scope) {
+                    $(
+                        (Self::$resource, Scope::Session) => (stringify!($session), limits.$session),
+                        (Self::$resource, Scope::Device) => (stringify!($device), limits.$device),
+                    )*
+                    (Self::LedgerBytes, Scope::Session) => ("ledger bytes", ledger),
+                    (Self::LedgerBytes, Scope::Device) => ("ledger bytes", ledger.saturating_mul(4)),
+                    (Self::OutputMemory, _) => ("output in memory", 1 << 20),
+                }
+            }
+        }
+    };
+}
+
+resources! {
+    Operations: max_concurrent_operations, max_device_concurrent_operations;
+    OperationRecords: max_operation_records, max_device_operation_records;
+    Processes: max_processes, max_device_processes;
+    ProcessRecords: max_process_records, max_device_process_records;
+    SpoolBytes: max_spool_bytes, max_device_spool_bytes;
+    SpoolObjects: max_spool_objects, max_device_spool_objects;
+    Transfers: max_concurrent_file_transfers, max_device_file_transfers;
+    TransferRecords: max_file_transfer_records, max_device_file_transfer_records;
+    StagedBytes: max_staged_file_bytes, max_device_staged_file_bytes;
+    StagedObjects: max_staged_file_objects, max_device_staged_file_objects;
+}
+
+/// The holdings of the Device, or of one Session within it.
+#[derive(Debug)]
+pub(crate) struct Account {
+    used: [AtomicU64; Resource::ALL.len()],
+    limits: Arc<Limits>,
+    device: Option<Arc<Account>>,
+}
+
+/// A limit that a charge would have passed.
+#[derive(Debug)]
+pub(crate) struct Exhausted {
+    pub(crate) scope: Scope,
+    setting: &'static str,
+    limit: u64,
+}
+
+impl Exhausted {
+    pub(crate) fn into_error(self, kind: ErrorType) -> Error {
+        let Self { scope, setting, limit } = self;
+        Error::new(kind, format!("the {scope:?} is at its limit of {limit} ({setting})"))
+    }
+}
+
+impl From<Exhausted> for Error {
+    fn from(exhausted: Exhausted) -> Self {
+        exhausted.into_error(ErrorType::Busy)
+    }
+}
+
+impl Account {
+    pub(crate) fn for_device(limits: Limits) -> Arc<Self> {
+        Arc::new(Self { used: Default::default(), limits: limits.into(), device: None })
+    }
+
+    pub(crate) fn for_session(device: &Arc<Self>) -> Arc<Self> {
+        let limits = device.limits.clone();
+        Arc::new(Self { used: Default::default(), limits, device: Some(device.clone()) })
+    }
+
+    pub(crate) fn used(&self, resource: Resource) -> u64 {
+        self.used[resource as usize].load(Relaxed)
+    }
+
+    pub(crate) fn charge(
+        self: &Arc<Self>,
+        resource: Resource,
+        amount: u64,
+    ) -> Result<Charge, Exhausted> {
+        self.take(resource, amount)?;
+        Ok(Charge { account: self.clone(), resource, amount })
+    }
+
+    /// Charges past any limit, for what must be held regardless.
+    pub(crate) fn overdraw(self: &Arc<Self>, resource: Resource, amount: u64) -> Charge {
+        for account in self.with_device() {
+            account.used[resource as usize].fetch_add(amount, Relaxed);
+        }
+        Charge { account: self.clone(), resource, amount }
+    }
+
+    fn with_device(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.device.as_deref())
+    }
+
+    fn take(&self, resource: Resource, amount: u64) -> Result<(), Exhausted> {
+        let scope = if self.device.is_some() { Scope::Session } else { Scope::Device };
+        let (setting, limit) = resource.limit(scope, &self.limits);
+        let used = &self.used[resource as usize];
+        used.fetch_update(Relaxed, Relaxed, |used| {
+            used.checked_add(amount).filter(|&sum| sum <= limit)
+        })
+        .map_err(|_| Exhausted { scope, setting, limit })?;
+        let Some(device) = &self.device else { return Ok(()) };
+        device.take(resource, amount).inspect_err(|_| _ = used.fetch_sub(amount, Relaxed))
+    }
+}
+
+/// An amount of a resource, given back on drop.
+#[derive(Debug)]
+pub(crate) struct Charge {
+    account: Arc<Account>,
+    resource: Resource,
+    amount: u64,
+}
+
+impl Charge {
+    pub(crate) fn grow(&mut self, amount: u64) -> Result<(), Exhausted> {
+        self.account.take(self.resource, amount)?;
+        self.amount += amount;
+        Ok(())
+    }
+
+    /// Takes over another charge of the same account and resource.
+    pub(crate) fn absorb(&mut self, mut other: Self) {
+        self.amount += std::mem::take(&mut other.amount);
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        for account in self.account.with_device() {
+            account.used[self.resource as usize].fetch_sub(self.amount, Relaxed);
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! A Session: what it owns, and how it lives and ends.
+//!
+//! The rest of the engine reaches a Session through [`Session::admit`] for requests, and through
+//! [`Session::receive_frame`] and [`Session::attach_transfer`] for data. All three take and give only
+//! what the wire can carry, so they are where a worker process with another identity would stand.
+
+mod ledger;
+mod operation;
+mod routes;
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use eip_spec::envelope::Request;
+use eip_spec::types::*;
+use eip_spec::{DevicePath, Error, ErrorType, Method, Scope};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::ledger::Ledger;
+pub(crate) use self::ledger::REMEMBERED_IDS;
+pub(crate) use self::operation::{Op, blocking};
+use crate::carrier::Origin;
+use crate::command::Commands;
+use crate::config::Limits;
+use crate::device::Device;
+use crate::dispatch::{self, Admission, answer};
+use crate::quota::{Account, Charge, Exhausted, Resource};
+use crate::transfer::Transfers;
+use crate::{Outcome, millis};
+
+/// How long a close waits for commands and calls to end. The published client waits five seconds.
+pub(crate) const CLOSE_PATIENCE: Duration = Duration::from_millis(4500);
+
+#[derive(Debug)]
+pub(crate) struct Session {
+    pub(crate) id: String,
+    pub(crate) device: Arc<Device>,
+    pub(crate) working_directory: DevicePath,
+    pub(crate) account: Arc<Account>,
+    pub(crate) commands: Mutex<Commands>,
+    pub(crate) transfers: Mutex<Transfers>,
+    /// Everything that runs for this Session watches this token, and is tracked by `tasks`.
+    pub(crate) closing: CancellationToken,
+    pub(crate) tasks: TaskTracker,
+    pub(crate) cleanup_failed: AtomicBool,
+    closed: CancellationToken,
+    ledger: Mutex<Ledger>,
+    presence: Mutex<Presence>,
+    reattached: Notify,
+    is_ready: AtomicBool,
+}
+
+/// The signs of life that keep a Session open.
+#[derive(Debug)]
+struct Presence {
+    last_request: Instant,
+    carrier: Carrier,
+}
+
+/// ```text
+/// Attached ── connection lost ──▶ Lost ── grace over ──▶ (closed)
+///     ▲────── session.attach ──────┘
+/// ```
+#[derive(Debug)]
+enum Carrier {
+    Attached(Origin),
+    Lost { since: Instant },
+}
+
+impl Session {
+    pub(crate) fn open(device: Arc<Device>, origin: Origin, directory: DevicePath) -> Arc<Self> {
+        let presence =
+            Presence { last_request: Instant::now(), carrier: Carrier::Attached(origin) };
+        let session = Arc::new(Self {
+            id: format!("s-{}", crate::random_name()),
+            working_directory: directory,
+            account: Account::for_session(&device.account),
+            commands: Mutex::default(),
+            transfers: Mutex::default(),
+            closing: device.stopping.child_token(),
+            tasks: TaskTracker::new(),
+            cleanup_failed: AtomicBool::new(false),
+            closed: CancellationToken::new(),
+            ledger: Mutex::default(),
+            presence: Mutex::new(presence),
+            reattached: Notify::new(),
+            is_ready: AtomicBool::new(false),
+            device,
+        });
+        session.device.tasks.spawn(session.clone().live());
+        session
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.device.settings.limits
+    }
+
+    pub(crate) fn describe(&self) -> SessionResult {
+        SessionResult::new(self.device.session_descriptor(&self.id, &self.working_directory))
+    }
+
+    pub(crate) fn is_attached_to(&self, origin: &Origin) -> bool {
+        matches!(&self.presence.lock().carrier, Carrier::Attached(own) if own == origin)
+    }
+
+    pub(crate) fn admit(
+        self: Arc<Self>,
+        origin: &Origin,
+        method: Method,
+        request: &Request,
+    ) -> Outcome<Admission> {
+        let not_yet = |why| Err(Error::new(ErrorType::NotInitialized, why));
+        if method == Method::SessionAttach {
+            let SessionAttach {} = dispatch::params(request)?;
+            self.attach(origin);
+        } else if !self.is_attached_to(origin) {
+            return not_yet(
+                "the Session is not attached to this connection; call `session.attach`",
+            );
+        }
+        self.presence.lock().last_request = Instant::now();
+        match method {
+            _ if !self.device.offers(method) => Err(dispatch::unsupported(method)),
+            Method::SessionAttach => Ok(Admission::Answered(answer(self.describe()))),
+            Method::SessionKeepalive => {
+                let SessionKeepalive {} = dispatch::params(request)?;
+                Ok(Admission::Answered(answer(SessionKeepaliveResult::new(true))))
+            }
+            Method::SessionClose => {
+                let SessionClose {} = dispatch::params(request)?;
+                self.closing.cancel();
+                Ok(Admission::of_device(&self.device, None, self.clone().report_close()))
+            }
+            _ if method == Method::EnvironmentReadiness || self.is_ready.load(Relaxed) => {
+                let job = routes::route(method, request)?;
+                // Here and not in the handler, so that a request sent right behind it is admitted.
+                self.is_ready.store(true, Relaxed);
+                operation::admit(self, method, job)
+            }
+            _ => not_yet("the Session is not ready; call `environment.readiness` first"),
+        }
+    }
+
+    fn attach(&self, origin: &Origin) {
+        if !self.is_attached_to(origin) {
+            self.presence.lock().carrier = Carrier::Attached(origin.clone());
+            self.transfers.lock().abort_all();
+            self.reattached.notify_one();
+        }
+    }
+
+    /// Charges a resource, first evicting as little finished history as makes room for it.
+    pub(crate) fn reserve(&self, resource: Resource, amount: u64) -> Result<Charge, Exhausted> {
+        loop {
+            let limit = match self.account.charge(resource, amount) {
+                Ok(charge) => return Ok(charge),
+                Err(limit) => limit,
+            };
+            let evicted = match limit.scope {
+                Scope::Session => self.evict(resource),
+                // Whoever holds most gives way, so that no Session can starve the others.
+                Scope::Device => {
+                    let mut sessions: Vec<_> =
+                        self.device.sessions.lock().values().cloned().collect();
+                    sessions.sort_by_cached_key(|session| Reverse(session.account.used(resource)));
+                    sessions.iter().any(|session| session.evict(resource))
+                }
+            };
+            if !evicted {
+                return Err(limit);
+            }
+        }
+    }
+
+    fn evict(&self, resource: Resource) -> bool {
+        match resource {
+            Resource::OperationRecords | Resource::LedgerBytes => self.ledger.lock().evict(),
+            Resource::ProcessRecords | Resource::SpoolBytes | Resource::SpoolObjects => {
+                self.commands.lock().evict(resource)
+            }
+            Resource::TransferRecords => self.transfers.lock().evict(),
+            _ => false,
+        }
+    }
+
+    /// Sleeps from deadline to deadline until the Session ends, then gives back all that it holds.
+    async fn live(self: Arc<Self>) {
+        while !self.closing.is_cancelled() {
+            let now = Instant::now();
+            let (end, origin) = self.end_of_life();
+            if end <= now {
+                tracing::info!("a Session expired");
+                break;
+            }
+            tokio::select! {
+                () = tokio::time::sleep_until(end.min(self.expire_records(now))) => {}
+                () = origin.lost() => self.lose(&origin),
+                () = self.reattached.notified() => {}
+                () = self.closing.cancelled() => {}
+            }
+        }
+        self.closing.cancel();
+        self.transfers.lock().abort_all();
+        self.tasks.close();
+        if tokio::time::timeout(CLOSE_PATIENCE, self.tasks.wait()).await.is_err() {
+            self.cleanup_failed.store(true, Relaxed);
+        }
+        let held = (
+            std::mem::take(&mut *self.commands.lock()),
+            std::mem::take(&mut *self.transfers.lock()),
+            std::mem::take(&mut *self.ledger.lock()),
+        );
+        // Deleting a large spool takes a while.
+        _ = tokio::task::spawn_blocking(move || drop(held)).await;
+        self.device.cleanup_failed.fetch_or(self.cleanup_failed.load(Relaxed), Relaxed);
+        self.device.sessions.lock().remove(&self.id);
+        self.closed.cancel();
+    }
+
+    /// When the Session expires unless something changes, and the connection to watch till then.
+    fn end_of_life(&self) -> (Instant, Origin) {
+        let (presence, lifecycle) = (self.presence.lock(), &self.device.settings.lifecycle);
+        let idle = presence.last_request + millis(lifecycle.idle_timeout_ms);
+        match &presence.carrier {
+            Carrier::Attached(origin) => (idle, origin.clone()),
+            Carrier::Lost { since } => {
+                (idle.min(*since + millis(lifecycle.disconnect_grace_ms)), Origin::STATELESS)
+            }
+        }
+    }
+
+    fn lose(&self, origin: &Origin) {
+        let mut presence = self.presence.lock();
+        if matches!(&presence.carrier, Carrier::Attached(own) if own == origin) {
+            presence.carrier = Carrier::Lost { since: Instant::now() };
+            self.transfers.lock().abort_all();
+        }
+    }
+
+    /// Collects the records whose time is up, and says when to look again.
+    fn expire_records(&self, now: Instant) -> Instant {
+        let ttl = millis(self.limits().operation_record_ttl_ms);
+        let transfer_ttl = millis(self.limits().file_transfer_record_ttl_ms);
+        let ledger = self.ledger.lock().expire(now, ttl);
+        let commands = self.commands.lock().expire(now, ttl);
+        let transfers = self.transfers.lock().expire(now, transfer_ttl);
+        ledger.min(commands).min(transfers).max(now + Duration::from_millis(20))
+    }
+
+    async fn report_close(self: Arc<Self>) -> Outcome<SessionCloseResult> {
+        self.closed.cancelled().await;
+        if self.cleanup_failed.load(Relaxed) {
+            let why = "the Session is closed, but a command or a call of it could not be ended";
+            let mut error = Error::new(ErrorType::CleanupFailed, why);
+            error.data.dispatch_stage = eip_spec::DispatchStage::Completed;
+            return Err(error);
+        }
+        Ok(SessionCloseResult::new(true))
+    }
+}

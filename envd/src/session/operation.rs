@@ -1,0 +1,227 @@
+//! One call that has a `context`: its slot, replay, deadline, cancellation and receipt.
+
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock, Weak};
+
+use eip_spec::types::{Context, Receipt, ReceiptOutcome, ReceiptStage};
+use eip_spec::{Class, DispatchStage, Error, ErrorType, Method, Sha256Digest};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::Session;
+use super::ledger::Record;
+use crate::command::Process;
+use crate::config::Limits;
+use crate::dispatch::{self, Admission, Answer, Work};
+use crate::quota::{Charge, Exhausted, Resource};
+use crate::{Outcome, millis};
+
+/// A handler with its params, ready to run.
+pub(super) struct Job {
+    pub(super) context: Context,
+    pub(super) digest: Sha256Digest,
+    pub(super) run: Handler,
+}
+
+type Handler = Box<dyn FnOnce(Op) -> BoxFuture<'static, Answer> + Send>;
+
+/// What a handler knows of the call that it serves.
+#[derive(Clone)]
+pub(crate) struct Op(Arc<Operation>);
+
+pub(crate) struct Operation {
+    pub(crate) session: Arc<Session>,
+    pub(crate) context: Context,
+    pub(crate) deadline: Instant,
+    method: Method,
+    digest: Sha256Digest,
+    cancel: CancellationToken,
+    receipt: OnceLock<Receipt>,
+    started: OnceLock<Weak<Process>>,
+}
+
+impl Deref for Op {
+    type Target = Operation;
+
+    fn deref(&self) -> &Operation {
+        &self.0
+    }
+}
+
+pub(super) fn admit(session: Arc<Session>, method: Method, job: Job) -> Outcome<Admission> {
+    let Job { context, digest, run } = job;
+    let (now, longest) = (Instant::now(), session.limits().max_operation_duration_ms);
+    let cancel = session.closing.child_token();
+    let identity = (method.class(), digest);
+    if let Some(known) = session.ledger.lock().begin(&context.operation_id, identity, &cancel, now)
+    {
+        return Ok(Admission::Answered(known));
+    }
+    let op = Op(Arc::new(Operation {
+        deadline: now + millis(context.timeout_ms.unwrap_or(longest).min(longest)),
+        receipt: OnceLock::new(),
+        started: OnceLock::new(),
+        session,
+        context,
+        method,
+        digest,
+        cancel,
+    }));
+    let slot = match op.take(Resource::Operations) {
+        Ok(slot) => slot,
+        Err(limit) => {
+            op.end(None);
+            return Ok(Admission::Overloaded(limit));
+        }
+    };
+    let tracker = op.session.tasks.clone();
+    let future = if method.class() == Class::Replayed {
+        let record = op.take(Resource::OperationRecords).inspect_err(|_| op.end(None))?;
+        run_recorded(op, run, slot, record).boxed()
+    } else {
+        run_unrecorded(op, run, slot).boxed()
+    };
+    Ok(Admission::Accepted(Work { future, tracker }))
+}
+
+/// A call with no effect can be dropped at any point.
+async fn run_unrecorded(op: Op, run: Handler, _slot: Charge) -> Answer {
+    let answer = op.unless_interrupted(dispatch::contain(run(op.clone()))).await.flatten();
+    op.end(None);
+    answer
+}
+
+/// A call with an effect is never dropped: its handler looks for interruptions where it can stop.
+async fn run_recorded(op: Op, run: Handler, _slot: Charge, record: Charge) -> Answer {
+    let answer = dispatch::contain(async {
+        op.check()?;
+        run(op.clone()).await
+    });
+    let answer = answer.await.map_err(|error| op.with_evidence(error));
+    let (receipt, len) = match &answer {
+        Ok(result) => (op.succeeded(), result.get().len()),
+        Err(error) => {
+            let len = serde_json::to_string(error).map_or(0, |text| text.len());
+            (error.data.receipt.clone().unwrap_or_else(|| op.succeeded()), len)
+        }
+    };
+    let (session, len) = (&op.session, len as u64);
+    let bytes = (session.reserve(Resource::LedgerBytes, len))
+        .unwrap_or_else(|_| session.account.overdraw(Resource::LedgerBytes, len));
+    let started = op.started.get().cloned();
+    op.end(Some(Record { answer: answer.clone(), receipt, started, _charges: [record, bytes] }));
+    answer
+}
+
+impl Operation {
+    pub(crate) fn limits(&self) -> &Limits {
+        self.session.limits()
+    }
+
+    /// Fails once the call has been cancelled or is out of time.
+    pub(crate) fn check(&self) -> Outcome<()> {
+        if self.cancel.is_cancelled() || Instant::now() >= self.deadline {
+            return Err(self.interruption());
+        }
+        Ok(())
+    }
+
+    /// Waits for `work`, which wins a tie with the deadline.
+    pub(crate) async fn unless_interrupted<T>(&self, work: impl Future<Output = T>) -> Outcome<T> {
+        let cancellable = self.cancel.run_until_cancelled(work);
+        match tokio::time::timeout_at(self.deadline, cancellable).await {
+            Ok(Some(value)) => Ok(value),
+            Ok(None) | Err(_) => Err(self.interruption()),
+        }
+    }
+
+    fn interruption(&self) -> Error {
+        if self.session.closing.is_cancelled() {
+            Error::new(ErrorType::Cancelled, "the Session was closed")
+        } else if self.cancel.is_cancelled() {
+            Error::new(ErrorType::Cancelled, "the operation was cancelled")
+        } else {
+            Error::new(ErrorType::Timeout, "the operation ran out of time (timeout_ms)")
+        }
+    }
+
+    /// The receipt of an operation that did all that it was asked to.
+    pub(crate) fn succeeded(&self) -> Receipt {
+        self.conclude(ReceiptStage::Completed, ReceiptOutcome::Succeeded)
+    }
+
+    /// The receipt for the result, and for the ledger. The first conclusion stands.
+    pub(crate) fn conclude(&self, stage: ReceiptStage, outcome: ReceiptOutcome) -> Receipt {
+        self.receipt.get_or_init(|| self.receipt(stage, outcome)).clone()
+    }
+
+    /// Keeps this operation's record for as long as `process` runs.
+    pub(crate) fn pin_to(&self, process: &Arc<Process>) {
+        _ = self.started.set(Arc::downgrade(process));
+    }
+
+    fn receipt(&self, stage: ReceiptStage, outcome: ReceiptOutcome) -> Receipt {
+        let device = &self.session.device;
+        Receipt {
+            operation_id: self.context.operation_id.clone(),
+            method: self.method.name().into(),
+            device_id: device.settings.device_id.clone(),
+            session_id: self.session.id.clone(),
+            generation: device.generation,
+            request_digest: self.digest,
+            stage,
+            outcome: Some(outcome),
+            observed_at: crate::now(),
+        }
+    }
+
+    fn with_evidence(&self, mut error: Error) -> Error {
+        use {DispatchStage as Dispatch, ReceiptOutcome as Outcome, ReceiptStage as Stage};
+        let outcome = match error.kind() {
+            ErrorType::Timeout => Outcome::TimedOut,
+            ErrorType::Cancelled => Outcome::Cancelled,
+            ErrorType::UnknownOutcome | ErrorType::InternalError | ErrorType::CleanupFailed => {
+                Outcome::Unknown
+            }
+            _ => Outcome::Failed,
+        };
+        let data = &mut *error.data;
+        let (dispatch, stage) = match outcome {
+            Outcome::Unknown => (Dispatch::Unknown, Stage::Unknown),
+            Outcome::TimedOut | Outcome::Cancelled if data.emitted_items.is_none() => {
+                (Dispatch::PreDispatch, Stage::Accepted)
+            }
+            _ => (Dispatch::Completed, Stage::Completed),
+        };
+        let receipt = self.receipt(stage, outcome);
+        data.dispatch_stage = dispatch;
+        data.operation_id = Some(receipt.operation_id.clone());
+        data.device_id = Some(receipt.device_id.clone());
+        data.session_id = Some(receipt.session_id.clone());
+        data.generation = Some(receipt.generation);
+        data.receipt = Some(receipt);
+        error
+    }
+
+    fn take(&self, resource: Resource) -> Result<Charge, Exhausted> {
+        match self.session.reserve(resource, 1) {
+            Err(_) if self.method.has_reserved_capacity() => {
+                Ok(self.session.account.overdraw(resource, 0))
+            }
+            charge => charge,
+        }
+    }
+
+    fn end(&self, record: Option<Record>) {
+        self.session.ledger.lock().end(&self.context.operation_id, record, Instant::now());
+    }
+}
+
+/// Runs `work` on a thread, where waiting for the filesystem holds up nobody else.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Outcome<T> + Send + 'static,
+) -> Outcome<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(dispatch::panicked()))
+}

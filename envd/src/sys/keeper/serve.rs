@@ -1,0 +1,119 @@
+//! A keeper: one command at a time, from its start until the last of its descendants is gone.
+
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::poll::PollTimeout;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+
+use super::children::{Exits, Reaped, kill_children, reap};
+use super::spawn::spawn;
+use super::wire::{self, Launch, Order, Packet, Report};
+
+/// What survives SIGKILL this long is another user's, or is stuck in the kernel.
+const KILL_PATIENCE: Duration = Duration::from_secs(4);
+
+/// Returns when the daemon has gone. An error leaves the parent to look for survivors.
+pub(super) fn serve(socket: UnixStream, exits: &Exits) -> nix::Result<()> {
+    nix::sys::prctl::set_child_subreaper(true)?;
+    let mut keeper = Keeper { socket, exits, first: None };
+    while let Some((order, descriptors)) = keeper.next_order() {
+        // Any other order was for a command that has ended since.
+        let Order::Launch(len) = order else { continue };
+        match keeper.launch(len, descriptors) {
+            Ok(pid) => {
+                keeper.first = Some(pid);
+                keeper.report(Report::Started { pid: pid.as_raw() });
+                keeper.watch()?;
+            }
+            Err(errno) => keeper.report(Report::NotStarted { errno: errno as i32 }),
+        }
+    }
+    Ok(())
+}
+
+struct Keeper<'a> {
+    socket: UnixStream,
+    exits: &'a Exits,
+    /// The command's first process, until it is reaped. After that, its pid may be anyone's.
+    first: Option<Pid>,
+}
+
+impl Keeper<'_> {
+    fn next_order(&self) -> Option<(Order, Vec<OwnedFd>)> {
+        let mut packet = Packet::default();
+        let descriptors = wire::receive_with(&self.socket, &mut packet)?;
+        Some((Order::decode(packet)?, descriptors))
+    }
+
+    fn report(&self, report: Report) {
+        _ = (&self.socket).write_all(&report.encode());
+    }
+
+    fn launch(&mut self, len: i32, descriptors: Vec<OwnedFd>) -> nix::Result<Pid> {
+        let mut body = vec![0; len.unsigned_abs() as usize];
+        self.socket.read_exact(&mut body).map_err(|_| Errno::EPIPE)?;
+        let stdio = descriptors.try_into().map_err(|_| Errno::EMFILE)?;
+        spawn(&Launch::decode(&body).ok_or(Errno::EINVAL)?, &stdio)
+    }
+
+    fn watch(&mut self) -> nix::Result<()> {
+        loop {
+            if self.exits.wait(Some(self.socket.as_fd()), PollTimeout::NONE) {
+                match self.next_order() {
+                    Some((Order::Signal(signal), _)) => self.signal_group(signal.try_into()?),
+                    _ => return self.end_tree(),
+                }
+            }
+            if self.reap_all() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn signal_group(&self, signal: Signal) {
+        if let Some(first) = self.first {
+            _ = killpg(first, signal);
+        }
+    }
+
+    fn end_tree(&mut self) -> nix::Result<()> {
+        self.signal_group(Signal::SIGKILL);
+        let give_up = Instant::now() + KILL_PATIENCE;
+        while !self.reap_all() {
+            if Instant::now() > give_up {
+                self.report(Report::Stuck);
+                return Err(Errno::ETIMEDOUT);
+            }
+            kill_children(|_| true);
+            // An orphan can become ours with no signal to say so.
+            self.exits.wait(None, PollTimeout::from(20_u8));
+        }
+        Ok(())
+    }
+
+    /// Collects and reports what has ended. Tells whether the whole tree has.
+    fn reap_all(&mut self) -> bool {
+        let mut exit = None;
+        let last = loop {
+            match reap(0) {
+                Reaped::Child(pid, status) if self.first == Some(pid) => {
+                    (self.first, exit) = (None, Some(status));
+                }
+                Reaped::Child(..) => {}
+                Reaped::Nothing => break false,
+                Reaped::NoChildren => break true,
+            }
+        };
+        match exit {
+            Some(status) => self.report(Report::Exited { status, last }),
+            None if last => self.report(Report::Clean),
+            None => {}
+        }
+        last
+    }
+}

@@ -1,0 +1,94 @@
+//! Starting a command at the price of a `vfork`.
+//!
+//! `posix_spawn` cannot set resource limits, and `fork` would copy page tables for nothing.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::ptr;
+
+use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::SigSet;
+use nix::sys::wait::waitpid;
+use nix::unistd::{Pid, chdir, setsid};
+
+use super::wire::Launch;
+
+const SHELL: &CStr = c"/bin/sh";
+
+/// Shared with the child, which runs in our memory until it calls `execve`.
+struct Shared<'a> {
+    launch: &'a Launch,
+    stdio: &'a [OwnedFd; 3],
+    /// [`SHELL`], the arguments, and a null.
+    arguments: Vec<*const c_char>,
+    environment: Vec<*const c_char>,
+    failure: Option<Errno>,
+}
+
+/// The caller must have one thread, and no signal handler.
+pub(super) fn spawn(launch: &Launch, stdio: &[OwnedFd; 3]) -> nix::Result<Pid> {
+    fn pointers(texts: &[CString]) -> impl Iterator<Item = *const c_char> {
+        texts.iter().map(|text| text.as_ptr()).chain([ptr::null()])
+    }
+    let mut shared = Shared {
+        launch,
+        stdio,
+        arguments: [SHELL.as_ptr()].into_iter().chain(pointers(&launch.arguments)).collect(),
+        environment: pointers(&launch.environment).collect(),
+        failure: None,
+    };
+    // `u128` gives the alignment that a stack needs.
+    let mut stack = [const { MaybeUninit::<u128>::uninit() }; 2048];
+    let top = stack.as_mut_ptr_range().end.cast();
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: CLONE_VFORK suspends us until the child has called `execve` or exited, so it alone uses
+    // `stack` and `shared` meanwhile. It allocates nothing and cannot unwind.
+    let pid = unsafe { libc::clone(child, top, flags, (&raw mut shared).cast()) };
+    let pid = Pid::from_raw(Errno::result(pid)?);
+    match shared.failure {
+        Some(errno) => waitpid(pid, None).and(Err(errno)),
+        None => Ok(pid),
+    }
+}
+
+extern "C" fn child(shared: *mut c_void) -> c_int {
+    // SAFETY: `spawn` passed this pointer, and is suspended.
+    let shared = unsafe { &mut *shared.cast::<Shared>() };
+    shared.failure = Some(prepare(shared).err().unwrap_or_else(|| execute(shared)));
+    127
+}
+
+fn prepare(Shared { launch, stdio, .. }: &Shared) -> nix::Result<()> {
+    setsid()?;
+    for (target, source) in (0..).zip(*stdio) {
+        // SAFETY: the child has its own descriptor table, and no use for what 0 to 2 were.
+        Errno::result(unsafe { libc::dup2(source.as_raw_fd(), target) })?;
+    }
+    chdir(launch.directory.as_c_str())?;
+    let limits =
+        [(Resource::RLIMIT_CPU, launch.cpu_seconds), (Resource::RLIMIT_DATA, launch.memory_bytes)];
+    for (resource, limit) in limits {
+        if let Some(limit) = limit {
+            // With no room between soft and hard, running out of CPU time is SIGKILL.
+            let limit = limit.min(getrlimit(resource)?.1);
+            setrlimit(resource, limit, limit)?;
+        }
+    }
+    SigSet::empty().thread_set_mask()
+}
+
+/// Returns only if it fails.
+fn execute(Shared { arguments, environment, .. }: &Shared) -> Errno {
+    let (with_shell, environment) = (arguments.as_ptr(), environment.as_ptr());
+    // SAFETY: both lists end with a null, and `arguments` has the shell and then the program.
+    unsafe {
+        libc::execve(*with_shell.add(1), with_shell.add(1), environment);
+        // A text file with no `#!` line is a shell script.
+        if Errno::last() == Errno::ENOEXEC {
+            libc::execve(*with_shell, with_shell, environment);
+        }
+    }
+    Errno::last()
+}

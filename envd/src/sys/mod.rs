@@ -1,0 +1,15 @@
+//! Linux, and every `unsafe` block of the daemon.
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("the engine runs on Linux only");
+
+mod fs;
+mod host;
+pub(crate) mod keeper;
+mod pipe;
+mod program;
+
+pub(crate) use self::fs::*;
+pub(crate) use self::host::*;
+pub(crate) use self::pipe::*;
+pub(crate) use self::program::*;

@@ -1,0 +1,73 @@
+//! Process-wide changes. The `envd` program makes them; the engine as a library never does.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+use std::sync::OnceLock;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::UnixStream;
+use tokio::net::unix::pipe;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::keeper::{Reaped, reap};
+
+/// The soft limit on descriptors that this process started with, if it has been raised.
+pub(super) static ORIGINAL_DESCRIPTOR_LIMIT: OnceLock<u64> = OnceLock::new();
+
+pub(crate) fn raise_descriptor_limit() {
+    if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE)
+        && setrlimit(Resource::RLIMIT_NOFILE, hard, hard).is_ok()
+    {
+        _ = ORIGINAL_DESCRIPTOR_LIMIT.set(soft);
+    }
+}
+
+/// A write past `ulimit -f` then fails like any other, and does not end the daemon.
+pub(crate) fn survive_file_size_limit() -> io::Result<()> {
+    signal(SignalKind::from_raw(libc::SIGXFSZ)).map(drop)
+}
+
+/// As PID 1, collects every orphan. It takes no command's status: keepers wait for those.
+pub(crate) async fn reap_orphans() -> io::Result<()> {
+    let mut exits = signal(SignalKind::child())?;
+    loop {
+        while let Reaped::Child(..) = reap(0) {}
+        exits.recv().await;
+    }
+}
+
+/// Stdin, polled directly where it is a pipe or a socket. Anything else needs a thread.
+pub(crate) fn stdin() -> io::Result<Box<dyn AsyncRead + Unpin>> {
+    let file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let kind = file.metadata()?.file_type();
+    Ok(if kind.is_fifo() {
+        super::enlarge(&file, 1 << 20);
+        Box::new(pipe::Receiver::from_file(file)?)
+    } else if kind.is_socket() {
+        Box::new(socket(file)?)
+    } else {
+        Box::new(tokio::io::stdin())
+    })
+}
+
+/// Stdout, likewise.
+pub(crate) fn stdout() -> io::Result<Box<dyn AsyncWrite + Unpin>> {
+    let file = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let kind = file.metadata()?.file_type();
+    Ok(if kind.is_fifo() {
+        super::enlarge(&file, 1 << 20);
+        Box::new(pipe::Sender::from_file(file)?)
+    } else if kind.is_socket() {
+        Box::new(socket(file)?)
+    } else {
+        Box::new(tokio::io::stdout())
+    })
+}
+
+fn socket(file: File) -> io::Result<UnixStream> {
+    super::set_nonblocking(&file)?;
+    UnixStream::from_std(std::os::fd::OwnedFd::from(file).into())
+}

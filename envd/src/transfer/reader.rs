@@ -1,0 +1,124 @@
+//! Downloads.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use eip_spec::ErrorType;
+use eip_spec::frame::{Kind, Reset};
+use eip_spec::types::*;
+use sha2::{Digest, Sha256};
+
+use super::state::{Direction, Phase, Transfer};
+use super::{Opening, find, invalid_handle, with_opening_hint};
+use crate::files::Operand;
+use crate::session::{Op, blocking};
+use crate::{Outcome, size};
+
+const CHUNK_BYTES: u64 = 256 << 10;
+/// A peer that does not read holds back its downloads at this backlog.
+const MAX_BACKLOG_BYTES: usize = 1 << 20;
+
+struct Download {
+    file: File,
+    /// What is left to send, at most.
+    range: std::ops::Range<u64>,
+    limit: u64,
+    sent: u64,
+    hasher: Sha256,
+}
+
+pub(crate) async fn open_reader(op: Op, params: FileOpenReader) -> Outcome<FileOpenReaderResult> {
+    let opening = Opening::new(&op, params.transfer_timeout_ms)?;
+    let source = Operand::new("path", params.path);
+    let (source, (file, metadata)) =
+        blocking(move || source.open().map(|open| (source, open))).await?;
+
+    let ByteRange { offset, length } = params.byte_range.unwrap_or_else(ByteRange::new);
+    let (stated, limit) =
+        (metadata.len().saturating_sub(offset), op.limits().max_staged_file_bytes);
+    if stated.min(length.unwrap_or(u64::MAX)) > limit {
+        let cause = format_args!(
+            "is more than {limit} bytes to download (max_staged_file_bytes); read it in ranges"
+        );
+        return Err(with_opening_hint(source.refuse(ErrorType::QuotaExceeded, cause)));
+    }
+    // A given length reads past the stated size, which is 0 for a file in /proc.
+    let end = offset.saturating_add(length.unwrap_or(stated)).min(i64::MAX.cast_unsigned());
+    let download = Download { file, range: offset..end, limit, sent: 0, hasher: Sha256::new() };
+    let frame_bytes = op.limits().max_transfer_frame_bytes;
+    let (reader, expires_at) =
+        opening.start(&op, Direction::Read, |transfer| download.pump(transfer, frame_bytes))?;
+    Ok(FileOpenReaderResult { reader, info: source.info(&metadata), expires_at })
+}
+
+pub(crate) async fn close_reader(
+    op: Op,
+    params: FileCloseReader,
+) -> Outcome<FileCloseReaderResult> {
+    find(&op, &params.reader, Direction::Read)?.update(|state| match &state.phase {
+        Phase::Sent(completion) => {
+            let result = FileCloseReaderResult::new(completion.clone());
+            state.end(Ok(()));
+            Ok(result)
+        }
+        Phase::Over(Ok(())) => Err(invalid_handle(Direction::Read, "is closed already")),
+        Phase::Over(Err(reset)) => {
+            Err(invalid_handle(Direction::Read, format_args!("was reset: {reset}")))
+        }
+        _ => Err(invalid_handle(
+            Direction::Read,
+            "has not reached its end; send RESET to leave early",
+        )),
+    })
+}
+
+impl Download {
+    /// Reads and hashes each chunk on a thread, while the carrier sends the one before.
+    async fn pump(mut self, transfer: Arc<Transfer>, frame_bytes: u64) -> Result<(), Reset> {
+        let chunk_bytes = CHUNK_BYTES.min(frame_bytes - transfer.address.overhead() as u64);
+        loop {
+            let peer =
+                transfer.wait(|state| state.peer.clone().filter(|_| state.window.has_room())).await;
+            if self.range.is_empty() {
+                break;
+            }
+            peer.backlog_below(MAX_BACKLOG_BYTES).await;
+            let read = tokio::task::spawn_blocking(move || {
+                self.read(chunk_bytes).map(|chunk| (self, chunk))
+            });
+            let chunk;
+            (self, chunk) = read.await.map_err(|_| Reset::Internal)??;
+            if chunk.is_empty() {
+                break;
+            }
+            transfer.update(|state| {
+                let offset = state.window.offset();
+                state.window.chunk(offset, chunk.len()).map_err(|_| Reset::Internal)?;
+                transfer.send(state, offset, Kind::Chunk(chunk.into()));
+                Ok(())
+            })?;
+        }
+        transfer.wait(|state| state.window.is_settled().then_some(())).await;
+        transfer.update(|state| {
+            if let Phase::Streaming = state.phase {
+                state.phase = Phase::Sent(ReadCompletion::new(
+                    self.sent,
+                    ContentDigest::sha256(self.hasher.finalize()),
+                ));
+                transfer.send(state, self.sent, Kind::End);
+            }
+        });
+        Ok(())
+    }
+
+    fn read(&mut self, most: u64) -> Result<Vec<u8>, Reset> {
+        let mut chunk = vec![0; size(most.min(self.range.end - self.range.start))];
+        let len = self.file.read_at(&mut chunk, self.range.start).map_err(|_| Reset::Source)?;
+        chunk.truncate(len);
+        self.hasher.update(&chunk);
+        self.range.start += len as u64;
+        self.sent += len as u64;
+        if self.sent > self.limit { Err(Reset::Limit) } else { Ok(chunk) }
+    }
+}
