@@ -1,0 +1,262 @@
+//! A carrier with one ordered stream of messages each way: a pipe, or a WebSocket.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use eip_spec::credit::{WINDOW, Window};
+use eip_spec::envelope::Id;
+use eip_spec::frame::{Address, Frame, Kind, Message, Reset};
+use futures_util::{Sink, SinkExt, Stream, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use super::{Chunks, Fault, OwnedReply};
+use crate::{Error, Result};
+
+/// Dropping it closes the connection.
+#[derive(Debug)]
+pub(crate) struct Framed(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    outgoing: mpsc::UnboundedSender<Message>,
+    routes: Mutex<Routes>,
+    lost: CancellationToken,
+    finished: CancellationToken,
+}
+
+/// Who waits for what.
+#[derive(Debug, Default)]
+struct Routes {
+    replies: HashMap<Id, oneshot::Sender<OwnedReply>>,
+    transfers: HashMap<Address, mpsc::Sender<Frame>>,
+    loss: Option<Error>,
+}
+
+impl Framed {
+    /// Starts the task that moves messages. When the connection is over and both halves are dropped,
+    /// that task runs `wind_up`.
+    pub(crate) fn start(
+        incoming: impl Stream<Item = Result<Message>> + Send + 'static,
+        sink: impl Sink<Message, Error = Error> + Send + 'static,
+        wind_up: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
+        let (outgoing, queue) = mpsc::unbounded_channel();
+        let (lost, finished) = Default::default();
+        let shared = Arc::new(Shared { outgoing, routes: Mutex::default(), lost, finished });
+        let framed = Self(shared.clone());
+        tokio::spawn(async move {
+            let _finished = shared.finished.drop_guard_ref();
+            shared.drive(incoming, sink, queue).await;
+            wind_up.await;
+        });
+        framed
+    }
+
+    pub(super) async fn exchange(&self, id: Id, text: String) -> Result<OwnedReply, Fault> {
+        struct Awaited<'a>(&'a Shared, Id);
+
+        impl Drop for Awaited<'_> {
+            fn drop(&mut self) {
+                self.0.routes.lock().replies.remove(&self.1);
+            }
+        }
+
+        let (sender, reply) = oneshot::channel();
+        self.0.route(|routes| routes.replies.insert(id.clone(), sender)).map_err(Fault::Unsent)?;
+        let _awaited = Awaited(&self.0, id);
+        _ = self.0.outgoing.send(Message::Control(text));
+        reply.await.map_err(|_| Fault::Unanswered(self.0.loss_or("a reply went missing")))
+    }
+
+    async fn attach(&self, address: Address) -> Result<Attachment> {
+        // A whole window, and the frames that frame it.
+        let (sender, frames) = mpsc::channel(WINDOW + 3);
+        self.0.route(|routes| routes.transfers.insert(address.clone(), sender))?;
+        let mut attachment = Attachment { shared: self.0.clone(), address, frames };
+        attachment.send(0, Kind::Attach);
+        match attachment.receive().await?.kind {
+            Kind::Attached => Ok(attachment),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    pub(super) async fn download(&self, address: Address) -> Result<Chunks> {
+        let start = (self.attach(address).await?, 0);
+        let chunks = futures_util::stream::try_unfold(start, async |(mut attachment, received)| {
+            match attachment.receive().await? {
+                Frame { kind: Kind::Chunk(chunk), offset, .. } if offset == received => {
+                    let received = received + chunk.len() as u64;
+                    attachment.send(received, Kind::Credit);
+                    Ok(Some((chunk, (attachment, received))))
+                }
+                Frame { kind: Kind::End, offset, .. } if offset == received => Ok(None),
+                _ => Err(out_of_turn()),
+            }
+        });
+        Ok(chunks.boxed())
+    }
+
+    pub(super) async fn upload(&self, address: Address, mut chunks: Chunks) -> Result<()> {
+        let mut attachment = self.attach(address).await?;
+        let (mut window, mut has_more) = (Window::default(), true);
+        while has_more || !window.is_settled() {
+            tokio::select! {
+                frame = attachment.receive() => match frame? {
+                    Frame { kind: Kind::Credit, offset, .. } => window.credit(offset).map_err(Error::protocol)?,
+                    _ => return Err(out_of_turn()),
+                },
+                chunk = chunks.try_next(), if has_more && window.has_room() => match chunk? {
+                    Some(chunk) => {
+                        let offset = window.offset();
+                        window.chunk(offset, chunk.len()).map_err(Error::protocol)?;
+                        attachment.send(offset, Kind::Chunk(chunk));
+                    }
+                    None => has_more = false,
+                },
+            }
+        }
+        attachment.send(window.offset(), Kind::End);
+        match attachment.receive().await? {
+            Frame { kind: Kind::EndAck, offset, .. } if offset == window.offset() => Ok(()),
+            _ => Err(out_of_turn()),
+        }
+    }
+
+    pub(super) fn reset(&self, address: &Address) {
+        _ = self.0.outgoing.send(Message::Data(address.frame(0, Kind::Reset(Reset::Cancelled))));
+    }
+
+    pub(super) fn loss(&self) -> Option<Error> {
+        self.0.routes.lock().loss.clone()
+    }
+
+    pub(super) async fn lost(&self) {
+        self.0.lost.cancelled().await;
+    }
+
+    pub(super) fn abandon(&self, cause: &str) {
+        self.0.lose(Error::Connection(cause.into()));
+    }
+
+    pub(super) async fn finished(&self) {
+        self.0.finished.cancelled().await;
+    }
+}
+
+impl Drop for Framed {
+    fn drop(&mut self) {
+        self.abandon("the connection was closed");
+    }
+}
+
+impl Shared {
+    async fn drive(
+        &self,
+        incoming: impl Stream<Item = Result<Message>>,
+        sink: impl Sink<Message, Error = Error>,
+        mut queue: mpsc::UnboundedReceiver<Message>,
+    ) {
+        let (mut incoming, mut sink) = (pin!(incoming), pin!(sink));
+        let reading = async {
+            while let Some(message) = incoming.try_next().await? {
+                self.deliver(message)?;
+            }
+            Ok(())
+        };
+        let writing = async {
+            let mut queue = futures_util::stream::poll_fn(|cx| queue.poll_recv(cx)).map(Ok);
+            let failed = sink.send_all(&mut queue).await;
+            // What the daemon said, or how it exited, tells more than a broken pipe does.
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            failed
+        };
+        let ended = tokio::select! {
+            ended = reading => ended,
+            ended = writing => ended,
+            () = self.lost.cancelled() => Ok(()),
+        };
+        self.lose(
+            ended
+                .err()
+                .unwrap_or_else(|| Error::Connection("the daemon closed the connection".into())),
+        );
+        _ = tokio::time::timeout(Duration::from_secs(1), sink.close()).await;
+    }
+
+    /// A message that nobody waits for is dropped: its caller has left.
+    fn deliver(&self, message: Message) -> Result<()> {
+        match message {
+            Message::Control(text) => {
+                let reply = OwnedReply::parse(&text)?;
+                let id = reply.id.as_ref().ok_or_else(|| Error::protocol("a reply has no id"))?;
+                if let Some(caller) = self.routes.lock().replies.remove(id) {
+                    _ = caller.send(reply);
+                }
+            }
+            Message::Data(frame) => {
+                let (transfers, address) =
+                    (&mut self.routes.lock().transfers, frame.address.clone());
+                if transfers.get(&address).is_some_and(|transfer| transfer.try_send(frame).is_err())
+                {
+                    transfers.remove(&address);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn route<T>(&self, add: impl FnOnce(&mut Routes) -> T) -> Result<()> {
+        let mut routes = self.routes.lock();
+        if let Some(loss) = &routes.loss {
+            return Err(loss.clone());
+        }
+        add(&mut routes);
+        Ok(())
+    }
+
+    /// The first cause stands.
+    fn lose(&self, cause: Error) {
+        let mut routes = self.routes.lock();
+        *routes = Routes { loss: routes.loss.take().or(Some(cause)), ..Routes::default() };
+        self.lost.cancel();
+    }
+
+    fn loss_or(&self, violation: &str) -> Error {
+        self.routes.lock().loss.clone().unwrap_or_else(|| Error::protocol(violation))
+    }
+}
+
+/// One transfer's share of the connection.
+struct Attachment {
+    shared: Arc<Shared>,
+    address: Address,
+    frames: mpsc::Receiver<Frame>,
+}
+
+impl Attachment {
+    fn send(&self, offset: u64, kind: Kind) {
+        _ = self.shared.outgoing.send(Message::Data(self.address.frame(offset, kind)));
+    }
+
+    async fn receive(&mut self) -> Result<Frame> {
+        match self.frames.recv().await {
+            Some(Frame { kind: Kind::Reset(reset), .. }) => Err(Error::Reset(reset)),
+            Some(frame) => Ok(frame),
+            None => Err(self.shared.loss_or("it sent more chunks than it had credit for")),
+        }
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        self.shared.routes.lock().transfers.remove(&self.address);
+    }
+}
+
+fn out_of_turn() -> Error {
+    Error::protocol("a data frame has the wrong kind or offset")
+}

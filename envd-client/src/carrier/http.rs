@@ -1,0 +1,167 @@
+//! HTTP and HTTPS.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use eip_spec::ErrorType;
+use eip_spec::frame::{Address, Reset};
+use futures_util::{StreamExt, TryStreamExt};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use reqwest::{Body, Client, Method, RequestBuilder, Response, StatusCode, Url};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use super::{Chunks, Fault, MAX_MESSAGE_BYTES, OwnedReply};
+use crate::error::with_sources;
+use crate::{Credential, Error, Result};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Http {
+    client: Client,
+    /// Scheme, host and port.
+    origin: String,
+    credential: Credential,
+}
+
+impl Http {
+    pub(crate) fn new(url: &str, credential: Credential, trusted_pem: &[Vec<u8>]) -> Result<Self> {
+        // The error does not repeat the URL: a mistaken one may hold a secret.
+        let is_bare =
+            |url: &Url| url.as_str() == format!("{}/", url.origin().ascii_serialization());
+        let url = (Url::parse(url)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https") && is_bare(url)))
+        .ok_or_else(|| {
+            Error::Invalid(
+                "the URL must be http://HOST[:PORT] or https://HOST[:PORT], and no more".into(),
+            )
+        })?;
+        let is_secure = url.scheme() == "https";
+        let mut builder = Client::builder()
+            .tls_backend_preconfigured(tls(is_secure, trusted_pem)?)
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(Duration::from_secs(10))
+            .pool_idle_timeout(Duration::from_secs(15));
+        // A proxy could read a plain request, token and all.
+        if !is_secure {
+            builder = builder.no_proxy();
+        }
+        let client = builder.build().map_err(|cause| Error::Invalid(with_sources(&cause)))?;
+        Ok(Self { client, origin: url.origin().ascii_serialization(), credential })
+    }
+
+    pub(super) async fn exchange(&self, text: String) -> Result<OwnedReply, Fault> {
+        let request = self.client.post(format!("{}/eip/control", self.origin));
+        let mut response =
+            self.send(request.header(CONTENT_TYPE, "application/json").body(text)).await?;
+        let mut body = Vec::new();
+        while let Some(piece) =
+            response.chunk().await.map_err(|cause| Fault::Unanswered(self.broken(cause)))?
+        {
+            body.extend_from_slice(&piece);
+            if body.len() > MAX_MESSAGE_BYTES {
+                return Err(Fault::Unanswered(Error::protocol("a reply is larger than 256 MiB")));
+            }
+        }
+        str::from_utf8(&body)
+            .map_err(Error::protocol)
+            .and_then(OwnedReply::parse)
+            .map_err(Fault::Unanswered)
+    }
+
+    pub(super) async fn download(&self, address: &Address) -> Result<Chunks> {
+        let response = self.send(self.transfer(Method::POST, address, "read")).await?;
+        let http = self.clone();
+        Ok(response.bytes_stream().map_err(move |cause| http.broken(cause)).boxed())
+    }
+
+    pub(super) async fn upload(&self, address: &Address, chunks: Chunks) -> Result<()> {
+        let request = self.transfer(Method::POST, address, "write").body(Body::wrap_stream(chunks));
+        self.send(request).await?;
+        Ok(())
+    }
+
+    pub(super) async fn reset(&self, address: &Address) {
+        _ = self.send(self.transfer(Method::DELETE, address, "read")).await;
+    }
+
+    fn transfer(&self, method: Method, address: &Address, direction: &str) -> RequestBuilder {
+        (self.client.request(method, format!("{}/eip/transfer", self.origin)))
+            .header(CONTENT_TYPE, "application/octet-stream")
+            .header("EIP-Session", address.session())
+            .header("EIP-Transfer-Handle", address.handle())
+            .header("EIP-Transfer-Direction", direction)
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response, Fault> {
+        let token = self.credential.token().await.map_err(Fault::Refused)?;
+        let mut authorization =
+            HeaderValue::try_from(token.authorization()).expect("a token is visible ASCII");
+        authorization.set_sensitive(true);
+        let response = match request.header(AUTHORIZATION, authorization).send().await {
+            Ok(response) => response,
+            Err(cause) if cause.is_connect() || cause.is_builder() => {
+                return Err(Fault::Unsent(self.broken(cause)));
+            }
+            Err(cause) => return Err(Fault::Unanswered(self.broken(cause))),
+        };
+        let is_transfer = response.url().path() == "/eip/transfer";
+        let unexpected =
+            Error::Connection(format!("{} answered {}", self.origin, response.status()));
+        Err(match response.status() {
+            status if status.is_success() => return Ok(response),
+            StatusCode::UNAUTHORIZED => Fault::Refused(Error::Unauthorized),
+            StatusCode::TOO_MANY_REQUESTS => {
+                let why = "the Device has too many calls in flight (max_concurrent_operations)";
+                Fault::Refused(eip_spec::Error::new(ErrorType::Busy, why).into())
+            }
+            StatusCode::PAYLOAD_TOO_LARGE if is_transfer => {
+                Fault::Refused(Error::Reset(Reset::Limit))
+            }
+            StatusCode::CONFLICT if is_transfer => Fault::Refused(Error::Reset(Reset::Cancelled)),
+            // A gateway says this whether or not it has passed the request on.
+            status if status.is_server_error() => Fault::Unanswered(unexpected),
+            _ => Fault::Refused(unexpected),
+        })
+    }
+
+    fn broken(&self, cause: reqwest::Error) -> Error {
+        let what = if cause.is_connect() { "cannot connect to" } else { "lost the connection to" };
+        let cause = cause.without_url();
+        // The outer errors only name the layers of the library.
+        let innermost =
+            std::iter::successors(Some(&cause as &dyn std::error::Error), |error| error.source())
+                .last();
+        Error::Connection(format!("{what} {}: {}", self.origin, innermost.unwrap_or(&cause)))
+    }
+}
+
+fn tls(is_used: bool, trusted_pem: &[Vec<u8>]) -> Result<rustls::ClientConfig> {
+    let mut roots = rustls::RootCertStore::empty();
+    if is_used {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    }
+    for pem in trusted_pem {
+        let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
+        if roots
+            .add_parsable_certificates(
+                CertificateDer::pem_slice_iter(pem).map_while(|item| item.ok()),
+            )
+            .0
+            == 0
+        {
+            return Err(Error::Invalid("the certificates to trust are not in PEM form".into()));
+        }
+    }
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but is small and builds anywhere"
+    )]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder =
+        rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    Ok(builder
+        .map_err(|cause| Error::Invalid(cause.to_string()))?
+        .with_root_certificates(roots)
+        .with_no_client_auth())
+}

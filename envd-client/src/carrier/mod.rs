@@ -1,0 +1,149 @@
+//! One connection to a daemon. It moves messages and bytes, and knows no method.
+
+pub(crate) mod framed;
+pub(crate) mod http;
+pub(crate) mod pipe;
+
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use bytes::Bytes;
+use eip_spec::envelope::{self, Id, Reply};
+use eip_spec::frame::Address;
+use futures_util::stream::BoxStream;
+use serde_json::value::RawValue;
+
+use self::framed::Framed;
+use self::http::Http;
+use crate::{Error, Result};
+
+/// The content of a transfer. An error in it aborts the transfer.
+pub(crate) type Chunks = BoxStream<'static, Result<Bytes>>;
+
+#[derive(Debug)]
+pub(crate) enum Link {
+    Framed(Framed),
+    Http(Http),
+}
+
+/// Why a request has no result, and what that says about sending it again.
+#[derive(Debug)]
+pub(crate) enum Fault {
+    /// It did not reach the daemon, and another attempt may.
+    Unsent(Error),
+    /// It may have reached the daemon.
+    Unanswered(Error),
+    /// The daemon, or the way to it, said no.
+    Refused(Error),
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        let (Fault::Unsent(error) | Fault::Unanswered(error) | Fault::Refused(error)) = fault;
+        error
+    }
+}
+
+impl Link {
+    pub(crate) async fn request(
+        &self,
+        method: &str,
+        session: Option<&str>,
+        params: &RawValue,
+        max_bytes: u64,
+    ) -> Result<Box<RawValue>, Fault> {
+        static NEXT_ID: AtomicI64 = AtomicI64::new(1);
+        let id = Id::Number(NEXT_ID.fetch_add(1, Relaxed));
+        let text = envelope::request(&id, method, session, params);
+        // On a framed carrier it would be fatal.
+        if text.len() as u64 > max_bytes {
+            let why = format!(
+                "a request of {} bytes is over the Device's limit of {max_bytes} (max_request_bytes)",
+                text.len()
+            );
+            return Err(Fault::Refused(Error::Invalid(why)));
+        }
+        let reply = match self {
+            Self::Framed(framed) => framed.exchange(id.clone(), text).await?,
+            Self::Http(http) => http.exchange(text).await?,
+        };
+        if reply.id != Some(id) {
+            return Err(Fault::Unanswered(Error::protocol(
+                "a reply has the id of another request",
+            )));
+        }
+        reply.outcome.map_err(|error| Fault::Refused(error.into()))
+    }
+
+    /// Dropping the chunks leaves the transfer to [`Self::reset`].
+    pub(crate) async fn download(&self, address: Address) -> Result<Chunks> {
+        match self {
+            Self::Framed(framed) => framed.download(address).await,
+            Self::Http(http) => http.download(&address).await,
+        }
+    }
+
+    /// Returns once the daemon has every byte.
+    pub(crate) async fn upload(&self, address: Address, chunks: Chunks) -> Result<()> {
+        match self {
+            Self::Framed(framed) => framed.upload(address, chunks).await,
+            Self::Http(http) => http.upload(&address, chunks).await,
+        }
+    }
+
+    /// Leaves a download before its end.
+    pub(crate) fn reset(&self, address: Address) {
+        match self {
+            Self::Framed(framed) => framed.reset(&address),
+            Self::Http(http) => {
+                let http = http.clone();
+                crate::in_background(async move { http.reset(&address).await });
+            }
+        }
+    }
+
+    /// Why the connection is over, if it is. HTTP has no connection to lose.
+    pub(crate) fn loss(&self) -> Option<Error> {
+        match self {
+            Self::Framed(framed) => framed.loss(),
+            Self::Http(_) => None,
+        }
+    }
+
+    pub(crate) async fn lost(&self) {
+        match self {
+            Self::Framed(framed) => framed.lost().await,
+            Self::Http(_) => std::future::pending().await,
+        }
+    }
+
+    /// Ends the connection. Calls in flight get `cause`.
+    pub(crate) fn abandon(&self, cause: &str) {
+        if let Self::Framed(framed) = self {
+            framed.abandon(cause);
+        }
+    }
+
+    /// Waits until an ended connection has been wound up, and its daemon has exited if it is our child.
+    pub(crate) async fn finished(&self) {
+        if let Self::Framed(framed) = self {
+            framed.finished().await;
+        }
+    }
+}
+
+/// A reply that owns its result.
+#[derive(Debug)]
+pub(crate) struct OwnedReply {
+    id: Option<Id>,
+    outcome: Result<Box<RawValue>, eip_spec::Error>,
+}
+
+impl OwnedReply {
+    fn parse(text: &str) -> Result<Self> {
+        let Reply { id, outcome, .. } = Reply::parse(text).map_err(Error::protocol)?;
+        Ok(Self { id, outcome: outcome.map(ToOwned::to_owned) })
+    }
+}
+
+/// No message or frame of a daemon may be larger. It bounds what a faulty one can cost us.
+pub(crate) const MAX_MESSAGE_BYTES: usize = 256 << 20;

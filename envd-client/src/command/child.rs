@@ -1,0 +1,143 @@
+//! A command that has been started.
+
+use eip_spec::ErrorType;
+use eip_spec::types::*;
+
+use super::{ChildStdin, ExitStatus, Output, OutputStream};
+use crate::{Result, Session};
+
+/// A command running on the Device.
+///
+/// The daemon stores its output, so it never waits for a reader, and a stream can be read late or twice.
+///
+/// ```
+/// use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let engine = eip_envd::Engine::start(eip_envd::Config::full_control())?;
+/// # let session = envd_client::Device::connect(envd_client::Endpoint::pipe(engine.connect())).await?.open_session().await?;
+///
+/// let mut child = session.command("cat").pipe_stdin().spawn().await?;
+/// let mut stdin = child.stdin.take().unwrap();
+/// let mut lines = BufReader::new(child.stdout()).lines();
+/// stdin.write_all(b"ping\n").await?;
+/// assert_eq!(lines.next_line().await?.as_deref(), Some("ping"));
+/// drop(stdin);
+/// assert!(child.wait().await?.success());
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+pub struct Child {
+    /// The command's input, if it was piped. Take and drop it to close it.
+    pub stdin: Option<ChildStdin>,
+    owner: Owner,
+    output: ProcessOutput,
+}
+
+#[derive(Debug)]
+struct Owner {
+    session: Session,
+    handle: String,
+    kills_on_drop: bool,
+}
+
+impl Child {
+    pub(super) fn new(session: Session, process: ProcessInfo, pipes_stdin: bool) -> Self {
+        let ProcessInfo { handle, output, .. } = process;
+        let stdin = pipes_stdin.then(|| ChildStdin::new(session.clone(), handle.clone()));
+        Self { stdin, owner: Owner { session, handle, kills_on_drop: true }, output }
+    }
+
+    pub(super) fn set_kill_on_drop(&mut self, kills: bool) {
+        self.owner.kills_on_drop = kills;
+    }
+
+    /// The command's handle within its Session.
+    pub fn handle(&self) -> &str {
+        &self.owner.handle
+    }
+
+    /// Standard output, from its first byte.
+    pub fn stdout(&self) -> OutputStream {
+        OutputStream::new(self.owner.session.clone(), self.output.stdout.clone())
+    }
+
+    /// Standard error, from its first byte.
+    pub fn stderr(&self) -> OutputStream {
+        OutputStream::new(self.owner.session.clone(), self.output.stderr.clone())
+    }
+
+    /// Waits until the command's whole tree is gone. It does not close stdin.
+    pub async fn wait(&self) -> Result<ExitStatus> {
+        loop {
+            match self
+                .owner
+                .session
+                .call(ProcessWait::new(self.handle().into(), WaitCondition::TreeCleaned))
+                .await
+            {
+                // The Device bounds every call, and that one has reached the bound.
+                Err(error) if error.is(ErrorType::Timeout) => {}
+                result => return Ok(ExitStatus(result?.process.status)),
+            }
+        }
+    }
+
+    /// The status, if the command's whole tree is gone.
+    pub async fn try_wait(&self) -> Result<Option<ExitStatus>> {
+        let status = self
+            .owner
+            .session
+            .call(ProcessInspect::new(self.handle().into()))
+            .await?
+            .process
+            .status;
+        Ok((status.cleanup != Cleanup::Pending).then_some(ExitStatus(status)))
+    }
+
+    /// Closes stdin, waits, and collects the output.
+    pub async fn wait_with_output(mut self) -> Result<Output> {
+        self.stdin = None;
+        let (status, stdout, stderr) =
+            tokio::try_join!(self.wait(), self.stdout().all(), self.stderr().all())?;
+        Ok(Output { status, stdout, stderr })
+    }
+
+    /// Signals the command's process group. Tells whether the command was still running.
+    pub async fn signal(&self, signal: RequestedSignal) -> Result<bool> {
+        Ok(self
+            .owner
+            .session
+            .call(ProcessSignal::new(self.handle().into(), signal))
+            .await?
+            .accepted)
+    }
+
+    /// Kills the command's whole tree, and waits until it is gone.
+    pub async fn kill(&self) -> Result<ExitStatus> {
+        Ok(ExitStatus(
+            self.owner.session.call(ProcessKill::new(self.handle().into())).await?.process.status,
+        ))
+    }
+
+    /// Deletes the record and the output of a finished command. Without this, the daemon does so when
+    /// it needs the room.
+    pub async fn release(mut self) -> Result<()> {
+        let session = &self.owner.session;
+        session.call(ProcessRelease::new(self.handle().into())).await?;
+        self.owner.kills_on_drop = false;
+        for stream in [self.output.stdout, self.output.stderr] {
+            session.call(OutputRelease::new(stream.reference)).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if self.kills_on_drop {
+            let (session, kill) = (self.session.clone(), ProcessKill::new(self.handle.clone()));
+            crate::in_background(async move { session.call(kill).await });
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Commands, in the manner of `std::process`.
+
+mod child;
+mod output;
+mod stdin;
+
+use std::fmt;
+use std::time::Duration;
+
+use bytes::Bytes;
+use eip_spec::Data;
+use eip_spec::types::*;
+
+pub use self::child::Child;
+pub use self::output::{ExitStatus, Output, OutputStream};
+pub use self::stdin::ChildStdin;
+use crate::{Error, Result, Session, millis};
+
+impl Session {
+    /// A command that runs `program`, with no shell between. A name is sought where the daemon looks
+    /// for programs. A path with a `/` starts at the command's working directory.
+    pub fn command(&self, program: impl Into<String>) -> Command {
+        Command::new(self, Program::Executable(program.into()))
+    }
+
+    /// A command that runs `script` in the Device's first shell, which is bash under full control.
+    pub fn shell(&self, script: impl Into<String>) -> Command {
+        Command::new(self, Program::Script(script.into()))
+    }
+}
+
+/// Builds a command, to run to its end or to [`spawn`](Self::spawn).
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let engine = eip_envd::Engine::start(eip_envd::Config::full_control())?;
+/// # let session = envd_client::Device::connect(envd_client::Endpoint::pipe(engine.connect())).await?.open_session().await?;
+/// let output = session.shell("echo $GREETING $(cat); exit 3").env("GREETING", "hello").input("there").output().await?;
+/// assert_eq!((output.status.code(), &output.stdout[..]), (Some(3), &b"hello there\n"[..]));
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Command {
+    session: Session,
+    program: Program,
+    arguments: Vec<String>,
+    directory: Option<String>,
+    environment: CommandEnvironment,
+    limits: CommandLimits,
+    input: Option<Bytes>,
+    pipes_stdin: bool,
+    kills_on_drop: bool,
+}
+
+#[derive(Clone)]
+enum Program {
+    Executable(String),
+    Script(String),
+}
+
+impl Command {
+    fn new(session: &Session, program: Program) -> Self {
+        Self {
+            session: session.clone(),
+            program,
+            arguments: Vec::new(),
+            directory: None,
+            environment: CommandEnvironment::new(),
+            limits: CommandLimits::new(),
+            input: None,
+            pipes_stdin: false,
+            kills_on_drop: false,
+        }
+    }
+
+    /// Adds an argument. A script takes none: give it values through [`env`](Self::env).
+    pub fn arg(&mut self, argument: impl AsRef<str>) -> &mut Self {
+        self.args([argument])
+    }
+
+    /// Adds arguments.
+    pub fn args(&mut self, arguments: impl IntoIterator<Item = impl AsRef<str>>) -> &mut Self {
+        self.arguments.extend(arguments.into_iter().map(|argument| argument.as_ref().to_owned()));
+        self
+    }
+
+    /// Sets a variable.
+    pub fn env(&mut self, name: impl Into<String>, value: impl Into<String>) -> &mut Self {
+        self.environment.set.insert(name.into(), value.into());
+        self
+    }
+
+    /// Withholds a variable that the command would inherit from the daemon.
+    pub fn env_remove(&mut self, name: impl Into<String>) -> &mut Self {
+        let name = name.into();
+        self.environment.set.remove(&name);
+        self.environment.unset.push(name);
+        self
+    }
+
+    /// Sets the working directory. A relative one starts at the Session's.
+    pub fn current_dir(&mut self, directory: impl Into<String>) -> &mut Self {
+        self.directory = Some(directory.into());
+        self
+    }
+
+    /// Kills the command's whole tree after this long. That is a status, not an error.
+    pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
+        self.limits.wall_time_ms = Some(millis(timeout));
+        self
+    }
+
+    /// Limits CPU time, on a Device that offers it.
+    pub fn cpu_time_limit(&mut self, limit: Duration) -> &mut Self {
+        self.limits.cpu_time_ms = Some(millis(limit));
+        self
+    }
+
+    /// Limits memory, on a Device that offers it.
+    pub fn memory_limit(&mut self, bytes: u64) -> &mut Self {
+        self.limits.memory_bytes = Some(bytes);
+        self
+    }
+
+    /// Sends these bytes to stdin. They must fit in one request; for more, use [`Self::pipe_stdin`].
+    pub fn input(&mut self, bytes: impl Into<Bytes>) -> &mut Self {
+        self.input = Some(bytes.into());
+        self
+    }
+
+    /// Keeps stdin open for [`Child::stdin`]. Otherwise it closes after the [`input`](Self::input).
+    pub fn pipe_stdin(&mut self) -> &mut Self {
+        self.pipes_stdin = true;
+        self
+    }
+
+    /// Whether dropping the [`Child`] kills the command. By default it runs on, within its Session.
+    pub fn kill_on_drop(&mut self, kills: bool) -> &mut Self {
+        self.kills_on_drop = kills;
+        self
+    }
+
+    /// Runs the command to its end, and collects its output.
+    pub async fn output(&self) -> Result<Output> {
+        let ShellExecResult { status, output, .. } =
+            self.session.call(ShellExec::new(self.request(false)?)).await?;
+        let collect = |stream| output::collect_and_release(&self.session, stream);
+        let (stdout, stderr) = tokio::try_join!(collect(output.stdout), collect(output.stderr))?;
+        Ok(Output { status: ExitStatus(status), stdout, stderr })
+    }
+
+    /// Runs the command to its end, and leaves its output unread.
+    pub async fn status(&self) -> Result<ExitStatus> {
+        Ok(ExitStatus(self.session.call(ShellExec::new(self.request(false)?)).await?.status))
+    }
+
+    /// Starts the command.
+    pub async fn spawn(&self) -> Result<Child> {
+        let (session, start) =
+            (self.session.clone(), ProcessStart::new(self.request(self.pipes_stdin)?));
+        let pipes_stdin = self.pipes_stdin;
+        // If the caller leaves meanwhile, nobody will have the handle, and the command is killed.
+        let mut child = crate::uninterrupted(async move {
+            let process = session.call(start).await?.process;
+            Ok(Child::new(session, process, pipes_stdin))
+        })
+        .await?;
+        child.set_kill_on_drop(self.kills_on_drop);
+        Ok(child)
+    }
+
+    fn request(&self, keep_stdin_open: bool) -> Result<CommandRequest> {
+        let cwd =
+            self.directory.as_ref().map(|directory| self.session.resolve(directory)).transpose()?;
+        let descriptor = self.session.descriptor();
+        let command = match &self.program {
+            Program::Executable(program) => {
+                let base = cwd.as_ref().map_or(&descriptor.working_directory, |cwd| &cwd.path);
+                let executable_spec = match program.contains('/') {
+                    true => {
+                        Executable::Path { path: crate::device::resolve(base, program)?.into() }
+                    }
+                    false => Executable::Name { name: program.clone() },
+                };
+                CommandSpec::Argv { executable_spec, arguments: self.arguments.clone() }
+            }
+            Program::Script(_) if !self.arguments.is_empty() => {
+                return Err(Error::Invalid(
+                    "a script takes no arguments; pass values as variables".into(),
+                ));
+            }
+            Program::Script(script) => {
+                let profile = descriptor.shell_profiles.first();
+                let profile =
+                    profile.ok_or_else(|| Error::Invalid("the Device offers no shell".into()))?;
+                CommandSpec::Shell {
+                    profile_id: profile.profile_id.clone(),
+                    script: script.clone(),
+                    login: false,
+                }
+            }
+        };
+        let (environment, limits) = (self.environment.clone(), self.limits.clone());
+        Ok(CommandRequest {
+            command,
+            cwd,
+            environment,
+            limits,
+            initial_stdin: self.input.clone().map(Data),
+            keep_stdin_open,
+        })
+    }
+}
+
+/// It shows no script, argument or variable: any of them may hold a secret.
+impl fmt::Debug for Command {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Command").field("session", &self.session).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,106 @@
+//! A command's standard input.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use eip_spec::types::{ProcessCloseStdin, ProcessWriteStdin};
+use eip_spec::{Data, ErrorType};
+use futures_util::FutureExt;
+use tokio::io::AsyncWrite;
+use tokio::task::JoinHandle;
+
+use crate::{Session, size};
+
+/// What a pipe holds, so that a write seldom waits for the command.
+const WRITE_BYTES: usize = 64 << 10;
+
+/// A command's standard input, as [`AsyncWrite`]. `shutdown` or drop closes it, after what was written.
+///
+/// Each write is delivered exactly once and in order, also across a lost connection. It is sent in the
+/// background, so its error comes from the next write or flush: `BrokenPipe` if the command has
+/// stopped reading.
+#[derive(Debug)]
+pub struct ChildStdin {
+    session: Session,
+    handle: String,
+    in_flight: Option<JoinHandle<io::Result<()>>>,
+    is_closed: bool,
+}
+
+impl ChildStdin {
+    pub(super) fn new(session: Session, handle: String) -> Self {
+        Self { session, handle, in_flight: None, is_closed: false }
+    }
+
+    fn close(&mut self) -> impl Future<Output = io::Result<()>> + use<> {
+        self.is_closed = true;
+        let (session, close) = (self.session.clone(), ProcessCloseStdin::new(self.handle.clone()));
+        let before = self.in_flight.take();
+        async move {
+            let written = match before {
+                Some(write) => write.await?,
+                None => Ok(()),
+            };
+            session.call(close).await?;
+            written
+        }
+    }
+}
+
+async fn write(session: Session, handle: String, mut bytes: Bytes) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match session.call(ProcessWriteStdin::new(handle.clone(), Data(bytes.clone()))).await {
+            Ok(result) if result.stdin_open || result.accepted_bytes == bytes.len() as u64 => {
+                bytes.advance(size(result.accepted_bytes).min(bytes.len()));
+            }
+            Err(error) if !error.is(ErrorType::Conflict) => return Err(error.into()),
+            _ => return Err(io::ErrorKind::BrokenPipe.into()),
+        }
+    }
+    Ok(())
+}
+
+impl AsyncWrite for ChildStdin {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        ready!(self.as_mut().poll_flush(cx))?;
+        if self.is_closed {
+            return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
+        }
+        let room =
+            size(self.session.descriptor().limits.max_request_bytes / 2).clamp(1, WRITE_BYTES);
+        let taken = Bytes::copy_from_slice(&bytes[..bytes.len().min(room)]);
+        let len = taken.len();
+        self.in_flight =
+            Some(tokio::spawn(write(self.session.clone(), self.handle.clone(), taken)));
+        Poll::Ready(Ok(len))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        let Some(in_flight) = &mut self.in_flight else { return Poll::Ready(Ok(())) };
+        let result = ready!(in_flight.poll_unpin(cx));
+        self.in_flight = None;
+        Poll::Ready(result?)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        if !self.is_closed {
+            let close = self.close();
+            self.in_flight = Some(tokio::spawn(close));
+        }
+        self.poll_flush(cx)
+    }
+}
+
+impl Drop for ChildStdin {
+    fn drop(&mut self) {
+        if !self.is_closed {
+            crate::in_background(self.close());
+        }
+    }
+}

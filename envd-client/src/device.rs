@@ -1,0 +1,238 @@
+//! One start of one daemon, across however many connections.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use eip_spec::types::*;
+use eip_spec::{Call, DevicePath, ErrorType, PROTOCOL_VERSION, envelope};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::sync::{OnceCell, watch};
+use tokio::time::timeout;
+
+use crate::carrier::{Fault, Link};
+use crate::endpoint::Redial;
+use crate::retry::Exchange;
+use crate::{Endpoint, Error, Result, Session};
+
+const INITIALIZE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A connection to a daemon. Clones share it, and it closes when the last clone and Session are gone.
+///
+/// It stands for one start of that daemon. After a restart, connect again.
+#[derive(Clone)]
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    descriptor: DeviceDescriptor,
+    /// The latest connection, or why there will be no other.
+    link: watch::Sender<Result<Arc<Link>>>,
+    recovery: Recovery,
+    reconnect_timeout: Duration,
+    extensions: OnceCell<Option<XDescribeResult>>,
+}
+
+/// Where the next connection comes from.
+pub(crate) enum Recovery {
+    Nowhere,
+    /// One caller dials, and the others wait their turn to find it done.
+    Redial(tokio::sync::Mutex<Redial>),
+    /// The daemon dials the host, which calls [`Device::adopt`].
+    DialIn,
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(result: &RawValue) -> Result<T> {
+    serde_json::from_str(result.get()).map_err(Error::protocol)
+}
+
+pub(crate) async fn initialize(
+    link: &Link,
+    expected_device_id: Option<String>,
+) -> Result<DeviceDescriptor> {
+    let client = Software::new(env!("CARGO_PKG_NAME").into(), env!("CARGO_PKG_VERSION").into());
+    let params = Initialize {
+        supported_protocol_versions: vec![PROTOCOL_VERSION.into()],
+        client,
+        expected_device_id,
+    };
+    let encoded = envelope::params(None, &params);
+    let answer =
+        timeout(INITIALIZE_TIMEOUT, link.request("initialize", None, &encoded, u64::MAX)).await;
+    let answer = answer.map_err(|_| {
+        Error::Connection("the daemon did not answer `initialize` within 30 s".into())
+    })?;
+    let InitializeResult { protocol_version, descriptor, .. } = decode(&answer?)?;
+    if protocol_version != PROTOCOL_VERSION
+        || params.expected_device_id.is_some_and(|id| id != descriptor.device_id)
+    {
+        return Err(Error::protocol("it has another version or id than the one asked for"));
+    }
+    Ok(descriptor)
+}
+
+impl Device {
+    /// Connects and initializes. It tries once.
+    pub async fn connect(endpoint: Endpoint) -> Result<Self> {
+        let (device_id, reconnect_timeout) =
+            (endpoint.device_id.clone(), endpoint.reconnect_timeout);
+        let (link, redial) = endpoint.open().await?;
+        let descriptor = initialize(&link, device_id).await?;
+        let recovery = redial.map_or(Recovery::Nowhere, |redial| Recovery::Redial(redial.into()));
+        Ok(Self::new(link.into(), descriptor, recovery, reconnect_timeout))
+    }
+
+    pub(crate) fn new(
+        link: Arc<Link>,
+        descriptor: DeviceDescriptor,
+        recovery: Recovery,
+        reconnect_timeout: Duration,
+    ) -> Self {
+        let (link, extensions) = (watch::Sender::new(Ok(link)), OnceCell::new());
+        Self(Arc::new(Shared { descriptor, link, recovery, reconnect_timeout, extensions }))
+    }
+
+    /// The Device's id, which outlasts restarts.
+    pub fn id(&self) -> &str {
+        &self.0.descriptor.device_id
+    }
+
+    /// What the daemon said of itself when it was first reached.
+    pub fn descriptor(&self) -> &DeviceDescriptor {
+        &self.0.descriptor
+    }
+
+    /// Whether there is a connection right now. Over HTTP, which keeps none, it is true until closed.
+    pub fn is_connected(&self) -> bool {
+        is_live(&self.0.link.borrow())
+    }
+
+    /// Opens a Session in the Device's default working directory.
+    pub async fn open_session(&self) -> Result<Session> {
+        Session::open(self.clone(), None).await
+    }
+
+    /// Opens a Session in `directory`. A relative one starts at the Device's default.
+    pub async fn open_session_in(&self, directory: impl AsRef<str>) -> Result<Session> {
+        let directory = resolve(&self.descriptor().default_working_directory, directory.as_ref())?;
+        Session::open(self.clone(), Some(directory)).await
+    }
+
+    /// Takes over a Session that is still open, such as one left with [`Session::detach`].
+    pub async fn attach_session(&self, id: impl Into<String>) -> Result<Session> {
+        Session::attach(self.clone(), id.into()).await
+    }
+
+    /// Calls a Device method.
+    pub async fn call<P: Call>(&self, params: P) -> Result<P::Result> {
+        decode(&Exchange::typed(self, None, &params).run().await?.0)
+    }
+
+    /// Calls a Device method by name, with params that are not checked here.
+    pub async fn call_json(
+        &self,
+        method: &str,
+        params: serde_json::Map<String, Value>,
+    ) -> Result<Value> {
+        decode(&Exchange::untyped(self, method, None, &params).run().await?.0)
+    }
+
+    /// What the daemon offers beyond EIP 0.3, or `None` if it knows no extensions.
+    pub async fn extensions(&self) -> Result<Option<&XDescribeResult>> {
+        let ask = async || match Box::pin(self.call(XDescribe {})).await {
+            Err(error) if error.is(ErrorType::MethodNotFound) => Ok(None),
+            result => result.map(Some),
+        };
+        self.0.extensions.get_or_try_init(ask).await.map(Option::as_ref)
+    }
+
+    /// Closes the connection for all clones, and waits for a daemon that we started to exit.
+    /// Close Sessions first: a daemon that lives on keeps them until they expire.
+    pub async fn close(&self) {
+        if let Some(link) = self.retire("the connection was closed") {
+            link.finished().await;
+        }
+    }
+
+    pub(crate) fn reconnect_timeout(&self) -> Duration {
+        self.0.reconnect_timeout
+    }
+
+    /// Ends the connection for good.
+    pub(crate) fn retire(&self, cause: &str) -> Option<Arc<Link>> {
+        let last = self.0.link.send_replace(Err(Error::Connection(cause.into()))).ok();
+        last.inspect(|link| link.abandon(cause))
+    }
+
+    /// Takes a new connection in place of the last. Tells whether the Device is still in use.
+    pub(crate) fn adopt(&self, link: &Arc<Link>) -> bool {
+        self.0.link.send_if_modified(|current| {
+            let Ok(current) = current else { return false };
+            std::mem::replace(current, link.clone()).abandon("the daemon has connected again");
+            true
+        })
+    }
+
+    pub(crate) fn last_link(&self) -> Result<Arc<Link>> {
+        self.0.link.borrow().clone()
+    }
+
+    /// A live connection. It makes one attempt to get one, if need be.
+    pub(crate) async fn link(&self) -> Result<Arc<Link>, Fault> {
+        let link = self.last_link().map_err(Fault::Refused)?;
+        let Some(loss) = link.loss() else { return Ok(link) };
+        match &self.0.recovery {
+            Recovery::Nowhere => return Err(Fault::Refused(loss)),
+            Recovery::Redial(redial) => {
+                let redial = redial.lock().await;
+                if self.last_link().is_ok_and(|last| last.loss().is_some()) {
+                    let dialled = timeout(INITIALIZE_TIMEOUT, redial()).await;
+                    self.resume_on(dialled.unwrap_or(Err(loss)).map_err(Fault::Unsent)?).await?;
+                }
+            }
+            Recovery::DialIn => {
+                let mut link = self.0.link.subscribe();
+                let changed = link.wait_for(|link| link.is_err() || is_live(link));
+                timeout(Duration::from_secs(1), changed)
+                    .await
+                    .map(drop)
+                    .map_err(|_| Fault::Unsent(loss))?;
+            }
+        }
+        self.last_link().map_err(Fault::Refused)
+    }
+
+    async fn resume_on(&self, link: Link) -> Result<(), Fault> {
+        let descriptor =
+            initialize(&link, Some(self.id().into())).await.map_err(|error| match error {
+                Error::Connection(_) => Fault::Unsent(error),
+                _ => Fault::Refused(error),
+            })?;
+        if descriptor.generation == self.descriptor().generation {
+            self.adopt(&link.into());
+        } else {
+            self.retire(RESTARTED);
+        }
+        Ok(())
+    }
+}
+
+pub(crate) const RESTARTED: &str = "the daemon has restarted, and its Sessions are gone";
+
+fn is_live(link: &Result<Arc<Link>>) -> bool {
+    link.as_ref().is_ok_and(|link| link.loss().is_none())
+}
+
+pub(crate) fn resolve(base: &DevicePath, path: &str) -> Result<DevicePath> {
+    if path.is_empty() {
+        return Err(Error::Invalid("a path must not be empty".into()));
+    }
+    base.join(path).map_err(|cause| Error::Invalid(format!("{path:?}: {cause}")))
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Device").field("id", &self.id()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,140 @@
+//! Where a daemon is, and how to prove that we may use it.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use eip_spec::Token;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::carrier::http::Http;
+use crate::carrier::{Link, pipe};
+use crate::{Error, Result};
+
+pub(crate) const DEFAULT_RECONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(crate) type Redial = Arc<dyn Fn() -> BoxFuture<'static, Result<Link>> + Send + Sync>;
+
+/// A way to a daemon, for [`Device::connect`](crate::Device::connect). Making one does no I/O.
+pub struct Endpoint {
+    way: Way,
+    trusted_pem: Vec<Vec<u8>>,
+    pub(crate) device_id: Option<String>,
+    pub(crate) reconnect_timeout: Duration,
+}
+
+enum Way {
+    Once(Box<dyn FnOnce() -> Result<Link> + Send>),
+    Redial(Redial),
+    Http(String, Credential),
+}
+
+impl Endpoint {
+    fn new(way: Way) -> Self {
+        Self {
+            way,
+            trusted_pem: Vec::new(),
+            device_id: None,
+            reconnect_timeout: DEFAULT_RECONNECT_TIMEOUT,
+        }
+    }
+
+    /// Starts a daemon, and speaks to it on its stdin and stdout. It exits when the connection closes.
+    pub fn stdio(command: std::process::Command) -> Self {
+        Self::new(Way::Once(Box::new(|| pipe::spawn(command).map(Link::Framed))))
+    }
+
+    /// Speaks the stdio framing on a byte stream, such as the in-memory one of an engine.
+    pub fn pipe(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
+        Self::new(Way::Once(Box::new(|| Ok(Link::Framed(pipe::over(stream))))))
+    }
+
+    /// Like [`Self::pipe`], and calls `connect` again whenever the stream breaks.
+    pub fn reconnecting<F, S>(connect: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = io::Result<S>> + Send + 'static,
+        S: AsyncRead + AsyncWrite + Send + 'static,
+    {
+        Self::new(Way::Redial(Arc::new(move || {
+            connect()
+                .map_ok(|stream| Link::Framed(pipe::over(stream)))
+                .map_err(|cause| Error::Connection(format!("cannot connect: {cause}")))
+                .boxed()
+        })))
+    }
+
+    /// A daemon that listens at `http://HOST:PORT` or `https://HOST:PORT`.
+    pub fn http(url: impl Into<String>, credential: impl Into<Credential>) -> Self {
+        Self::new(Way::Http(url.into(), credential.into()))
+    }
+
+    /// Over HTTPS, trusts these PEM certificates beside the system's.
+    #[must_use]
+    pub fn trust(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.trusted_pem.push(pem.into());
+        self
+    }
+
+    /// Refuses to connect to any other Device.
+    #[must_use]
+    pub fn expect_device(mut self, id: impl Into<String>) -> Self {
+        self.device_id = Some(id.into());
+        self
+    }
+
+    /// How long a call goes on trying to reach a daemon that it has lost. The default is 30 seconds.
+    #[must_use]
+    pub fn reconnect_timeout(mut self, timeout: Duration) -> Self {
+        self.reconnect_timeout = timeout;
+        self
+    }
+
+    /// Makes the first connection. Also gives the way to make more, if there is one.
+    pub(crate) async fn open(self) -> Result<(Link, Option<Redial>)> {
+        match self.way {
+            Way::Once(open) => Ok((open()?, None)),
+            Way::Redial(redial) => Ok((redial().await?, Some(redial))),
+            Way::Http(url, credential) => {
+                Ok((Link::Http(Http::new(&url, credential, &self.trusted_pem)?), None))
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Endpoint").field("device_id", &self.device_id).finish_non_exhaustive()
+    }
+}
+
+/// Supplies the token for each HTTP request. A [`Token`] converts into one that never changes.
+#[derive(Clone)]
+pub struct Credential(Arc<dyn Fn() -> BoxFuture<'static, io::Result<Token>> + Send + Sync>);
+
+impl Credential {
+    /// Asks `token` before every request, so that the token can be rotated. Cache in it if it is slow.
+    pub fn from_fn<F>(token: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = io::Result<Token>> + Send + 'static,
+    {
+        Self(Arc::new(move || token().boxed()))
+    }
+
+    pub(crate) async fn token(&self) -> Result<Token> {
+        self.0().await.map_err(|cause| Error::Connection(format!("cannot get a token: {cause}")))
+    }
+}
+
+impl From<Token> for Credential {
+    fn from(token: Token) -> Self {
+        Self::from_fn(move || std::future::ready(Ok(token.clone())))
+    }
+}
+
+impl fmt::Debug for Credential {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Credential")
+    }
+}

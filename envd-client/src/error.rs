@@ -1,0 +1,103 @@
+//! What can go wrong.
+
+use std::io;
+
+use eip_spec::ErrorType;
+use eip_spec::frame::Reset;
+
+/// The result of a call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The daemon answered with an error, which holds whatever evidence it has.
+    #[error(transparent)]
+    Remote(#[from] eip_spec::Error),
+    /// A mutation may or may not have taken effect. Look before trying it again.
+    #[error("it is unknown whether `{method}` took effect (operation {operation_id}): {cause}")]
+    #[non_exhaustive]
+    UnknownOutcome {
+        /// The method's name.
+        method: String,
+        /// For `receipt.get`, if the Session can be reached later.
+        operation_id: String,
+        /// Why there is no answer.
+        cause: Box<Error>,
+    },
+    /// The daemon could not be reached. No mutation is in doubt.
+    #[error("{0}")]
+    Connection(String),
+    /// The daemon refused the token.
+    #[error("the daemon refused the token")]
+    Unauthorized,
+    /// The daemon ended a file transfer. An upload has changed nothing.
+    #[error("the transfer was reset: {0}")]
+    Reset(Reset),
+    /// The daemon kept only the start of a stream of output. All of that has been delivered.
+    #[error(
+        "the daemon kept {retained} of {produced} bytes of output (max_output_bytes_per_stream)"
+    )]
+    #[non_exhaustive]
+    OutputTruncated {
+        /// How many bytes the daemon kept.
+        retained: u64,
+        /// How many bytes the command wrote.
+        produced: u64,
+    },
+    /// The daemon broke the protocol.
+    #[error("the daemon broke the protocol: {0}")]
+    Protocol(String),
+    /// The call was refused here, before it was sent.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl Error {
+    /// The protocol's name for the cause, where it has one. Doubt is
+    /// [`ErrorType::UnknownOutcome`] whether it is the daemon's or the client's.
+    pub fn error_type(&self) -> Option<ErrorType> {
+        match self {
+            Self::Remote(error) => Some(error.kind()),
+            Self::UnknownOutcome { .. } => Some(ErrorType::UnknownOutcome),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is(&self, kind: ErrorType) -> bool {
+        self.error_type() == Some(kind)
+    }
+
+    pub(crate) fn protocol(cause: impl ToString) -> Self {
+        Self::Protocol(cause.to_string())
+    }
+}
+
+/// The [`Error`] stays inside, for [`io::Error::downcast`].
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match (&error, error.error_type()) {
+            (Error::Connection(_), _) => io::ErrorKind::ConnectionAborted,
+            (Error::Protocol(_), _) | (_, Some(ErrorType::IntegrityMismatch)) => {
+                io::ErrorKind::InvalidData
+            }
+            (Error::Invalid(_), _) | (_, Some(ErrorType::InvalidParams)) => {
+                io::ErrorKind::InvalidInput
+            }
+            (Error::Unauthorized, _) | (_, Some(ErrorType::Denied)) => {
+                io::ErrorKind::PermissionDenied
+            }
+            (_, Some(ErrorType::NotFoundOrDenied)) => io::ErrorKind::NotFound,
+            (_, Some(ErrorType::Timeout)) => io::ErrorKind::TimedOut,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
+}
+
+/// An error and its sources, on one line.
+pub(crate) fn with_sources(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

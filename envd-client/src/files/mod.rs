@@ -1,0 +1,116 @@
+//! Files, in the manner of `std::fs`. Relative paths start at the Session's working directory.
+
+mod pages;
+mod reader;
+mod writer;
+
+use eip_spec::types::*;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+pub use self::pages::Pages;
+pub use self::reader::FileReader;
+pub use self::writer::FileWriter;
+use crate::{Error, Result, Session};
+
+/// Text up to this size is written in one call, where an upload takes three round trips more.
+const MAX_INLINE_BYTES: usize = 64 << 10;
+
+impl Session {
+    /// Describes a path, following a symbolic link.
+    pub async fn stat(&self, path: impl AsRef<str>) -> Result<FileInfo> {
+        Ok(self.call(FileStat::new(self.resolve(path)?)).await?.info)
+    }
+
+    /// Downloads a whole file.
+    pub async fn read(&self, path: impl AsRef<str>) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.open_file(path).await?.read_to_end(&mut bytes).await.map_err(from_io)?;
+        Ok(bytes)
+    }
+
+    /// Creates or replaces a file, whole or not at all.
+    pub async fn write(
+        &self,
+        path: impl AsRef<str>,
+        contents: impl AsRef<[u8]>,
+    ) -> Result<FileInfo> {
+        let contents = contents.as_ref();
+        // An escape takes up to six bytes, and the envelope some more.
+        let room = crate::size(self.descriptor().limits.max_request_bytes / 8).saturating_sub(4096);
+        if contents.len() <= MAX_INLINE_BYTES.min(room)
+            && !contents.contains(&0)
+            && let Ok(text) = str::from_utf8(contents)
+        {
+            return Ok(self
+                .call(FileWriteText::new(self.resolve(path)?, WriteMode::Upsert, text.into()))
+                .await?
+                .info);
+        }
+        let mut writer = self.create_file(path).await?;
+        writer.write_all(contents).await.map_err(from_io)?;
+        writer.commit().await
+    }
+
+    /// Starts a download.
+    pub async fn open_file(&self, path: impl AsRef<str>) -> Result<FileReader> {
+        self.open_reader(FileOpenReader::new(self.resolve(path)?)).await
+    }
+
+    /// Starts a download, with a byte range or a timeout.
+    pub async fn open_reader(&self, params: FileOpenReader) -> Result<FileReader> {
+        crate::uninterrupted(FileReader::open(self.clone(), params)).await
+    }
+
+    /// Starts an upload that creates or replaces a file.
+    pub async fn create_file(&self, path: impl AsRef<str>) -> Result<FileWriter> {
+        self.open_writer(FileOpenWriter::new(self.resolve(path)?, WriteMode::Upsert)).await
+    }
+
+    /// Starts an upload, with any mode.
+    pub async fn open_writer(&self, params: FileOpenWriter) -> Result<FileWriter> {
+        crate::uninterrupted(FileWriter::open(self.clone(), params)).await
+    }
+
+    /// Applies a unified diff to a text file: every hunk or none.
+    pub async fn patch(&self, path: impl AsRef<str>, diff: impl Into<String>) -> Result<FileInfo> {
+        let patch = FilePatchText::new(self.resolve(path)?, PatchFormat::UnifiedDiff, diff.into());
+        Ok(self.call(patch).await?.info)
+    }
+
+    /// Makes a folder and its parents, unless they exist.
+    pub async fn create_dir_all(&self, path: impl AsRef<str>) -> Result<FileInfo> {
+        Ok(self
+            .call(FileMkdir { path: self.resolve(path)?, parents: true, exist_ok: true })
+            .await?
+            .info)
+    }
+
+    /// Copies a regular file within the Device, replacing the destination.
+    pub async fn copy(&self, from: impl AsRef<str>, to: impl AsRef<str>) -> Result<FileInfo> {
+        let copy =
+            FileCopy { source: self.resolve(from)?, destination: self.resolve(to)?, replace: true };
+        Ok(self.call(copy).await?.destination)
+    }
+
+    /// Renames an entry. Unlike `std::fs::rename`, it fails if the destination exists: to replace
+    /// one, even a whole tree, call [`FileMove`].
+    pub async fn rename(&self, from: impl AsRef<str>, to: impl AsRef<str>) -> Result<FileInfo> {
+        Ok(self.call(FileMove::new(self.resolve(from)?, self.resolve(to)?)).await?.destination)
+    }
+
+    /// Removes a regular file.
+    pub async fn remove_file(&self, path: impl AsRef<str>) -> Result<()> {
+        self.call(FileRemove::new(self.resolve(path)?, FileKind::File)).await.map(drop)
+    }
+
+    /// Removes a folder and all that is in it.
+    pub async fn remove_dir_all(&self, path: impl AsRef<str>) -> Result<()> {
+        let remove = FileRemove::new(self.resolve(path)?, FileKind::Directory);
+        self.call(FileRemove { recursive: true, max_entries: u64::MAX, ..remove }).await.map(drop)
+    }
+}
+
+/// Takes back the [`Error`] that one of our own readers or writers wrapped.
+pub(crate) fn from_io(error: std::io::Error) -> Error {
+    error.downcast().unwrap_or_else(|other| Error::Connection(other.to_string()))
+}

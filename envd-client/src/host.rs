@@ -1,0 +1,229 @@
+//! The host's side of reverse WebSocket.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::ws::rejection::WebSocketUpgradeRejection;
+use axum::extract::ws::{self, WebSocket, WebSocketUpgrade};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get};
+use eip_spec::Token;
+use eip_spec::frame::{Frame, Message};
+use eip_spec::types::DeviceDescriptor;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, SinkExt, StreamExt};
+use tokio::sync::watch;
+
+use crate::carrier::framed::Framed;
+use crate::carrier::{Link, MAX_MESSAGE_BYTES};
+use crate::device::{RESTARTED, Recovery, initialize};
+use crate::endpoint::DEFAULT_RECONNECT_TIMEOUT;
+use crate::{Device, Error, Result};
+
+/// A daemon pings every 20 seconds.
+const SILENCE: Duration = Duration::from_secs(65);
+
+type Authenticate = dyn Fn(HeaderMap) -> BoxFuture<'static, Admit> + Send + Sync;
+
+/// Accepts daemons that dial in, and knows which are connected. It opens no listener: mount
+/// [`Host::route`] in a router of your own.
+///
+/// A daemon that dials again keeps its [`Device`] and its Sessions. One that has restarted is a new
+/// `Device` under the same id.
+///
+/// ```
+/// use axum::serve::ListenerExt;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let token: envd_client::Token = "a-long-random-secret".parse()?;
+/// let host = envd_client::Host::new(token.clone());
+/// let app = axum::Router::new().route("/devices", host.route());
+/// let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+/// # let url = format!("ws://{}/devices", listener.local_addr()?);
+/// // Without this, small messages wait some 40 ms each.
+/// let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
+/// tokio::spawn(async { axum::serve(listener, app).await });
+/// # let engine = eip_envd::Engine::start(eip_envd::Config::default().device_id("build-7"))?;
+/// # tokio::spawn(engine.dial(eip_envd::Dial::new(&url, token)?));
+///
+/// let device = host.wait_for("build-7").await;
+/// assert!(device.is_connected());
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Host {
+    authenticate: Arc<Authenticate>,
+    /// By id. A Device stays through its disconnect grace.
+    devices: watch::Sender<HashMap<String, Device>>,
+}
+
+/// The verdict on a daemon that dials in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Admit {
+    /// It may be whichever Device it says, and so may take the place of any other.
+    AnyDevice,
+    /// It must be the Device with this id.
+    Device(String),
+    /// Refused with 401. The daemon gives up.
+    Never,
+    /// Refused with 503. The daemon tries again.
+    Later,
+}
+
+impl Host {
+    /// Admits every daemon that has `token`.
+    pub fn new(token: Token) -> Self {
+        Self::with_authenticator(move |headers| {
+            let is_valid = headers
+                .get(header::AUTHORIZATION)
+                .is_some_and(|value| token.authorizes(value.as_bytes()));
+            std::future::ready(if is_valid { Admit::AnyDevice } else { Admit::Never })
+        })
+    }
+
+    /// Asks `authenticate` about the headers of each daemon that dials in. Use it to rotate tokens,
+    /// or to give each Device its own; [`Token::authorizes`] compares one safely.
+    pub fn with_authenticator<F>(
+        authenticate: impl Fn(HeaderMap) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Admit> + Send + 'static,
+    {
+        let authenticate = Arc::new(move |headers| authenticate(headers).boxed());
+        Self { authenticate, devices: watch::Sender::default() }
+    }
+
+    /// The endpoint that daemons dial. Mount it at any path.
+    pub fn route<S: Clone + Send + Sync + 'static>(&self) -> MethodRouter<S> {
+        let host = self.clone();
+        get(move |headers, upgrade| host.clone().admit(headers, upgrade))
+    }
+
+    /// The Devices that are connected now.
+    pub fn devices(&self) -> Vec<Device> {
+        self.devices.borrow().values().filter(|device| device.is_connected()).cloned().collect()
+    }
+
+    /// The Device with this id, if it is connected now.
+    pub fn device(&self, id: &str) -> Option<Device> {
+        self.devices.borrow().get(id).filter(|device| device.is_connected()).cloned()
+    }
+
+    /// Waits until the Device with this id is connected.
+    pub async fn wait_for(&self, id: &str) -> Device {
+        self.wait(|| self.device(id)).await
+    }
+
+    /// Waits until any Device is connected.
+    pub async fn wait_for_any(&self) -> Device {
+        self.wait(|| self.devices().pop()).await
+    }
+
+    async fn wait(&self, find: impl Fn() -> Option<Device>) -> Device {
+        let mut changes = self.devices.subscribe();
+        loop {
+            if let Some(device) = find() {
+                return device;
+            }
+            _ = changes.changed().await;
+        }
+    }
+
+    async fn admit(
+        self,
+        headers: HeaderMap,
+        upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
+    ) -> Response {
+        let expected_id = match (self.authenticate)(headers).await {
+            Admit::AnyDevice => None,
+            Admit::Device(id) => Some(id),
+            Admit::Never => return StatusCode::UNAUTHORIZED.into_response(),
+            Admit::Later => return StatusCode::SERVICE_UNAVAILABLE.into_response(),
+        };
+        match upgrade.map(|upgrade| upgrade.protocols(["eip.v1"])) {
+            Ok(upgrade) if upgrade.selected_protocol().is_some() => upgrade
+                .max_message_size(MAX_MESSAGE_BYTES)
+                .max_frame_size(MAX_MESSAGE_BYTES)
+                .on_upgrade(move |socket| self.serve(socket, expected_id)),
+            _ => (StatusCode::BAD_REQUEST, "expected a WebSocket with the subprotocol eip.v1")
+                .into_response(),
+        }
+    }
+
+    async fn serve(self, socket: WebSocket, expected_id: Option<String>) {
+        let link = Arc::new(Link::Framed(framed(socket)));
+        let descriptor = match initialize(&link, expected_id).await {
+            Ok(descriptor) => descriptor,
+            Err(cause) => {
+                return tracing::warn!(%cause, "a daemon dialled in, and could not be initialized");
+            }
+        };
+        let (id, grace) = (descriptor.device_id.clone(), descriptor.lifecycle.disconnect_grace_ms);
+        self.register(&link, descriptor);
+        link.lost().await;
+        tokio::time::sleep(Duration::from_millis(grace).min(Duration::from_secs(86_400))).await;
+        self.devices.send_if_modified(|devices| {
+            let is_unreplaced = |device: &Device| {
+                device.last_link().ok().is_none_or(|last| Arc::ptr_eq(&last, &link))
+            };
+            if let Some(device) = devices.get(&id).filter(|device| is_unreplaced(device)) {
+                device.retire("the daemon did not connect again within its disconnect grace");
+                devices.remove(&id);
+            }
+            false
+        });
+    }
+
+    fn register(&self, link: &Arc<Link>, descriptor: DeviceDescriptor) {
+        self.devices.send_modify(|devices| {
+            if let Some(known) = devices.get(&descriptor.device_id) {
+                if known.descriptor().generation == descriptor.generation && known.adopt(link) {
+                    return;
+                }
+                known.retire(RESTARTED);
+            }
+            let device =
+                Device::new(link.clone(), descriptor, Recovery::DialIn, DEFAULT_RECONNECT_TIMEOUT);
+            devices.insert(device.id().into(), device);
+        });
+    }
+}
+
+fn framed(socket: WebSocket) -> Framed {
+    let broken = |cause: axum::Error| Error::Connection(format!("the connection broke: {cause}"));
+    let (sink, stream) = socket.split();
+    let incoming = futures_util::stream::try_unfold(stream, move |mut stream| async move {
+        loop {
+            let next = tokio::time::timeout(SILENCE, stream.next()).await;
+            let next =
+                next.map_err(|_| Error::Connection("the daemon has fallen silent".into()))?;
+            let message = match next.transpose().map_err(broken)? {
+                Some(ws::Message::Text(text)) => Message::Control(text.as_str().into()),
+                Some(ws::Message::Binary(bytes)) => {
+                    Message::Data(Frame::decode(bytes).map_err(Error::protocol)?)
+                }
+                Some(ws::Message::Ping(_) | ws::Message::Pong(_)) => continue,
+                Some(ws::Message::Close(_)) | None => return Ok(None),
+            };
+            return Ok(Some((message, stream)));
+        }
+    });
+    let sink = sink.sink_map_err(broken).with(|message| {
+        std::future::ready(Ok(match message {
+            Message::Control(text) => ws::Message::Text(text.into()),
+            Message::Data(frame) => ws::Message::Binary(frame.encode()),
+        }))
+    });
+    Framed::start(incoming, sink, async {})
+}
+
+impl fmt::Debug for Host {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Host").field("devices", &self.devices()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,90 @@
+//! A typed, async client for EIP daemons.
+//!
+//! Connect to a [`Device`] through an [`Endpoint`], or let Devices dial your [`Host`]. Then open a
+//! [`Session`], which runs [commands](Command) and reads and writes files.
+//!
+//! ```
+//! use envd_client::{Device, Endpoint};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let config = eip_envd::Config::full_control().working_directory(folder.path());
+//! let engine = eip_envd::Engine::start(config)?;
+//! let device = Device::connect(Endpoint::pipe(engine.connect())).await?;
+//! let session = device.open_session().await?;
+//!
+//! session.write("names.txt", "noor\nada\n").await?;
+//! let sorted = session.command("sort").arg("names.txt").output().await?;
+//! assert_eq!(sorted.stdout, b"ada\nnoor\n");
+//! session.close().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! # When a connection breaks
+//! The client reconnects, reattaches the Session, and sends a call again under the same operation id
+//! where the daemon's ledger makes that safe. Where it does not, the call fails with
+//! [`Error::UnknownOutcome`]. A mutation is never sent under a second id.
+//!
+//! # Cancellation
+//! Any future here may be dropped, and the connection and the Session stay usable. A dropped wait or
+//! search is cancelled, a dropped [`Command::output`] kills its command, and a dropped transfer is
+//! aborted. Any other mutation that has been sent runs to its end.
+//!
+//! # Map
+//! `carrier` moves messages and knows no method. `retry` decides what may be sent again. `files` and
+//! `command` are conveniences over [`Session::call`]. Nothing here knows how a Device came to exist.
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+
+mod carrier;
+mod chunk_reader;
+mod command;
+mod device;
+mod endpoint;
+mod error;
+mod files;
+mod host;
+mod retry;
+mod session;
+
+pub use command::{Child, ChildStdin, Command, ExitStatus, Output, OutputStream};
+pub use device::Device;
+pub use eip_spec as spec;
+pub use eip_spec::{ErrorType, Token};
+pub use endpoint::{Credential, Endpoint};
+pub use error::{Error, Result};
+pub use files::{FileReader, FileWriter, Pages};
+pub use host::{Admit, Host};
+pub use session::Session;
+
+/// Starts clean-up from a `Drop`. With no runtime left, the daemon's own timeouts do it.
+fn in_background(work: impl Future<Output: Send> + Send + 'static) {
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        runtime.spawn(work);
+    }
+}
+
+/// Runs `work` to its end even if the caller leaves, so that what it makes is dropped, not leaked.
+async fn uninterrupted<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    joined(tokio::spawn(work).await)
+}
+
+fn joined<T>(task: std::result::Result<Result<T>, tokio::task::JoinError>) -> Result<T> {
+    task.unwrap_or_else(|error| match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(_) => Err(Error::Connection("the runtime is shutting down".into())),
+    })
+}
+
+/// Rounds up, so that a short time does not become none.
+fn millis(duration: std::time::Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX).max(1)
+}
+
+fn size(count: u64) -> usize {
+    count.try_into().unwrap_or(usize::MAX)
+}

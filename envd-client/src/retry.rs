@@ -1,0 +1,176 @@
+//! One call, seen through lost connections. This is the only place that sends anything twice.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use eip_spec::types::{Context, EnvironmentReadiness};
+use eip_spec::{Call, Class, ErrorType, Method, envelope};
+use serde::Serialize;
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+
+use crate::carrier::{Fault, Link};
+use crate::session::Binding;
+use crate::{Device, Error, Result};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+pub(crate) struct Exchange<'a> {
+    device: &'a Device,
+    session: Option<&'a Binding>,
+    method: &'a str,
+    operation_id: Option<&'a str>,
+    params: Box<RawValue>,
+}
+
+/// What a second delivery of a call would do.
+#[derive(Clone, Copy, PartialEq)]
+enum Repeat {
+    Harmless,
+    /// Nothing, as long as the ledger knows the first.
+    Replayed,
+    Unsafe,
+}
+
+impl<'a> Exchange<'a> {
+    pub(crate) fn typed<P: Call>(
+        device: &'a Device,
+        context: Option<&'a Context>,
+        params: &P,
+    ) -> Self {
+        Self::untyped(device, P::METHOD.name(), context, params)
+    }
+
+    pub(crate) fn untyped(
+        device: &'a Device,
+        method: &'a str,
+        context: Option<&'a Context>,
+        params: &impl Serialize,
+    ) -> Self {
+        let operation_id = context.map(|context| &*context.operation_id);
+        Self {
+            device,
+            session: None,
+            method,
+            operation_id,
+            params: envelope::params(context, params),
+        }
+    }
+
+    pub(crate) fn within(self, session: &'a Binding) -> Self {
+        Self { session: Some(session), ..self }
+    }
+
+    fn repeat(&self) -> Repeat {
+        match Method::from_name(self.method) {
+            None | Some(Method::SessionOpen | Method::EgressUpdate) => Repeat::Unsafe,
+            Some(method) if method.class() == Class::Replayed => Repeat::Replayed,
+            Some(_) => Repeat::Harmless,
+        }
+    }
+
+    /// Gives the result, and the connection that it came by.
+    pub(crate) async fn run(self) -> Result<(Box<RawValue>, Arc<Link>)> {
+        let (repeat, patience) = (self.repeat(), self.device.reconnect_timeout());
+        let ordinal = self.session.map_or(0, Binding::count_call);
+        // Whether an attempt may have reached the daemon.
+        let mut in_doubt = false;
+        let (mut outage_began, mut pause) = (None, FIRST_PAUSE);
+        let cause = loop {
+            let began = Instant::now();
+            let needs_ledger = in_doubt && repeat == Repeat::Replayed;
+            let cause = match self.attempt(needs_ledger.then_some(ordinal)).await {
+                Ok(answer) => return Ok(answer),
+                // The first attempt is still running. Ask until it has an answer.
+                Err(Fault::Refused(error))
+                    if in_doubt && error.is(ErrorType::OperationInProgress) =>
+                {
+                    outage_began = None;
+                    None
+                }
+                // That is the stored answer to the first attempt, or a fresh one to this.
+                Err(Fault::Refused(Error::Remote(error))) if error.data.receipt.is_some() => {
+                    return Err(error.into());
+                }
+                Err(Fault::Refused(error)) if in_doubt && error.is(ErrorType::Busy) => Some(error),
+                Err(Fault::Refused(error)) => break error,
+                Err(Fault::Unsent(error)) => Some(error),
+                Err(Fault::Unanswered(error)) => {
+                    in_doubt = true;
+                    if repeat == Repeat::Unsafe || matches!(error, Error::Protocol(_)) {
+                        break error;
+                    }
+                    // A connection that held for a good while has ended the outage before it.
+                    outage_began.take_if(|_| began.elapsed() > patience);
+                    Some(error)
+                }
+            };
+            if let Some(cause) = cause
+                && outage_began.get_or_insert_with(Instant::now).elapsed() >= patience
+            {
+                break cause;
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        };
+        // A Session that was opened unseen is empty, and expires.
+        if !in_doubt || repeat == Repeat::Harmless || self.method == Method::SessionOpen.name() {
+            return Err(cause);
+        }
+        let operation_id = self.operation_id.unwrap_or("without an id").into();
+        Err(Error::UnknownOutcome { method: self.method.into(), operation_id, cause: cause.into() })
+    }
+
+    /// `resent` is the call's ordinal in its Session, if the ledger must vouch for this attempt.
+    async fn attempt(&self, resent: Option<u64>) -> Result<(Box<RawValue>, Arc<Link>), Fault> {
+        let link = self.device.link().await?;
+        if let Some(session) = self.session {
+            session.attach_to(&link).await.map_err(as_preparation)?;
+            if let Some(ordinal) = resent {
+                self.consult_ledger(&link, session, ordinal).await.map_err(as_preparation)?;
+            }
+        }
+        let (session, limit) =
+            (self.session.map(Binding::id), self.device.descriptor().limits.max_request_bytes);
+        Ok((link.request(self.method, session, &self.params, limit).await?, link))
+    }
+
+    /// Succeeds only if the daemon cannot run the operation a second time.
+    async fn consult_ledger(
+        &self,
+        link: &Link,
+        session: &Binding,
+        ordinal: u64,
+    ) -> Result<(), Fault> {
+        // A daemon that remembers collected ids refuses them itself. Half of its memory is margin for
+        // the calls that were in flight beside this one.
+        let extensions = self.device.extensions().await.map_err(Fault::Unsent)?;
+        let remembered = extensions.map_or(0, |extensions| extensions.remembered_operation_ids);
+        if session.count_call() - ordinal < remembered / 2 {
+            return Ok(());
+        }
+        // Otherwise the record must be there. A harmless call under its id conflicts if it is.
+        let context = Context::new(self.operation_id.unwrap_or_default().into());
+        let probe = envelope::params(Some(&context), &EnvironmentReadiness {});
+        match link
+            .request(EnvironmentReadiness::METHOD.name(), Some(session.id()), &probe, u64::MAX)
+            .await
+        {
+            Err(Fault::Refused(error)) if error.is(ErrorType::Conflict) => Ok(()),
+            Err(fault) => Err(fault),
+            Ok(_) => {
+                let why = "the connection broke, and the daemon has no record: it never arrived, or was collected";
+                Err(Fault::Refused(Error::Connection(why.into())))
+            }
+        }
+    }
+}
+
+/// Losing a preparatory request puts nothing in doubt.
+fn as_preparation(fault: Fault) -> Fault {
+    match fault {
+        Fault::Unanswered(error) => Fault::Unsent(error),
+        fault => fault,
+    }
+}

@@ -1,0 +1,307 @@
+//! A Session: calls, keepalive, and following the Device from connection to connection.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use eip_spec::types::*;
+use eip_spec::{Call, Class, DevicePath, ErrorType, Method, PROTOCOL_VERSION, envelope};
+use parking_lot::Mutex;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::carrier::{Fault, Link};
+use crate::device::{decode, resolve};
+use crate::retry::Exchange;
+use crate::{Device, Error, Result, in_background, uninterrupted};
+
+/// A workspace on a Device, which owns commands, their output and transfers.
+///
+/// It is kept alive in the background. Clones share it. It closes, and its commands are killed, when
+/// the last clone and the last thing made from it are dropped; [`Session::close`] waits for that.
+#[derive(Clone)]
+pub struct Session(Arc<Owner>);
+
+/// Closes the Session on drop. The keepalive task shares the binding, but not this.
+struct Owner {
+    binding: Arc<Binding>,
+    descriptor: SessionDescriptor,
+}
+
+/// A Session's place on its Device's current connection.
+pub(crate) struct Binding {
+    device: Device,
+    id: String,
+    attached_to: Mutex<Weak<Link>>,
+    calls: AtomicU64,
+    /// Keeps operation ids apart from those of an earlier owner of the Session.
+    nonce: u64,
+    /// The Session has been closed or detached.
+    released: CancellationToken,
+}
+
+impl Session {
+    pub(crate) async fn open(
+        device: Device,
+        working_directory: Option<DevicePath>,
+    ) -> Result<Self> {
+        uninterrupted(async move {
+            let open = SessionOpen::new(
+                device.id().into(),
+                device.descriptor().generation,
+                PROTOCOL_VERSION.into(),
+            );
+            let (result, link) =
+                Exchange::typed(&device, None, &SessionOpen { working_directory, ..open })
+                    .run()
+                    .await?;
+            let SessionResult { descriptor } = decode(&result)?;
+            let binding =
+                Binding::new(device, descriptor.session_id.clone(), Arc::downgrade(&link));
+            Self::start(binding, descriptor).await
+        })
+        .await
+    }
+
+    pub(crate) async fn attach(device: Device, id: String) -> Result<Self> {
+        let binding = Binding::new(device, id, Weak::new());
+        let SessionResult { descriptor } = decode(&binding.send(None, &SessionAttach {}).await?)?;
+        Self::start(binding, descriptor).await
+    }
+
+    async fn start(binding: Arc<Binding>, descriptor: SessionDescriptor) -> Result<Self> {
+        let interval = Duration::from_millis(descriptor.lifecycle.idle_timeout_ms) / 3;
+        let kept = binding.clone();
+        tokio::spawn(
+            async move { kept.released.run_until_cancelled(kept.keep_alive(interval)).await },
+        );
+        let session = Self(Arc::new(Owner { binding, descriptor }));
+        if !session.call(EnvironmentReadiness {}).await?.ready {
+            return Err(Error::Connection("the daemon says that the Session is not ready".into()));
+        }
+        Ok(session)
+    }
+
+    /// The id, for [`Device::attach_session`].
+    pub fn id(&self) -> &str {
+        self.0.binding.id()
+    }
+
+    /// The Device that the Session is on.
+    pub fn device(&self) -> &Device {
+        &self.0.binding.device
+    }
+
+    /// The Session's directory, methods, limits and shells.
+    pub fn descriptor(&self) -> &SessionDescriptor {
+        &self.0.descriptor
+    }
+
+    /// Makes a path absolute, from the Session's working directory.
+    pub fn resolve(&self, path: impl AsRef<str>) -> Result<FilePath> {
+        resolve(&self.descriptor().working_directory, path.as_ref()).map(FilePath::new)
+    }
+
+    /// Calls any Session method, under a fresh operation id.
+    ///
+    /// ```
+    /// use envd_client::spec::types::{FileReadText, FileWriteText, WriteMode};
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let engine = eip_envd::Engine::start(eip_envd::Config::default().working_directory(folder.path()))?;
+    /// # let session = envd_client::Device::connect(envd_client::Endpoint::pipe(engine.connect())).await?.open_session().await?;
+    ///
+    /// let path = session.resolve("poem.txt")?;
+    /// session.call(FileWriteText::new(path.clone(), WriteMode::Create, "one\ntwo\n".into())).await?;
+    /// let page = session.call(FileReadText { line_offset: 1, ..FileReadText::new(path, 10, 80) }).await?;
+    /// assert_eq!(page.text, "two\n");
+    /// # Ok(()) }
+    /// ```
+    pub async fn call<P: Call>(&self, params: P) -> Result<P::Result> {
+        self.call_with(self.context(), params).await
+    }
+
+    /// A context with a fresh operation id, and no timeout.
+    pub fn context(&self) -> Context {
+        self.0.binding.context()
+    }
+
+    /// Calls a method under an operation id and a timeout of your choosing. The same id and params
+    /// get a mutation's first answer again. A method that takes no context ignores this one.
+    pub async fn call_with<P: Call>(&self, context: Context, params: P) -> Result<P::Result> {
+        let binding = &self.0.binding;
+        let mut unfinished = CancelOnDrop::for_method(P::METHOD, binding, &context);
+        let result =
+            binding.send((P::METHOD.class() != Class::Exempt).then_some(&context), &params).await;
+        unfinished.0 = None;
+        decode(&result?)
+    }
+
+    /// Calls a method by name, with params that are not checked here. A `context` is added to them if
+    /// the method needs one and they have none.
+    pub async fn call_json(
+        &self,
+        method: &str,
+        mut params: serde_json::Map<String, Value>,
+    ) -> Result<Value> {
+        let context = match params.remove("context") {
+            Some(given) => Some(
+                serde_json::from_value(given)
+                    .map_err(|cause| Error::Invalid(format!("context: {cause}")))?,
+            ),
+            None => Method::from_name(method)
+                .is_none_or(|method| method.class() != Class::Exempt)
+                .then(|| self.context()),
+        };
+        let exchange = Exchange::untyped(self.device(), method, context.as_ref(), &params);
+        decode(&exchange.within(&self.0.binding).run().await?.0)
+    }
+
+    /// Calls a method that opens a transfer, and gives the connection that the transfer belongs to.
+    pub(crate) async fn open_transfer<P: Call>(&self, params: P) -> Result<(P::Result, Arc<Link>)> {
+        let context = self.context();
+        let (result, link) = Exchange::typed(self.device(), Some(&context), &params)
+            .within(&self.0.binding)
+            .run()
+            .await?;
+        Ok((decode(&result)?, link))
+    }
+
+    /// Kills the Session's commands, deletes its output, and waits until that is done. Closing a
+    /// Session that is gone already succeeds.
+    pub async fn close(&self) -> Result<()> {
+        uninterrupted(self.0.binding.clone().close()).await
+    }
+
+    /// Stops keeping the Session alive, and leaves it open when dropped. It lasts until its idle
+    /// timeout, or for the disconnect grace once its pipe or WebSocket is gone.
+    pub fn detach(&self) {
+        self.0.binding.released.cancel();
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if !self.binding.released.is_cancelled() {
+            in_background(self.binding.clone().close());
+        }
+    }
+}
+
+impl Binding {
+    fn new(device: Device, id: String, link: Weak<Link>) -> Arc<Self> {
+        let nonce = getrandom::u64().expect("the system supplies random bytes");
+        Arc::new(Self {
+            device,
+            id,
+            attached_to: link.into(),
+            calls: 0.into(),
+            nonce,
+            released: CancellationToken::new(),
+        })
+    }
+
+    pub(crate) fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Gives a number that grows with every call.
+    pub(crate) fn count_call(&self) -> u64 {
+        self.calls.fetch_add(1, Relaxed)
+    }
+
+    fn context(&self) -> Context {
+        Context::new(format!("{:016x}-{}", self.nonce, self.count_call()))
+    }
+
+    async fn send<P: Call>(&self, context: Option<&Context>, params: &P) -> Result<Box<RawValue>> {
+        Ok(Exchange::typed(&self.device, context, params).within(self).run().await?.0)
+    }
+
+    pub(crate) async fn attach_to(&self, link: &Arc<Link>) -> Result<(), Fault> {
+        if self.attached_to.lock().as_ptr() != Arc::as_ptr(link) {
+            let params = envelope::params(None, &SessionAttach {});
+            link.request(SessionAttach::METHOD.name(), Some(&self.id), &params, u64::MAX).await?;
+            *self.attached_to.lock() = Arc::downgrade(link);
+        }
+        Ok(())
+    }
+
+    /// Also reattaches at once when the connection is lost, because the daemon's grace is short.
+    async fn keep_alive(&self, interval: Duration) {
+        while let Ok(link) = self.device.last_link() {
+            _ = timeout(interval, link.lost()).await;
+            drop(link);
+            let patience = interval
+                .max(self.device.reconnect_timeout())
+                .saturating_add(Duration::from_secs(5));
+            match timeout(patience, self.send(None, &SessionKeepalive {})).await {
+                Ok(Ok(_)) => {}
+                Ok(Err(error)) if error.is(ErrorType::NotInitialized) => return,
+                Ok(Err(_)) if matches!(self.device.link().await, Err(Fault::Refused(_))) => return,
+                Ok(Err(_)) => sleep(Duration::from_secs(1).min(interval)).await,
+                Err(_) => self
+                    .device
+                    .last_link()
+                    .iter()
+                    .for_each(|link| link.abandon("the daemon has stopped answering")),
+            }
+        }
+    }
+
+    async fn close(self: Arc<Self>) -> Result<()> {
+        self.released.cancel();
+        match self.send(None, &SessionClose {}).await {
+            Err(error) if !error.is(ErrorType::NotInitialized) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Cancels a call that may run for long, if its caller leaves.
+struct CancelOnDrop(Option<(Arc<Binding>, OperationCancel)>);
+
+impl CancelOnDrop {
+    fn for_method(method: Method, binding: &Arc<Binding>, context: &Context) -> Self {
+        use Method as M;
+        let is_long = matches!(
+            method,
+            M::ShellExec
+                | M::ProcessWait
+                | M::OutputRead
+                | M::PortWait
+                | M::FileFind
+                | M::FileSearch
+        );
+        Self(is_long.then(|| (binding.clone(), OperationCancel::new(context.operation_id.clone()))))
+    }
+}
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        let Some((binding, cancel)) = self.0.take() else { return };
+        in_background(async move {
+            // Over HTTP, the cancel can overtake its target.
+            for pause in [100, 1000, 0].map(Duration::from_millis) {
+                let result = binding
+                    .send(Some(&binding.context()), &cancel)
+                    .await
+                    .and_then(|result| decode(&result));
+                if !matches!(result, Ok(OperationCancelResult { status: CancelStatus::NotFound })) {
+                    return;
+                }
+                sleep(pause).await;
+            }
+        });
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Session").field("device", self.device()).finish_non_exhaustive()
+    }
+}
