@@ -34,6 +34,11 @@ impl ChildStdin {
         Self { session, handle, in_flight: None, is_closed: false }
     }
 
+    /// Lets go without closing it, so that the command does not take a failure here for the end of its input.
+    pub fn leave_open(mut self) {
+        self.is_closed = true;
+    }
+
     fn close(&mut self) -> impl Future<Output = io::Result<()>> + use<> {
         self.is_closed = true;
         let (session, close) = (self.session.clone(), ProcessCloseStdin::new(self.handle.clone()));

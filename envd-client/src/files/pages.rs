@@ -2,6 +2,8 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
 use eip_spec::Call;
@@ -19,7 +21,10 @@ const LARGEST_PAGE: u32 = 10_000;
 /// `max_results` sizes only the first page. Each page is a new look, so an entry that comes or goes
 /// meanwhile can make another appear twice or not at all.
 #[must_use = "nothing is fetched until it is read"]
-pub struct Pages<T>(BoxStream<'static, Result<T>>);
+pub struct Pages<T> {
+    items: BoxStream<'static, Result<T>>,
+    omitted: Arc<AtomicU64>,
+}
 
 impl Session {
     /// Lists a folder's children.
@@ -28,7 +33,7 @@ impl Session {
             self.clone(),
             params,
             |list| (&mut list.offset, &mut list.max_results),
-            |page| (page.entries, page.has_more),
+            |page| (page.entries, page.has_more, page.omitted_unrepresentable_entries),
         )
     }
 
@@ -50,7 +55,7 @@ impl Session {
             self.clone(),
             params,
             |find| (&mut find.offset, &mut find.max_results),
-            |page| (page.entries, page.has_more),
+            |page| (page.entries, page.has_more, page.omitted_unrepresentable_entries),
         )
     }
 
@@ -60,7 +65,7 @@ impl Session {
             self.clone(),
             params,
             |search| (&mut search.offset, &mut search.max_results),
-            |page| (page.matches, page.has_more),
+            |page| (page.matches, page.has_more, page.omitted_unrepresentable_entries),
         )
     }
 }
@@ -70,32 +75,43 @@ impl<T: Send + 'static> Pages<T> {
         session: Session,
         params: P,
         window: fn(&mut P) -> (&mut u64, &mut u32),
-        items: fn(P::Result) -> (Vec<T>, bool),
+        items: fn(P::Result) -> (Vec<T>, bool, u64),
     ) -> Self {
-        let pages = stream::try_unfold(Some((session, params)), move |next| async move {
-            let Some((session, mut params)) = next else { return Ok(None) };
-            let (items, has_more) = items(session.call(params.clone()).await?);
-            if has_more && items.is_empty() {
-                return Err(Error::protocol("a page is empty, and says that more follow"));
-            }
-            let (offset, size) = window(&mut params);
-            (*offset, *size) = (
-                offset.saturating_add(items.len() as u64),
-                size.saturating_mul(10).min(LARGEST_PAGE),
-            );
-            Ok(Some((stream::iter(items).map(Ok), has_more.then_some((session, params)))))
-        });
-        Self(pages.try_flatten().fuse().boxed())
+        let omitted = Arc::new(AtomicU64::new(0));
+        let pages =
+            stream::try_unfold(Some((session, params, omitted.clone())), move |next| async move {
+                let Some((session, mut params, omitted)) = next else { return Ok(None) };
+                let (items, has_more, omitted_so_far) = items(session.call(params.clone()).await?);
+                omitted.fetch_max(omitted_so_far, Relaxed);
+                if has_more && items.is_empty() {
+                    return Err(Error::protocol("a page is empty, and says that more follow"));
+                }
+                let (offset, size) = window(&mut params);
+                (*offset, *size) = (
+                    offset.saturating_add(items.len() as u64),
+                    size.saturating_mul(10).min(LARGEST_PAGE),
+                );
+                Ok(Some((
+                    stream::iter(items).map(Ok),
+                    has_more.then_some((session, params, omitted)),
+                )))
+            });
+        Self { items: pages.try_flatten().fuse().boxed(), omitted }
+    }
+
+    /// How many names the daemon has left out so far, because they are not UTF-8.
+    pub fn omitted(&self) -> u64 {
+        self.omitted.load(Relaxed)
     }
 
     /// The next result, or `None` at the end.
     pub async fn next(&mut self) -> Result<Option<T>> {
-        self.0.try_next().await
+        self.items.try_next().await
     }
 
     /// All the remaining results.
     pub async fn all(self) -> Result<Vec<T>> {
-        self.0.try_collect().await
+        self.items.try_collect().await
     }
 }
 
@@ -103,7 +119,7 @@ impl<T> Stream for Pages<T> {
     type Item = Result<T>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Result<T>>> {
-        self.0.poll_next_unpin(cx)
+        self.items.poll_next_unpin(cx)
     }
 }
 

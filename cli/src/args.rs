@@ -1,0 +1,192 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::ValueHint;
+
+/// Run commands and move files in any EIP environment.
+#[derive(Debug, clap::Parser)]
+#[command(name = "eip", version)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    pub(crate) target: Target,
+    /// Print listings as JSON, one object on each line
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    #[command(subcommand)]
+    pub(crate) subcommand: Subcommand,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct Target {
+    /// Where to work: local, an http(s):// URL, "stdio:PROGRAM ARGS" or listen:ADDR
+    #[arg(
+        long,
+        global = true,
+        value_name = "TARGET",
+        env = "EIP_TARGET",
+        hide_env_values = true,
+        default_value = "local"
+    )]
+    pub(crate) on: String,
+    /// The token for a URL or for listen: [default: the variable EIP_TOKEN]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) token_file: Option<PathBuf>,
+    /// PEM certificates to trust for https://, beside the system's
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) ca_file: Option<PathBuf>,
+    /// Let listen: go beyond loopback, where others on the network can read the token
+    #[arg(long, global = true)]
+    pub(crate) allow_plaintext: bool,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Subcommand {
+    #[command(flatten)]
+    Action(Action),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Action {
+    /// Run a program, with its input, output and exit code passed through
+    Run(Run),
+    /// Copy a file to, from or within the environment
+    Cp(Cp),
+    /// Print files
+    Cat {
+        #[arg(required = true)]
+        paths: Vec<String>,
+    },
+    /// List a folder
+    Ls(Ls),
+    /// Find files and folders by a glob
+    Find(Find),
+    /// Search files for a regular expression
+    Grep(Grep),
+    /// Describe the environment
+    Info,
+    /// Call any EIP method
+    Call(Call),
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Run {
+    /// The working directory
+    #[arg(long, value_name = "DIR")]
+    pub(crate) cwd: Option<String>,
+    /// Set a variable; NAME alone passes on its value here, which keeps a secret out of the command line
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    pub(crate) env: Vec<String>,
+    /// Kill it after this long, such as 30, 1.5s or 5m, and exit with 124
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub(crate) timeout: Option<Duration>,
+    /// Give it no input, and leave ours unread
+    #[arg(short, long)]
+    pub(crate) no_stdin: bool,
+    /// The program and its arguments; no shell reads them
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = ValueHint::CommandWithArguments)]
+    pub(crate) command: Vec<String>,
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let duration = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    duration
+        .filter(|duration| !duration.is_zero())
+        .ok_or("expected a positive time, such as 30, 1.5s or 5m")
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Cp {
+    /// A file here, :FILE in the environment, or - for stdin
+    pub(crate) source: PathBuf,
+    /// A file or folder here, :PATH in the environment, or - for stdout
+    pub(crate) destination: PathBuf,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Ls {
+    #[arg(default_value = ".")]
+    pub(crate) path: String,
+    /// Include names that start with a dot
+    #[arg(short, long)]
+    pub(crate) all: bool,
+    /// Show kind, size and time
+    #[arg(short, long)]
+    pub(crate) long: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Find {
+    /// Without a slash it matches names, with one whole paths: '*.rs', 'src/**/test_*'
+    #[arg(default_value = "*")]
+    pub(crate) glob: String,
+    #[arg(default_value = ".")]
+    pub(crate) path: String,
+    /// Only entries of this kind
+    #[arg(short = 't', long = "type", value_name = "KIND")]
+    pub(crate) kinds: Vec<Kind>,
+    #[command(flatten)]
+    pub(crate) walk: Walk,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub(crate) enum Kind {
+    #[value(alias = "f")]
+    File,
+    #[value(alias = "d")]
+    Directory,
+    #[value(alias = "l")]
+    Symlink,
+    Other,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Grep {
+    pub(crate) pattern: String,
+    /// A file or a folder
+    #[arg(default_value = ".")]
+    pub(crate) path: String,
+    /// Ignore case
+    #[arg(short, long)]
+    pub(crate) ignore_case: bool,
+    /// Take the pattern as plain text
+    #[arg(short = 'F', long)]
+    pub(crate) fixed_strings: bool,
+    /// Show this many lines around each match
+    #[arg(short = 'C', long, value_name = "LINES", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=20))]
+    pub(crate) context: u32,
+    /// Search only the files that match this glob
+    #[arg(short, long)]
+    pub(crate) glob: Option<String>,
+    /// Cut lines to this many characters
+    #[arg(short = 'M', long, value_name = "CHARS", default_value_t = 2000, value_parser = clap::value_parser!(u64).range(1..))]
+    pub(crate) max_columns: u64,
+    #[command(flatten)]
+    pub(crate) walk: Walk,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Walk {
+    /// Include names that start with a dot
+    #[arg(long)]
+    pub(crate) hidden: bool,
+    /// Include what .gitignore files exclude
+    #[arg(long)]
+    pub(crate) no_ignore: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Call {
+    /// Such as file.stat
+    pub(crate) method: String,
+    /// A JSON object, or - to read one from stdin; `context` is added for you
+    #[arg(default_value = "{}")]
+    pub(crate) params: String,
+}

@@ -1,0 +1,145 @@
+//! `eip run`: a pipe to a program somewhere else.
+
+use std::io;
+
+use anyhow::{Context, Result, bail};
+use envd_client::spec::types::{RequestedSignal, Signal, TerminationReason};
+use envd_client::{Child, ChildStdin, Error, ErrorType, ExitStatus, OutputStream, Session};
+use futures_util::TryStreamExt;
+use tokio::fs::File;
+use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::signal::unix::SignalKind;
+
+use crate::args::Run;
+use crate::output::{complain, raw};
+use crate::signals::{self, Signals};
+
+const TIMED_OUT: u8 = 124;
+const CANNOT_EXECUTE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+pub(crate) async fn run(session: &Session, args: Run, signals: &mut Signals) -> Result<u8> {
+    let command = command(session, &args)?;
+    let mut child = match signals.unless_ended(command.spawn()).await {
+        Err(code) => return Ok(code),
+        Ok(Ok(child)) => child,
+        Ok(Err(error)) => return not_started(error, &args.command[0]),
+    };
+    let stdin = child.stdin.take();
+    let finished = async {
+        let output = async {
+            tokio::try_join!(
+                relay(child.stdout(), raw(io::stdout())?),
+                relay(child.stderr(), raw(io::stderr())?)
+            )
+        };
+        let (_, status) = tokio::try_join!(output, async { Ok(child.wait().await?) })?;
+        exit_code(&status)
+    };
+    // Whatever ends this, closing the Session ends the command.
+    tokio::select! {
+        code = finished => code,
+        Err(error) = feed(stdin) => Err(error),
+        code = forward(signals, &child) => Ok(code),
+    }
+}
+
+fn command(session: &Session, args: &Run) -> Result<envd_client::Command> {
+    let mut command = session.command(&args.command[0]);
+    command.args(&args.command[1..]);
+    for setting in &args.env {
+        match setting.split_once('=') {
+            Some((name, value)) => command.env(name, value),
+            None => command
+                .env(setting, std::env::var(setting).with_context(|| format!("--env {setting}"))?),
+        };
+    }
+    if let Some(directory) = &args.cwd {
+        command.current_dir(directory);
+    }
+    if let Some(timeout) = args.timeout {
+        command.timeout(timeout);
+    }
+    if !args.no_stdin {
+        command.pipe_stdin();
+    }
+    Ok(command)
+}
+
+fn not_started(error: Error, program: &str) -> Result<u8> {
+    let Error::Remote(refusal) = &error else { return Err(error.into()) };
+    match (refusal.kind(), refusal.data.field.as_deref()) {
+        (ErrorType::Denied, Some("executable_spec")) => complain(&refusal.message),
+        // A daemon that does not say which of the two is missing.
+        (ErrorType::Denied, None) => {
+            complain(format_args!("{program}: command or working directory not found"))
+        }
+        (ErrorType::CommandStartFailed, _) => {
+            complain(&refusal.message);
+            return Ok(CANNOT_EXECUTE);
+        }
+        _ => return Err(error.into()),
+    }
+    Ok(NOT_FOUND)
+}
+
+async fn relay(mut from: OutputStream, mut to: File) -> Result<()> {
+    loop {
+        match from.try_next().await {
+            Ok(Some(chunk)) => {
+                to.write_all(&chunk).await?;
+                to.flush().await?;
+            }
+            // The status will say why output is missing, once the other stream is through as well.
+            Ok(None) | Err(Error::OutputTruncated { .. }) => return Ok(()),
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+/// A failure here must end the command: it would take a closed stdin for the end of its input.
+async fn feed(stdin: Option<ChildStdin>) -> Result<()> {
+    let Some(mut stdin) = stdin else { return Ok(()) };
+    let mut ours = BufReader::with_capacity(64 << 10, tokio::io::stdin());
+    match tokio::io::copy_buf(&mut ours, &mut stdin).await {
+        // The command is free to stop reading.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            stdin.leave_open();
+            Err(error).context("cannot pass on standard input")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Passes on the signals that EIP can send. Any other ends `eip`, as does one that comes too late.
+async fn forward(signals: &mut Signals, child: &Child) -> u8 {
+    let mut kind = signals.next().await;
+    loop {
+        let signal = match kind {
+            kind if kind == SignalKind::interrupt() => RequestedSignal::Interrupt,
+            kind if kind == SignalKind::terminate() => RequestedSignal::Terminate,
+            kind => return signals::exit_code(kind),
+        };
+        // A second signal, while the daemon has not taken the first, is a wish to leave.
+        match signals.unless_ended(child.signal(signal)).await {
+            Ok(Ok(true)) => kind = signals.next().await,
+            _ => return signals::exit_code(kind),
+        }
+    }
+}
+
+fn exit_code(status: &ExitStatus) -> Result<u8> {
+    let details = status.details();
+    Ok(match (details.exit_code, details.signal) {
+        (Some(code), _) => u8::try_from(code).unwrap_or(u8::MAX),
+        (_, Some(Signal::Interrupt)) => 130,
+        (_, Some(Signal::Kill)) => 137,
+        (_, Some(Signal::Terminate)) => 143,
+        _ if status.timed_out() => TIMED_OUT,
+        _ if details.termination_reason == Some(TerminationReason::Signal) => {
+            complain(format_args!("the command was {status}"));
+            128
+        }
+        _ => bail!("the command was {status}"),
+    })
+}
