@@ -43,8 +43,12 @@ fn become_clean_slate(descriptor_limit: Option<u64>) {
     _ = setsid();
     _ = SigSet::all().thread_block();
     for signal in 1..=libc::SIGRTMAX() {
-        // SAFETY: the default disposition runs no code of ours.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
+        // The system call, because libc refuses to touch the two signals that `posix_spawn` ignores.
+        let (default, mask_bytes) = ([0_u64; 4], 8_usize);
+        // SAFETY: zeros are the kernel's `sigaction` for the default disposition, which runs no code.
+        unsafe {
+            libc::syscall(libc::SYS_rt_sigaction, signal, default.as_ptr(), 0_usize, mask_bytes)
+        };
     }
     close_inherited_descriptors();
     _ = std::env::set_current_dir("/");

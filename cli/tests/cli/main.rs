@@ -1,0 +1,6 @@
+//! `eip` and `envd` as a person runs them.
+
+mod files;
+mod rig;
+mod run;
+mod targets;

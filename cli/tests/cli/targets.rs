@@ -1,0 +1,82 @@
+use std::os::unix::fs::PermissionsExt;
+
+use crate::rig::*;
+
+/// Runs a command and copies a file both ways.
+fn exercise(folder: &Folder, eip: &str) {
+    let script = format!(
+        "head -c 3000000 /dev/urandom > in; {eip} cp in :up; {eip} cp :up down; cmp in down; echo through | {eip} run cat"
+    );
+    assert_eq!(folder.ok(&script), "through\n");
+}
+
+#[test]
+fn stdio() {
+    let folder = Folder::new();
+    exercise(&folder, "EIP_TARGET='stdio:envd stdio' eip");
+    folder.fails("eip --on stdio:no-such-daemon info", 2, "cannot start no-such-daemon");
+    folder.fails("eip --on stdio:false info", 2, "false ended (exit status: 1)");
+    folder.fails("eip --on nowhere info", 2, "--on must be");
+}
+
+#[test]
+fn serve_makes_a_private_token_and_prints_a_line_that_works() {
+    let folder = Folder::new();
+    let mut envd = folder.start("envd serve --listen 127.0.0.1:0");
+    let line = line_from(envd.0.stdout.as_mut(), "eip --on");
+    assert!(folder.ok(&line).contains("eip-envd"));
+    assert_eq!(
+        folder.join("my state/envd/token").metadata().unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+    exercise(&folder, line.trim_end_matches(" info"));
+
+    let (without_token, _) = line.split_once(" --token-file").unwrap();
+    folder.fails(&format!("{without_token} info"), 2, "needs a token");
+    folder.fails(&format!("EIP_TOKEN=wrong {without_token} info"), 2, "refused the token");
+    drop(envd);
+    folder.fails(&line, 2, "cannot connect");
+}
+
+#[test]
+fn plain_text_beyond_loopback_needs_a_flag() {
+    let folder = Folder::new();
+    folder.fails("envd serve --listen 0.0.0.0:0", 1, "--allow-plaintext");
+    folder.fails("EIP_TOKEN=t eip --on listen:0.0.0.0:0 info", 2, "--allow-plaintext");
+}
+
+#[test]
+fn tls_needs_a_certificate_that_is_trusted() {
+    let folder = Folder::new();
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    std::fs::write(folder.join("cert.pem"), identity.cert.pem()).unwrap();
+    std::fs::write(folder.join("key.pem"), identity.signing_key.serialize_pem()).unwrap();
+    std::fs::write(folder.join("token"), "\u{feff}saved-on-windows\r\n").unwrap();
+    let mut envd = folder.start(
+        "envd serve --listen 127.0.0.1:0 --token-file token --tls-cert cert.pem --tls-key key.pem",
+    );
+    let line = line_from(envd.0.stdout.as_mut(), "eip --on");
+    folder.fails(&line, 2, "certificate");
+    exercise(&folder, &line.replace(" info", " --ca-file cert.pem"));
+
+    // It is no host, so a daemon that gets through TLS is refused by HTTP.
+    let dial = format!(
+        "envd dial {} --token-file token",
+        line.split(' ').nth(2).unwrap().replace("https", "wss")
+    );
+    folder.fails(&dial, 1, "certificate");
+    folder.fails(&format!("{dial} --ca-file cert.pem"), 1, "405");
+}
+
+#[test]
+fn listen_waits_for_a_daemon_to_dial_in() {
+    let folder = Folder::new();
+    folder.ok("echo secret > token; head -c 3000000 /dev/urandom > in");
+    for action in ["cp in :up", "cp :up down", "run cmp in down"] {
+        let mut eip =
+            folder.start(&format!("eip --on listen:127.0.0.1:0 --token-file token {action}"));
+        let _envd =
+            folder.start(&(line_from(eip.0.stderr.as_mut(), "envd dial") + " --token-file token"));
+        assert!(eip.0.wait().unwrap().success(), "{action}");
+    }
+}

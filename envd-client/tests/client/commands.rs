@@ -1,0 +1,110 @@
+use std::time::Duration;
+
+use eip_envd::Config;
+use envd_client::{Error, ErrorType};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::rig::*;
+
+#[tokio::test]
+async fn input_and_output_stream_over_every_carrier() {
+    for carrier in CARRIERS {
+        let (rig, input) = (Rig::new(carrier).await, noise(3 << 20));
+        let mut child = rig.session.shell("tee /dev/stderr").pipe_stdin().spawn().await.unwrap();
+        child.stdin.as_mut().unwrap().write_all(&input).await.unwrap();
+        let output = child.wait_with_output().await.unwrap();
+        assert!(
+            output.status.success() && output.stdout == input && output.stderr == input,
+            "{carrier:?}"
+        );
+        assert!(
+            rig.session.command("cat").input(input.clone()).output().await.unwrap().stdout == input
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_builder_sets_directory_environment_and_timeout() {
+    let rig = Rig::new(Carrier::Pipe).await;
+    rig.session.shell("mkdir sub; ln -s /bin/sh sub/shell").status().await.unwrap();
+    let mut command = rig.session.command("./shell");
+    command
+        .args(["-c", "echo ${PWD##*/} $A ${HOME-none}"])
+        .current_dir("sub")
+        .env("A", "a b")
+        .env_remove("HOME");
+    assert_eq!(command.output().await.unwrap().stdout, b"sub a b none\n");
+    assert!(
+        rig.session
+            .shell("sleep 600")
+            .timeout(Duration::from_nanos(1))
+            .status()
+            .await
+            .unwrap()
+            .timed_out()
+    );
+    assert_eq!(
+        rig.session.command("no-such-tool").spawn().await.unwrap_err().error_type(),
+        Some(ErrorType::Denied)
+    );
+}
+
+#[tokio::test]
+async fn a_write_to_a_command_that_has_ended_is_a_broken_pipe() {
+    let rig = Rig::new(Carrier::Pipe).await;
+    let mut child = rig.session.command("true").pipe_stdin().spawn().await.unwrap();
+    child.wait().await.unwrap();
+    let mut stdin = child.stdin.take().unwrap();
+    stdin.write_all(b"late").await.unwrap();
+    assert_eq!(stdin.flush().await.unwrap_err().kind(), std::io::ErrorKind::BrokenPipe);
+    child.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn dropped_output_is_an_error_after_what_was_kept() {
+    let rig = Rig::with(
+        Carrier::Pipe,
+        Config::full_control().limit("max_output_bytes_per_stream", 10),
+        Duration::ZERO,
+    )
+    .await;
+    let (mut stdout, mut kept) =
+        (rig.session.command("yes").spawn().await.unwrap().stdout(), Vec::new());
+    let error = stdout.read_to_end(&mut kept).await.unwrap_err().downcast::<Error>().unwrap();
+    assert!(
+        matches!(error, Error::OutputTruncated { retained: 10, .. }) && kept == b"y\n".repeat(5)
+    );
+    assert!(stdout.read(&mut [0]).await.is_err());
+}
+
+#[tokio::test]
+async fn a_command_that_nobody_can_reach_any_more_is_killed() {
+    for carrier in CARRIERS {
+        let (rig, tether) = (Rig::new(carrier).await, Tether::new().await);
+        let mut command = rig.session.shell(tether.script());
+        let death = tokio::select! {
+            death = tether.started() => death,
+            output = command.output() => panic!("{output:?}"),
+        };
+        death.await;
+
+        let child = command.kill_on_drop(true).spawn().await.unwrap();
+        let death = tether.started().await;
+        assert_eq!(child.try_wait().await.unwrap(), None);
+        drop(child);
+        death.await;
+    }
+}
+
+#[tokio::test]
+async fn an_oversized_request_is_refused_before_it_can_end_the_connection() {
+    let rig = Rig::with(
+        Carrier::Pipe,
+        Config::full_control().limit("max_request_bytes", 2000),
+        Duration::ZERO,
+    )
+    .await;
+    let refusal = rig.session.command("cat").input(noise(2000)).output().await.unwrap_err();
+    assert!(refusal.to_string().contains("max_request_bytes"));
+    rig.session.write("fits", "x".repeat(5000)).await.unwrap();
+}

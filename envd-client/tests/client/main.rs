@@ -1,0 +1,8 @@
+//! The client against a real engine, over every carrier, through a relay that can fail.
+
+mod commands;
+mod files;
+mod recovery;
+mod relay;
+mod rig;
+mod sessions;

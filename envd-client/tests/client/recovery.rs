@@ -1,0 +1,110 @@
+//! What happens to a call when its connection breaks.
+
+use std::time::Duration;
+
+use eip_envd::Config;
+use envd_client::{Error, ErrorType};
+use tokio::io::AsyncWriteExt;
+
+use crate::rig::*;
+
+const COUNT: &str = "echo x >> tally; echo counted";
+/// In the request to run a command.
+const REQUEST: &str = "\"script\"";
+/// In the reply to that.
+const REPLY: &str = "\"exit_code\"";
+
+#[tokio::test]
+async fn a_mutation_runs_once_whether_its_request_or_its_reply_is_lost() {
+    // A daemon masks what it sends over WebSocket, so the relay can only read requests there.
+    for (carrier, lost) in
+        CARRIERS.into_iter().flat_map(|carrier| [(carrier, REQUEST), (carrier, REPLY)])
+    {
+        if (carrier, lost) != (Carrier::WebSocket, REPLY) {
+            let rig = Rig::new(carrier).await;
+            rig.relay.cut_at(lost);
+            assert_eq!(rig.session.shell(COUNT).output().await.unwrap().stdout, b"counted\n");
+            assert!(rig.relay.has_cut() && rig.get("tally") == "x\n", "{carrier:?} {lost}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_is_running_when_the_connection_breaks_gets_its_result() {
+    for carrier in CARRIERS {
+        let rig = Rig::new(carrier).await;
+        rig.session.shell("mkfifo started gate").status().await.unwrap();
+        let slow = rig.session.shell(format!("echo > started; cat gate; {COUNT}"));
+        let (output, _) = tokio::join!(slow.output(), async {
+            rig.session.shell("cat started").status().await.unwrap();
+            rig.relay.cut();
+            rig.session.shell("true > gate").status().await.unwrap()
+        });
+        assert_eq!(
+            (&output.unwrap().stdout[..], &*rig.get("tally")),
+            (&b"counted\n"[..], "x\n"),
+            "{carrier:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn streams_neither_skip_nor_repeat_a_byte_across_breaks() {
+    for carrier in CARRIERS {
+        let (rig, input) = (Rig::new(carrier).await, noise(1 << 20));
+        let mut child = rig.session.command("cat").pipe_stdin().spawn().await.unwrap();
+        let mut stdin = child.stdin.take().unwrap();
+        let (output, ()) = tokio::join!(child.wait_with_output(), async {
+            for piece in input.chunks(200_000) {
+                stdin.write_all(piece).await.unwrap();
+                rig.relay.cut();
+            }
+            stdin.shutdown().await.unwrap();
+        });
+        assert!(output.unwrap().stdout == input, "{carrier:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_daemon_that_may_have_forgotten_is_asked_only_for_what_it_still_has() {
+    for (lost, tally) in [(REPLY, "x\n"), (REQUEST, "")] {
+        let rig = Rig::new(Carrier::Pipe).await;
+        // So it seems to be a daemon without extensions.
+        rig.relay.rewrite("x.describe", "x.absent..");
+        rig.relay.cut_at(lost);
+        let outcome = rig.session.shell(COUNT).output().await;
+        assert_eq!(
+            matches!(outcome, Err(Error::UnknownOutcome { .. })),
+            lost == REQUEST,
+            "{outcome:?}"
+        );
+        assert_eq!(rig.get("tally"), tally);
+    }
+}
+
+#[tokio::test]
+async fn without_a_way_back_a_mutation_is_in_doubt_and_a_read_just_fails() {
+    let rig = Rig::with(Carrier::Pipe, Config::full_control(), Duration::ZERO).await;
+    rig.relay.go_down();
+    rig.relay.cut_at(REPLY);
+    let doubt = rig.session.shell(COUNT).output().await.unwrap_err();
+    assert!(
+        doubt.error_type() == Some(ErrorType::UnknownOutcome)
+            && doubt.to_string().contains("shell.exec")
+    );
+    assert!(matches!(rig.session.stat(".").await, Err(Error::Connection(_))));
+    assert!(matches!(rig.session.shell(COUNT).output().await, Err(Error::Connection(_))));
+    assert_eq!(rig.get("tally"), "x\n");
+}
+
+#[tokio::test]
+async fn a_broken_upload_fails_and_a_lost_commit_reply_is_recovered() {
+    for carrier in [Carrier::Pipe, Carrier::Http] {
+        let rig = Rig::new(carrier).await;
+        rig.relay.cut_at("payload");
+        assert!(rig.session.write("f", "payload\0").await.is_err() && !rig.local("f").exists());
+        rig.relay.cut_at("\"receipt\"");
+        rig.session.write("f", "payload\0").await.unwrap();
+        assert!(rig.relay.has_cut() && rig.get("f") == "payload\0");
+    }
+}

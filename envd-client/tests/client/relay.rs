@@ -1,0 +1,98 @@
+//! A TCP relay that breaks the connection at a chosen message.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::sync::CancellationToken;
+
+#[derive(Default)]
+struct State {
+    /// The next bytes that hold this text are not passed on, and every connection is cut.
+    cut_at: Option<&'static str>,
+    /// Replaces the first text with the second, which is as long.
+    rewrite: Option<[&'static str; 2]>,
+    is_down: bool,
+    cut: CancellationToken,
+}
+
+#[derive(Clone)]
+pub(crate) struct Relay {
+    pub(crate) address: SocketAddr,
+    state: Arc<Mutex<State>>,
+}
+
+impl Relay {
+    pub(crate) async fn to(upstream: SocketAddr) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let relay = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        let accepting = relay.clone();
+        tokio::spawn(async move {
+            while let Ok((near, _)) = listener.accept().await {
+                if !accepting.state.lock().is_down {
+                    tokio::spawn(
+                        accepting.clone().join(near, TcpStream::connect(upstream).await.unwrap()),
+                    );
+                }
+            }
+        });
+        relay
+    }
+
+    pub(crate) fn cut_at(&self, text: &'static str) {
+        self.state.lock().cut_at = Some(text);
+    }
+
+    /// Whether the text given to [`Self::cut_at`] has come.
+    pub(crate) fn has_cut(&self) -> bool {
+        self.state.lock().cut_at.is_none()
+    }
+
+    pub(crate) fn cut(&self) {
+        std::mem::take(&mut self.state.lock().cut).cancel();
+    }
+
+    /// Takes no new connection. Those that are open stay.
+    pub(crate) fn go_down(&self) {
+        self.state.lock().is_down = true;
+    }
+
+    pub(crate) fn rewrite(&self, from: &'static str, to: &'static str) {
+        self.state.lock().rewrite = Some([from, to]);
+    }
+
+    async fn join(self, mut near: TcpStream, mut far: TcpStream) {
+        _ = near.set_nodelay(true).and(far.set_nodelay(true));
+        let ((near_in, near_out), (far_in, far_out)) = (near.split(), far.split());
+        let cut = self.state.lock().cut.clone();
+        tokio::select! {
+            () = self.pass(near_in, far_out) => {}
+            () = self.pass(far_in, near_out) => {}
+            () = cut.cancelled() => {}
+        }
+    }
+
+    /// Test messages are small, so each arrives in one piece.
+    async fn pass(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) {
+        let mut piece = vec![0; 1 << 16];
+        while let Ok(len @ 1..) = from.read(&mut piece).await {
+            let find = |piece: &[u8], text: &str| {
+                piece[..len].windows(text.len()).position(|found| found == text.as_bytes())
+            };
+            if self.state.lock().cut_at.take_if(|text| find(&piece, text).is_some()).is_some() {
+                return self.cut();
+            }
+            if let Some([old, new]) = self.state.lock().rewrite
+                && let Some(at) = find(&piece, old)
+            {
+                piece[at..][..new.len()].copy_from_slice(new.as_bytes());
+            }
+            if to.write_all(&piece[..len]).await.is_err() {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Lifetimes and credentials. Time is simulated wherever a timeout matters.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use eip_envd::{Config, Dial, Engine};
+use envd_client::{Admit, Credential, Device, Endpoint, Error, ErrorType, Host};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::time::sleep;
+
+use crate::rig::*;
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+async fn in_memory(engine: &Engine) -> Device {
+    Device::connect(Endpoint::pipe(engine.connect())).await.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn keepalive_outlasts_the_idle_timeout_and_detach_ends_it() {
+    let engine = Engine::start(Config::default()).unwrap();
+    let session = in_memory(&engine).await.open_session().await.unwrap();
+    sleep(95 * MINUTE).await;
+    session.detach();
+    session.stat(".").await.unwrap();
+    sleep(29 * MINUTE).await;
+    session.stat(".").await.unwrap();
+    sleep(31 * MINUTE).await;
+    assert_eq!(session.stat(".").await.unwrap_err().error_type(), Some(ErrorType::NotInitialized));
+    session.close().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_session_can_be_attached_within_the_disconnect_grace_only() {
+    let engine = Engine::start(Config::default()).unwrap();
+    let mut session = in_memory(&engine).await.open_session().await.unwrap();
+    for (away, is_kept) in [(29, true), (29, true), (31, false)] {
+        session.device().close().await;
+        sleep(Duration::from_secs(away)).await;
+        let attached = in_memory(&engine).await.attach_session(session.id()).await;
+        assert_eq!(attached.is_ok(), is_kept);
+        session = attached.unwrap_or(session);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_goes_unused_expires_and_its_id_stays_spent() {
+    let folder = tempfile::tempdir().unwrap();
+    let engine = Engine::start(Config::default().limit("operation_record_ttl_ms", 60_000)).unwrap();
+    let session =
+        in_memory(&engine).await.open_session_in(folder.path().to_str().unwrap()).await.unwrap();
+    let (context, mkdir) = (
+        session.context(),
+        envd_client::spec::types::FileMkdir::new(session.resolve("once").unwrap()),
+    );
+    for _ in 0..3 {
+        session.call_with(context.clone(), mkdir.clone()).await.unwrap();
+        sleep(MINUTE * 2 / 3).await;
+    }
+    sleep(MINUTE).await;
+    assert_eq!(
+        session.call_with(context, mkdir).await.unwrap_err().error_type(),
+        Some(ErrorType::UnknownOutcome)
+    );
+}
+
+#[tokio::test]
+async fn dropping_a_session_closes_it() {
+    let (rig, tether) = (Rig::new(Carrier::Http).await, Tether::new().await);
+    let child = rig
+        .session
+        .device()
+        .open_session()
+        .await
+        .unwrap()
+        .shell(tether.script())
+        .spawn()
+        .await
+        .unwrap();
+    let death = tether.started().await;
+    drop(child);
+    death.await;
+}
+
+#[tokio::test]
+async fn the_token_is_asked_for_at_each_request() {
+    let (engine, listener) = (
+        Engine::start(Config::default()).unwrap(),
+        TcpListener::bind("127.0.0.1:0").await.unwrap(),
+    );
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(engine.serve_http(listener, token(), None));
+    let current = Arc::new(Mutex::new(token()));
+    let shared = current.clone();
+    let credential = Credential::from_fn(move || std::future::ready(Ok(shared.lock().clone())));
+    let device = Device::connect(Endpoint::http(&url, credential)).await.unwrap();
+    *current.lock() = "revoked".parse().unwrap();
+    assert!(matches!(device.open_session().await, Err(Error::Unauthorized)));
+
+    let other =
+        Device::connect(Endpoint::http(&url, token()).expect_device("other")).await.unwrap_err();
+    assert_eq!(other.error_type(), Some(ErrorType::ProtocolIncompatible));
+    let leaky = Device::connect(Endpoint::http(url.replace("//", "//me:hunter2@"), token()))
+        .await
+        .unwrap_err();
+    assert!(matches!(&leaky, Error::Invalid(why) if !why.contains("hunter2")));
+}
+
+#[tokio::test]
+async fn a_host_admits_by_token_and_tells_a_restart_from_a_reconnect() {
+    let host = Host::with_authenticator(async |headers| {
+        match token().authorizes(headers["authorization"].as_bytes()) {
+            true => Admit::Device("builder".into()),
+            false => Admit::Never,
+        }
+    });
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("ws://{}/eip", listener.local_addr().unwrap());
+    mount(&host, listener);
+    let start = |id| Engine::start(Config::default().device_id(id)).unwrap();
+    let stranger = start("builder");
+    let refusal =
+        stranger.dial(Dial::new(&url, "wrong".parse().unwrap()).unwrap()).await.unwrap_err();
+    assert!(refusal.to_string().contains("401"));
+
+    let (impostor, first, second) = (start("impostor"), start("builder"), start("builder"));
+    tokio::spawn(impostor.dial(Dial::new(&url, token()).unwrap()));
+    let dialling = tokio::spawn(first.dial(Dial::new(&url, token()).unwrap()));
+    let before = host.wait_for("builder").await;
+    first.shutdown().await.unwrap();
+    dialling.await.unwrap().unwrap();
+    tokio::spawn(second.dial(Dial::new(&url, token()).unwrap()));
+    let gone = before.extensions().await.unwrap_err();
+    assert!(gone.to_string().contains("restarted"), "{gone}");
+    host.wait_for("builder").await.open_session().await.unwrap();
+    assert_eq!(host.devices().iter().map(Device::id).collect::<Vec<_>>(), ["builder"]);
+}
