@@ -43,10 +43,10 @@ impl Connection {
     }
 
     pub(crate) async fn close(self) {
-        match tokio::time::timeout(CLOSE_PATIENCE, self.session.close()).await {
-            Ok(Err(error @ envd_client::Error::Remote(_))) => complain(error),
-            // A lost daemon has been reported by whatever lost it, and the Session will expire.
-            Ok(_) | Err(_) => {}
+        // A lost daemon has been reported by whatever lost it, and the Session will expire.
+        let closed = tokio::time::timeout(CLOSE_PATIENCE, self.session.close()).await;
+        if let Ok(Err(error @ envd_client::Error::Remote(_))) = closed {
+            complain(error);
         }
         self.session.device().close().await;
         if let Some(engine) = self.engine {
