@@ -86,7 +86,9 @@ def script(source):
 async def round_trip(session, folder):
     content, path = os.urandom(3 << 20), eip.EIPPath(path=str(folder / "blob"))
     async with session.open_writer(path, mode="create") as writer:
-        await writer.write(content)
+        # The client cannot send a piece of 1 MiB or more to a daemon with the default frame size.
+        for start in range(0, len(content), 1 << 19):
+            await writer.write(content[start : start + (1 << 19)])
         await writer.commit()
     async with session.open_reader(path) as reader:
         assert b"".join([chunk async for chunk in reader]) == content
@@ -96,7 +98,7 @@ async def round_trip(session, folder):
     assert ran.status.exit_code == 4
     assert await session.client.shell_exec(run) == ran
     pages = session.open_output(ran.output.stdout.reference)
-    assert b"".join([page.data async for page in pages]) == content
+    assert b"".join([page async for page in pages]) == content
 
     found = await session.client.file_search(
         eip.FileSearchParams(
