@@ -185,11 +185,14 @@ impl Device {
         match &self.0.recovery {
             Recovery::Nowhere => return Err(Fault::Refused(loss)),
             Recovery::Redial(redial) => {
-                let redial = redial.lock().await;
-                if self.last_link().is_ok_and(|last| last.loss().is_some()) {
-                    let dialled = timeout(INITIALIZE_TIMEOUT, redial()).await;
-                    self.resume_on(dialled.unwrap_or(Err(loss)).map_err(Fault::Unsent)?).await?;
-                }
+                let dialling = async {
+                    let redial = redial.lock().await;
+                    if self.last_link().is_ok_and(|last| last.loss().is_some()) {
+                        self.resume_on(redial().await.map_err(Fault::Unsent)?).await?;
+                    }
+                    Ok(())
+                };
+                timeout(INITIALIZE_TIMEOUT, dialling).await.unwrap_or(Err(Fault::Unsent(loss)))?;
             }
             Recovery::DialIn => {
                 let mut link = self.0.link.subscribe();

@@ -1,6 +1,6 @@
 //! The host's side of reverse WebSocket.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,7 +32,8 @@ type Authenticate = dyn Fn(HeaderMap) -> BoxFuture<'static, Admit> + Send + Sync
 /// [`Host::route`] in a router of your own.
 ///
 /// A daemon that dials again keeps its [`Device`] and its Sessions. One that has restarted is a new
-/// `Device` under the same id.
+/// `Device` under the same id. If two live daemons share an id, the later one has it, and the other
+/// waits until that one is gone.
 ///
 /// ```
 /// use axum::serve::ListenerExt;
@@ -58,7 +59,13 @@ type Authenticate = dyn Fn(HeaderMap) -> BoxFuture<'static, Admit> + Send + Sync
 pub struct Host {
     authenticate: Arc<Authenticate>,
     /// By id. A Device stays through its disconnect grace.
-    devices: watch::Sender<HashMap<String, Device>>,
+    devices: watch::Sender<HashMap<String, Known>>,
+}
+
+struct Known {
+    device: Device,
+    /// The latest generations that had this id before, newest first.
+    displaced: VecDeque<u64>,
 }
 
 /// The verdict on a daemon that dials in.
@@ -106,12 +113,17 @@ impl Host {
 
     /// The Devices that are connected now.
     pub fn devices(&self) -> Vec<Device> {
-        self.devices.borrow().values().filter(|device| device.is_connected()).cloned().collect()
+        self.devices
+            .borrow()
+            .values()
+            .map(|known| known.device.clone())
+            .filter(Device::is_connected)
+            .collect()
     }
 
     /// The Device with this id, if it is connected now.
     pub fn device(&self, id: &str) -> Option<Device> {
-        self.devices.borrow().get(id).filter(|device| device.is_connected()).cloned()
+        self.devices.borrow().get(id).map(|known| known.device.clone()).filter(Device::is_connected)
     }
 
     /// Waits until the Device with this id is connected.
@@ -164,33 +176,54 @@ impl Host {
             }
         };
         let (id, grace) = (descriptor.device_id.clone(), descriptor.lifecycle.disconnect_grace_ms);
-        self.register(&link, descriptor);
+        while !self.register(&link, &descriptor) {
+            tracing::warn!(device_id = id, "two daemons have one Device id; the earlier one waits");
+            let mut devices = self.devices.subscribe();
+            tokio::select! {
+                _ = devices.wait_for(|devices| !devices.contains_key(&id)).map(drop) => {}
+                () = link.lost() => return,
+            }
+        }
         link.lost().await;
         tokio::time::sleep(Duration::from_millis(grace).min(Duration::from_secs(86_400))).await;
         self.devices.send_if_modified(|devices| {
-            let is_unreplaced = |device: &Device| {
-                device.last_link().ok().is_none_or(|last| Arc::ptr_eq(&last, &link))
+            let is_unreplaced = |known: &&Known| {
+                known.device.last_link().ok().is_none_or(|last| Arc::ptr_eq(&last, &link))
             };
-            if let Some(device) = devices.get(&id).filter(|device| is_unreplaced(device)) {
-                device.retire("the daemon did not connect again within its disconnect grace");
-                devices.remove(&id);
-            }
-            false
+            let Some(known) = devices.get(&id).filter(is_unreplaced) else { return false };
+            known.device.retire("the daemon did not connect again within its disconnect grace");
+            devices.remove(&id).is_some()
         });
     }
 
-    fn register(&self, link: &Arc<Link>, descriptor: DeviceDescriptor) {
-        self.devices.send_modify(|devices| {
-            if let Some(known) = devices.get(&descriptor.device_id) {
-                if known.descriptor().generation == descriptor.generation && known.adopt(link) {
-                    return;
+    /// Refuses a generation that was displaced: two daemons would evict each other for ever.
+    fn register(&self, link: &Arc<Link>, descriptor: &DeviceDescriptor) -> bool {
+        self.devices.send_if_modified(|devices| {
+            let mut displaced = VecDeque::new();
+            if let Some(known) = devices.get_mut(&descriptor.device_id) {
+                let generation = known.device.descriptor().generation;
+                if generation == descriptor.generation {
+                    if known.device.adopt(link) {
+                        return true;
+                    }
+                } else if known.displaced.contains(&descriptor.generation) {
+                    return false;
+                } else {
+                    known.device.retire(RESTARTED);
+                    known.displaced.truncate(63);
+                    known.displaced.push_front(generation);
                 }
-                known.retire(RESTARTED);
+                displaced = std::mem::take(&mut known.displaced);
             }
-            let device =
-                Device::new(link.clone(), descriptor, Recovery::DialIn, DEFAULT_RECONNECT_TIMEOUT);
-            devices.insert(device.id().into(), device);
-        });
+            let device = Device::new(
+                link.clone(),
+                descriptor.clone(),
+                Recovery::DialIn,
+                DEFAULT_RECONNECT_TIMEOUT,
+            );
+            devices.insert(device.id().into(), Known { device, displaced });
+            true
+        })
     }
 }
 

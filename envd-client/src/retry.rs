@@ -15,6 +15,8 @@ use crate::{Device, Error, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// A message that is too large for a slow link would break it every time.
+const FRESH_STARTS: u8 = 3;
 
 pub(crate) struct Exchange<'a> {
     device: &'a Device,
@@ -70,13 +72,18 @@ impl<'a> Exchange<'a> {
         }
     }
 
+    fn is_wait(&self) -> bool {
+        let method = Method::from_name(self.method);
+        matches!(method, Some(Method::ProcessWait | Method::PortWait | Method::OutputRead))
+    }
+
     /// Gives the result, and the connection that it came by.
     pub(crate) async fn run(self) -> Result<(Box<RawValue>, Arc<Link>)> {
         let (repeat, patience) = (self.repeat(), self.device.reconnect_timeout());
         let ordinal = self.session.map_or(0, Binding::count_call);
         // Whether an attempt may have reached the daemon.
         let mut in_doubt = false;
-        let (mut outage_began, mut pause) = (None, FIRST_PAUSE);
+        let (mut outage_began, mut pause, mut fresh_starts) = (None, FIRST_PAUSE, 0);
         let cause = loop {
             let began = Instant::now();
             let needs_ledger = in_doubt && repeat == Repeat::Replayed;
@@ -102,7 +109,10 @@ impl<'a> Exchange<'a> {
                         break error;
                     }
                     // A connection that held for a good while has ended the outage before it.
-                    outage_began.take_if(|_| began.elapsed() > patience);
+                    if began.elapsed() > patience && (self.is_wait() || fresh_starts < FRESH_STARTS)
+                    {
+                        (outage_began, fresh_starts) = (None, fresh_starts.saturating_add(1));
+                    }
                     Some(error)
                 }
             };

@@ -61,7 +61,9 @@ impl Session {
             let SessionResult { descriptor } = decode(&result)?;
             let binding =
                 Binding::new(device, descriptor.session_id.clone(), Arc::downgrade(&link));
-            Self::start(binding, descriptor).await
+            // From here on, a failure closes it.
+            let session = Self(Arc::new(Owner { binding, descriptor }));
+            session.0.binding.check_ready().await.map(|()| session.kept_alive())
         })
         .await
     }
@@ -69,20 +71,18 @@ impl Session {
     pub(crate) async fn attach(device: Device, id: String) -> Result<Self> {
         let binding = Binding::new(device, id, Weak::new());
         let SessionResult { descriptor } = decode(&binding.send(None, &SessionAttach {}).await?)?;
-        Self::start(binding, descriptor).await
+        // Until it is handed over, a failure leaves the Session and its commands alone.
+        binding.check_ready().await?;
+        Ok(Self(Arc::new(Owner { binding, descriptor })).kept_alive())
     }
 
-    async fn start(binding: Arc<Binding>, descriptor: SessionDescriptor) -> Result<Self> {
-        let interval = Duration::from_millis(descriptor.lifecycle.idle_timeout_ms) / 3;
-        let kept = binding.clone();
+    fn kept_alive(self) -> Self {
+        let interval = Duration::from_millis(self.descriptor().lifecycle.idle_timeout_ms) / 3;
+        let kept = self.0.binding.clone();
         tokio::spawn(
             async move { kept.released.run_until_cancelled(kept.keep_alive(interval)).await },
         );
-        let session = Self(Arc::new(Owner { binding, descriptor }));
-        if !session.call(EnvironmentReadiness {}).await?.ready {
-            return Err(Error::Connection("the daemon says that the Session is not ready".into()));
-        }
-        Ok(session)
+        self
     }
 
     /// The id, for [`Device::attach_session`].
@@ -186,8 +186,11 @@ impl Session {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        if !self.binding.released.is_cancelled() {
-            in_background(self.binding.clone().close());
+        let binding = self.binding.clone();
+        if !binding.released.is_cancelled() {
+            binding.released.cancel();
+            // Not `close`: a Session that another connection has taken over is no longer ours.
+            in_background(async move { binding.send(None, &SessionClose {}).await });
         }
     }
 }
@@ -220,6 +223,14 @@ impl Binding {
 
     async fn send<P: Call>(&self, context: Option<&Context>, params: &P) -> Result<Box<RawValue>> {
         Ok(Exchange::typed(&self.device, context, params).within(self).run().await?.0)
+    }
+
+    async fn check_ready(&self) -> Result<()> {
+        let result = self.send(Some(&self.context()), &EnvironmentReadiness {}).await?;
+        match decode::<EnvironmentReadinessResult>(&result)?.ready {
+            true => Ok(()),
+            false => Err(Error::Connection("the daemon says that the Session is not ready".into())),
+        }
     }
 
     pub(crate) async fn attach_to(&self, link: &Arc<Link>) -> Result<(), Fault> {
@@ -255,10 +266,16 @@ impl Binding {
 
     async fn close(self: Arc<Self>) -> Result<()> {
         self.released.cancel();
-        match self.send(None, &SessionClose {}).await {
-            Err(error) if !error.is(ErrorType::NotInitialized) => Err(error),
-            _ => Ok(()),
+        // "Not attached here" and "gone" are one error, and only attaching tells them apart.
+        for _ in 0..2 {
+            match self.send(None, &SessionClose {}).await {
+                Err(error) if error.is(ErrorType::NotInitialized) => {
+                    *self.attached_to.lock() = Weak::new()
+                }
+                closed => return closed.map(drop),
+            }
         }
+        Ok(())
     }
 }
 

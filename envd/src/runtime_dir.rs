@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -22,6 +23,7 @@ const JOURNAL_SLOT_BYTES: u64 = 4096;
 pub(crate) struct RuntimeDir {
     path: PathBuf,
     is_temporary: bool,
+    is_cleared: AtomicBool,
     /// The names that staged files have in users' folders, for the next start to remove.
     journal: File,
     slots: Mutex<Slots>,
@@ -57,7 +59,7 @@ impl RuntimeDir {
     fn temporary(parent: &Path) -> io::Result<Self> {
         let uid = sys::identity().uid;
         let mut parent = std::path::absolute(parent)?;
-        let own = parent.join(format!("envd-{uid}"));
+        let own = parent.join(format!(".envd-{uid}"));
         _ = private_folder().create(&own);
         let is_private =
             |info: fs::Metadata| info.uid() == uid && info.mode() == libc::S_IFDIR | 0o700;
@@ -85,11 +87,29 @@ impl RuntimeDir {
         remove_leftovers(&path)?;
         private_folder().create(path.join(SPOOL))?;
         let journal = private_file().open(path.join(JOURNAL))?;
-        Ok(Self { path, is_temporary, journal, slots: Mutex::default(), _lock: lock })
+        Ok(Self {
+            path,
+            is_temporary,
+            is_cleared: false.into(),
+            journal,
+            slots: Mutex::default(),
+            _lock: lock,
+        })
     }
 
     pub(crate) fn spool_path(&self, name: &str) -> PathBuf {
         self.path.join(SPOOL).join(name)
+    }
+
+    /// Makes a file in the spool, and the spool itself if a command has cleared it away.
+    pub(crate) fn create_spool_file(path: &Path) -> io::Result<File> {
+        private_file().open(path).or_else(|cause| match path.parent() {
+            Some(spool) if cause.kind() == io::ErrorKind::NotFound => {
+                private_folder().recursive(true).create(spool)?;
+                private_file().open(path)
+            }
+            _ => Err(cause),
+        })
     }
 
     /// A fresh hidden name in `folder`. Whatever has it is removed on drop, or at the next start.
@@ -110,6 +130,10 @@ impl RuntimeDir {
 
     /// Removes all that this daemon keeps here.
     pub(crate) fn clear(&self) -> io::Result<()> {
+        // By a second time, the folder may be another daemon's.
+        if self.is_cleared.swap(true, Relaxed) {
+            return Ok(());
+        }
         remove_leftovers(&self.path)?;
         if self.is_temporary {
             unless_missing(fs::remove_dir(&self.path))?;
@@ -151,7 +175,7 @@ fn remove_leftovers(runtime: &Path) -> io::Result<()> {
             .file_name()
             .is_some_and(|name| name.as_bytes().starts_with(STAGED_PREFIX.as_bytes()))
         {
-            _ = fs::remove_file(path);
+            _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
         }
     }
     unless_missing(fs::remove_file(runtime.join(JOURNAL)))?;
@@ -186,11 +210,13 @@ mod tests {
         let killed = Arc::new(RuntimeDir::open(Some(first.path())).unwrap());
         let staged = killed.staged_name(user.path());
         fs::write(&staged.path, "half").unwrap();
+        let tree = killed.staged_name(user.path());
+        fs::create_dir_all(tree.path.join("old")).unwrap();
         fs::copy(first.path().join(JOURNAL), second.path().join(JOURNAL)).unwrap();
         fs::write(second.path().join("notes"), "mine").unwrap();
 
         RuntimeDir::open(Some(second.path())).unwrap();
-        assert!(!staged.path.exists());
+        assert!(!staged.path.exists() && !tree.path.exists());
         assert!(second.path().join("notes").exists());
         let refusal = RuntimeDir::open(Some(first.path())).unwrap_err().to_string();
         assert!(refusal.contains("another daemon is using it"), "{refusal}");

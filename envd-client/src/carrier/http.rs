@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use eip_spec::ErrorType;
 use eip_spec::frame::{Address, Reset};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryFutureExt};
+use parking_lot::Mutex;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use reqwest::{Body, Client, Method, RequestBuilder, Response, StatusCode, Url};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use tokio_util::sync::CancellationToken;
 
 use super::{Chunks, Fault, MAX_MESSAGE_BYTES, OwnedReply};
 use crate::error::with_sources;
@@ -21,6 +23,8 @@ pub(crate) struct Http {
     /// Scheme, host and port.
     origin: String,
     credential: Credential,
+    /// Cancelled, and replaced, to give up the requests that are in flight.
+    abandoned: Arc<Mutex<CancellationToken>>,
 }
 
 impl Http {
@@ -47,10 +51,36 @@ impl Http {
             builder = builder.no_proxy();
         }
         let client = builder.build().map_err(|cause| Error::Invalid(with_sources(&cause)))?;
-        Ok(Self { client, origin: url.origin().ascii_serialization(), credential })
+        Ok(Self {
+            client,
+            origin: url.origin().ascii_serialization(),
+            credential,
+            abandoned: Arc::default(),
+        })
+    }
+
+    pub(super) fn abandon(&self) {
+        std::mem::take(&mut *self.abandoned.lock()).cancel();
+    }
+
+    async fn unless_abandoned<T>(
+        &self,
+        work: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
+        let abandoned = self.abandoned.lock().clone();
+        abandoned.run_until_cancelled(work).await.unwrap_or_else(|| {
+            Err(Fault::Unanswered(Error::Connection(format!(
+                "gave up waiting for {}",
+                self.origin
+            ))))
+        })
     }
 
     pub(super) async fn exchange(&self, text: String) -> Result<OwnedReply, Fault> {
+        self.unless_abandoned(self.post(text)).await
+    }
+
+    async fn post(&self, text: String) -> Result<OwnedReply, Fault> {
         let request = self.client.post(format!("{}/eip/control", self.origin));
         let mut response =
             self.send(request.header(CONTENT_TYPE, "application/json").body(text)).await?;
@@ -70,14 +100,18 @@ impl Http {
     }
 
     pub(super) async fn download(&self, address: &Address) -> Result<Chunks> {
-        let response = self.send(self.transfer(Method::POST, address, "read")).await?;
-        let http = self.clone();
-        Ok(response.bytes_stream().map_err(move |cause| http.broken(cause)).boxed())
+        let request = self.transfer(Method::POST, address, "read");
+        let start = (self.clone(), self.unless_abandoned(self.send(request)).await?);
+        let chunks = futures_util::stream::try_unfold(start, async |(http, mut response)| {
+            let chunk = response.chunk().map_err(|cause| Fault::Unanswered(http.broken(cause)));
+            Ok(http.unless_abandoned(chunk).await?.map(|chunk| (chunk, (http, response))))
+        });
+        Ok(chunks.boxed())
     }
 
     pub(super) async fn upload(&self, address: &Address, chunks: Chunks) -> Result<()> {
         let request = self.transfer(Method::POST, address, "write").body(Body::wrap_stream(chunks));
-        self.send(request).await?;
+        self.unless_abandoned(self.send(request)).await?;
         Ok(())
     }
 

@@ -118,8 +118,9 @@ impl Link {
 
     /// Ends the connection. Calls in flight get `cause`.
     pub(crate) fn abandon(&self, cause: &str) {
-        if let Self::Framed(framed) = self {
-            framed.abandon(cause);
+        match self {
+            Self::Framed(framed) => framed.abandon(cause),
+            Self::Http(http) => http.abandon(),
         }
     }
 

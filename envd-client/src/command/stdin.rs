@@ -3,10 +3,11 @@
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use eip_spec::types::{ProcessCloseStdin, ProcessWriteStdin};
-use eip_spec::{Data, ErrorType};
+use eip_spec::{Call, Data, ErrorType};
 use futures_util::FutureExt;
 use tokio::io::AsyncWrite;
 use tokio::task::JoinHandle;
@@ -20,18 +21,20 @@ const WRITE_BYTES: usize = 64 << 10;
 ///
 /// Each write is delivered exactly once and in order, also across a lost connection. It is sent in the
 /// background, so its error comes from the next write or flush: `BrokenPipe` if the command has
-/// stopped reading.
+/// stopped reading. After an error it takes nothing more and stays open, so that the command cannot
+/// mistake a part of its input for the whole.
 #[derive(Debug)]
 pub struct ChildStdin {
     session: Session,
     handle: String,
     in_flight: Option<JoinHandle<io::Result<()>>>,
     is_closed: bool,
+    failure: Option<io::ErrorKind>,
 }
 
 impl ChildStdin {
     pub(super) fn new(session: Session, handle: String) -> Self {
-        Self { session, handle, in_flight: None, is_closed: false }
+        Self { session, handle, in_flight: None, is_closed: false, failure: None }
     }
 
     /// Lets go without closing it, so that the command does not take a failure here for the end of its input.
@@ -44,19 +47,30 @@ impl ChildStdin {
         let (session, close) = (self.session.clone(), ProcessCloseStdin::new(self.handle.clone()));
         let before = self.in_flight.take();
         async move {
-            let written = match before {
-                Some(write) => write.await?,
-                None => Ok(()),
-            };
-            session.call(close).await?;
-            written
+            if let Some(write) = before {
+                write.await??;
+            }
+            Ok(patiently(&session, close).await.map(drop)?)
         }
+    }
+}
+
+/// Waits for capacity. A call that is refused as busy has had no effect.
+async fn patiently<P: Call + Clone>(session: &Session, params: P) -> crate::Result<P::Result> {
+    let mut pause = Duration::from_millis(5);
+    loop {
+        match session.call(params.clone()).await {
+            Err(error) if error.is(ErrorType::Busy) => tokio::time::sleep(pause).await,
+            result => return result,
+        }
+        pause = Duration::from_millis(500).min(pause * 2);
     }
 }
 
 async fn write(session: Session, handle: String, mut bytes: Bytes) -> io::Result<()> {
     while !bytes.is_empty() {
-        match session.call(ProcessWriteStdin::new(handle.clone(), Data(bytes.clone()))).await {
+        match patiently(&session, ProcessWriteStdin::new(handle.clone(), Data(bytes.clone()))).await
+        {
             Ok(result) if result.stdin_open || result.accepted_bytes == bytes.len() as u64 => {
                 bytes.advance(size(result.accepted_bytes).min(bytes.len()));
             }
@@ -87,10 +101,14 @@ impl AsyncWrite for ChildStdin {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        let Some(in_flight) = &mut self.in_flight else { return Poll::Ready(Ok(())) };
-        let result = ready!(in_flight.poll_unpin(cx));
+        let Some(in_flight) = &mut self.in_flight else {
+            return Poll::Ready(self.failure.map_or(Ok(()), |kind| Err(kind.into())));
+        };
+        let result = ready!(in_flight.poll_unpin(cx)).unwrap_or_else(|cause| Err(cause.into()));
         self.in_flight = None;
-        Poll::Ready(result?)
+        self.failure = result.as_ref().err().map(io::Error::kind);
+        self.is_closed |= result.is_err();
+        Poll::Ready(result)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {

@@ -70,8 +70,16 @@ impl Download {
             self.received += chunk.len() as u64;
             return Ok(Some(chunk));
         }
-        let sent =
-            self.session.call(FileCloseReader::new(self.address.handle().into())).await?.completion;
+        let sent = match self.session.call(FileCloseReader::new(self.address.handle().into())).await
+        {
+            // The reader went with a connection, or the answer to an earlier close did.
+            Err(error) if error.is(ErrorType::InvalidHandle) => {
+                return Err(Error::Connection(format!(
+                    "the download could not be verified: {error}"
+                )));
+            }
+            closed => closed?.completion,
+        };
         self.is_closed = true;
         if sent
             != ReadCompletion::new(

@@ -108,3 +108,29 @@ async fn a_broken_upload_fails_and_a_lost_commit_reply_is_recovered() {
         assert!(rig.relay.has_cut() && rig.get("f") == "payload\0");
     }
 }
+
+#[tokio::test]
+async fn a_download_whose_verdict_is_lost_is_a_connection_error() {
+    let rig = Rig::new(Carrier::Http).await;
+    std::fs::write(rig.local("f"), "payload").unwrap();
+    rig.relay.cut_at("\"completion\"");
+    assert!(matches!(rig.session.read("f").await, Err(Error::Connection(_))));
+}
+
+#[tokio::test]
+async fn stdin_waits_for_capacity_and_stays_failed_after_an_error() {
+    let config = Config::full_control().limit("max_concurrent_operations", 1);
+    let rig = Rig::with(Carrier::Pipe, config, Duration::ZERO).await;
+    let mut child = rig.session.shell("head -c 2 > got").pipe_stdin().spawn().await.unwrap();
+    let mut stdin = child.stdin.take().unwrap();
+    let hog = rig.session.shell("sleep 0.2");
+    let (_, written) = tokio::join!(hog.status(), async {
+        stdin.write_all(b"ok").await?;
+        stdin.flush().await
+    });
+    written.unwrap();
+    child.wait().await.unwrap();
+    stdin.write_all(b"late").await.unwrap();
+    assert!(stdin.flush().await.is_err() && stdin.shutdown().await.is_err());
+    assert_eq!(rig.get("got"), "ok");
+}

@@ -136,3 +136,39 @@ async fn a_host_admits_by_token_and_tells_a_restart_from_a_reconnect() {
     host.wait_for("builder").await.open_session().await.unwrap();
     assert_eq!(host.devices().iter().map(Device::id).collect::<Vec<_>>(), ["builder"]);
 }
+
+#[tokio::test]
+async fn of_two_daemons_with_one_id_the_earlier_waits_until_the_later_is_gone() {
+    let (host, listener) = (Host::new(token()), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let dial = Dial::new(&format!("ws://{}/eip", listener.local_addr().unwrap()), token()).unwrap();
+    mount(&host, listener);
+    let config =
+        Config::from_json(serde_json::json!({ "device_id": "twin", "disconnect_grace_ms": 1 }))
+            .unwrap();
+    let [earlier, later] = [config.clone(), config].map(|config| Engine::start(config).unwrap());
+    let generation = |device: &Device| device.descriptor().generation;
+    tokio::spawn(earlier.dial(dial.clone()));
+    let first = host.wait_for("twin").await;
+    tokio::spawn(later.dial(dial));
+    while first.call(envd_client::spec::types::DeviceDescribe {}).await.is_ok() {}
+    let session = host.wait_for("twin").await.open_session().await.unwrap();
+    for _ in 0..1000 {
+        session.stat(".").await.unwrap();
+    }
+    later.shutdown().await.unwrap();
+    session.stat(".").await.unwrap_err();
+    assert_eq!(generation(&host.wait_for("twin").await), generation(&first));
+}
+
+#[tokio::test]
+async fn close_ends_a_session_that_another_connection_has_attached_and_drop_does_not() {
+    let engine = Engine::start(Config::default()).unwrap();
+    let (one, other) = (in_memory(&engine).await, in_memory(&engine).await);
+    let first = one.open_session().await.unwrap();
+    let second = other.attach_session(first.id()).await.unwrap();
+    drop(first);
+    let third = in_memory(&engine).await.attach_session(second.id()).await.unwrap();
+    third.stat(".").await.unwrap();
+    second.close().await.unwrap();
+    assert!(one.attach_session(third.id()).await.is_err());
+}

@@ -5,6 +5,7 @@ mod http_transfer;
 mod link;
 mod outbox;
 pub(crate) mod pipe;
+mod pulse;
 mod tls;
 pub(crate) mod websocket;
 

@@ -24,6 +24,7 @@ use tokio_util::either::Either;
 
 use super::link::{Incoming, Link};
 use super::outbox::Outgoing;
+use super::pulse::{Pulse, Watched};
 use super::{read_token, tls};
 use crate::device::Device;
 use crate::{Error, size};
@@ -35,7 +36,7 @@ const SILENCE: Duration = Duration::from_secs(30);
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
 
-type Socket = WebSocketStream<Either<TcpStream, Box<TlsStream<TcpStream>>>>;
+type Socket = WebSocketStream<Either<Watched<TcpStream>, Box<TlsStream<Watched<TcpStream>>>>>;
 
 /// A host to dial, for [`Engine::dial`](crate::Engine::dial).
 #[derive(Clone, Debug)]
@@ -81,6 +82,7 @@ impl Dial {
         &self,
         tls: Option<&TlsConnector>,
         max_message: usize,
+        pulse: &Pulse,
     ) -> Result<Socket, Failure> {
         let token = match &self.credential {
             Credential::Fixed(token) => token.clone(),
@@ -98,6 +100,7 @@ impl Dial {
         let port = self.url.port_u16().unwrap_or(if self.is_secure() { 443 } else { 80 });
         let socket = TcpStream::connect((self.host(), port)).await.map_err(WsError::Io)?;
         socket.set_nodelay(true).map_err(WsError::Io)?;
+        let socket = pulse.watch(socket);
         let stream = match tls {
             None => Either::Left(socket),
             Some(tls) => {
@@ -160,15 +163,15 @@ pub(crate) async fn serve(device: Arc<Device>, dial: Dial) -> Result<(), Error> 
     let tls = dial.is_secure().then(|| tls::connector(dial.ca_file.as_deref())).transpose()?;
     let (limits, stopping) = (&device.settings.limits, &device.stopping);
     let max_message = size(limits.max_request_bytes.max(limits.max_transfer_frame_bytes));
-    let mut longest_delay = FIRST_DELAY;
+    let (mut longest_delay, pulse) = (FIRST_DELAY, Pulse::new());
     loop {
-        let connecting = timeout(CONNECT_TIMEOUT, dial.connect(tls.as_ref(), max_message));
+        let connecting = timeout(CONNECT_TIMEOUT, dial.connect(tls.as_ref(), max_message, &pulse));
         let Some(connected) = stopping.run_until_cancelled(connecting).await else { return Ok(()) };
         match connected
             .unwrap_or_else(|_| Err(Failure::Passing("no connection within 10 s".into())))
         {
             Ok(socket) => {
-                if converse(&device, socket).await {
+                if converse(&device, socket, &pulse).await {
                     longest_delay = FIRST_DELAY;
                 }
             }
@@ -187,13 +190,13 @@ pub(crate) async fn serve(device: Arc<Device>, dial: Dial) -> Result<(), Error> 
 }
 
 /// Serves one connection to its end. Tells whether it got as far as `initialize`.
-async fn converse(device: &Arc<Device>, socket: Socket) -> bool {
+async fn converse(device: &Arc<Device>, socket: Socket, pulse: &Pulse) -> bool {
     tracing::info!("connected to the host");
     let (sink, stream) = socket.split();
     let (mut link, outgoing) = Link::new(device.clone());
     let mut writing = pin!(write(outgoing, sink));
     let (result, is_writable) = tokio::select! {
-        result = link.serve(Reader { stream, device }) => (result, true),
+        result = link.serve(Reader { stream, device, pulse }) => (result, true),
         result = &mut writing => (result.map_err(Error::during("cannot write to the host")), false),
     };
     let was_initialized = link.is_initialized();
@@ -214,6 +217,7 @@ async fn converse(device: &Arc<Device>, socket: Socket) -> bool {
 struct Reader<'a> {
     stream: SplitStream<Socket>,
     device: &'a Device,
+    pulse: &'a Pulse,
 }
 
 impl Incoming for Reader<'_> {
@@ -221,9 +225,11 @@ impl Incoming for Reader<'_> {
         const TASK: &str = "cannot read from the host";
         let limits = &self.device.settings.limits;
         loop {
-            let message = timeout(SILENCE, self.stream.next())
-                .await
-                .map_err(|_| Error("the host answers no ping".into()))?;
+            let message = tokio::select! {
+                biased;
+                message = self.stream.next() => message,
+                () = self.pulse.stops_for(SILENCE) => return Err(Error("the host answers no ping".into())),
+            };
             return match message.transpose() {
                 Ok(Some(WsMessage::Text(text)))
                     if text.len() as u64 <= limits.max_request_bytes =>

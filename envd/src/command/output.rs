@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::quota::{Charge, Resource};
-use crate::runtime_dir::private_file;
+use crate::runtime_dir::RuntimeDir;
 use crate::session::Session;
 use crate::{Outcome, size, sys};
 
@@ -70,13 +70,18 @@ impl Output {
 
     pub(super) fn info(&self) -> Outcome<OutputInfo> {
         let State { produced, retained, is_complete, .. } = *self.state.lock();
+        // A command's status must stay known when its stored output has been lost.
+        let preview = match self.read(0, retained.min(self.preview_bytes)) {
+            Err(error) if error.kind() == ErrorType::ProviderUnavailable => Bytes::new(),
+            preview => preview?,
+        };
         Ok(OutputInfo {
             reference: self.reference.clone(),
             producer_complete: is_complete,
             content_complete: is_complete && produced == retained,
             produced_bytes: produced,
             retained_bytes: retained,
-            preview: Data(self.read(0, retained.min(self.preview_bytes))?),
+            preview: Data(preview),
         })
     }
 
@@ -255,7 +260,7 @@ impl Output {
                 held.extend_from_slice(bytes);
                 return Ok(());
             }
-            let file = private_file().open(&self.spool_path)?;
+            let file = RuntimeDir::create_spool_file(&self.spool_path)?;
             file.write_all_at(held, 0).inspect_err(|_| _ = fs::remove_file(&self.spool_path))?;
             sys::enlarge(pipe, BUSY_PIPE_BYTES);
             state.store = Store::Writing(file);

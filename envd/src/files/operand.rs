@@ -3,7 +3,7 @@
 use std::fs::{self, File, FileType, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use eip_spec::types::{FileInfo, FileKind, FilePath};
 use eip_spec::{DevicePath, Error, ErrorType, RetryHint};
@@ -109,6 +109,15 @@ impl Operand {
     /// The same operand with every link followed.
     pub(super) fn resolve(&self) -> Outcome<Self> {
         self.canonical(self.path()).map(|path| Self::new(self.field, path.into()))
+    }
+
+    /// The path with every link followed, except one in its last part.
+    pub(super) fn in_real_folder(&self) -> Outcome<PathBuf> {
+        match self.path().parent().zip(self.path().file_name()) {
+            Some((folder, name)) => fs::canonicalize(folder).map(|folder| folder.join(name)),
+            None => fs::canonicalize(self.path()),
+        }
+        .map_err(|cause| self.failed(cause))
     }
 
     pub(super) fn resolve_folder(&self) -> Outcome<DevicePath> {

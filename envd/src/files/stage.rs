@@ -1,6 +1,6 @@
 //! Replacing a file whole: write beside it, sync, rename, and sync the folder.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Write};
@@ -29,6 +29,11 @@ pub(crate) struct WriteLocks {
 /// A folder's device and inode, and a name in it. That is the same for every spelling of a path.
 type Entry = (u64, u64, OsString);
 
+fn entry(file: &Operand, path: &Path) -> Outcome<Entry> {
+    let folder = fs::metadata(folder_of(path)).map_err(|cause| file.failed(cause))?;
+    Ok((folder.dev(), folder.ino(), path.file_name().unwrap_or_default().to_owned()))
+}
+
 /// The turn to write one file.
 pub(crate) struct Turn<'a> {
     locks: &'a WriteLocks,
@@ -37,9 +42,17 @@ pub(crate) struct Turn<'a> {
 
 impl<'a> Turn<'a> {
     pub(crate) fn take(op: &'a Op, file: &Operand) -> Outcome<Self> {
-        let folder = fs::metadata(folder_of(file.path())).map_err(|cause| file.failed(cause))?;
-        let entry =
-            (folder.dev(), folder.ino(), file.path().file_name().unwrap_or_default().to_owned());
+        Self::take_entry(op, entry(file, file.path())?)
+    }
+
+    /// Always in the same order, so that two opposite moves cannot wait for each other.
+    pub(super) fn take_both(op: &'a Op, files: [(&Operand, &Path); 2]) -> Outcome<Vec<Self>> {
+        let entries = files.into_iter().map(|(file, path)| entry(file, path));
+        let entries = entries.collect::<Outcome<BTreeSet<_>>>()?;
+        entries.into_iter().map(|entry| Self::take_entry(op, entry)).collect()
+    }
+
+    fn take_entry(op: &'a Op, entry: Entry) -> Outcome<Self> {
         let locks = &op.session.device.write_locks;
         let mut held = locks.held.lock();
         while !held.insert(entry.clone()) {
@@ -95,9 +108,9 @@ pub(super) fn too_large(file: &Operand, limit: u64) -> Error {
     )
 }
 
-/// Makes a rename in the folder of `file` durable.
-pub(super) fn sync_folder(file: &Operand) -> Outcome<()> {
-    match File::open(folder_of(file.path())).and_then(|folder| folder.sync_all()) {
+/// Makes a rename of `file`, which is at `path`, durable.
+pub(super) fn sync_folder(file: &Operand, path: &Path) -> Outcome<()> {
+    match File::open(folder_of(path)).and_then(|folder| folder.sync_all()) {
         // Some folders can be written but not opened, and some filesystems sync no folders.
         Err(cause)
             if !matches!(
@@ -216,7 +229,7 @@ impl Staged {
         let metadata = (self.finish(old.as_ref(), executable))
             .and_then(|metadata| self.rename().map(|()| metadata))
             .map_err(|cause| self.destination.failed(cause))?;
-        sync_folder(&self.destination)?;
+        sync_folder(&self.destination, self.destination.path())?;
         Ok(metadata)
     }
 

@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use eip_spec::types::*;
 use eip_spec::{ErrorType, RetryHint};
 
-use super::stage::{folder_of, sync_folder};
+use super::stage::{Turn, folder_of, sync_folder};
 use super::{Operand, operand};
-use crate::runtime_dir::hidden_name_in;
 use crate::session::Op;
 use crate::{Outcome, sys};
 
@@ -45,8 +44,13 @@ fn partial(mut error: eip_spec::Error, done: u64) -> eip_spec::Error {
 pub(crate) fn rename(op: &Op, params: FileMove) -> Outcome<FileMoveResult> {
     let source = Operand::new("source", params.source);
     let destination = Operand::new("destination", params.destination);
+    source.link_metadata()?;
+    // The move may carry off a link or a folder that either spelling passes through.
+    let (from, to) = (source.in_real_folder()?, destination.in_real_folder()?);
+    let _turns = Turn::take_both(op, [(&source, &from), (&destination, &to)])?;
     let moved = source.link_metadata()?;
-    let (from, to) = (source.path(), destination.path());
+    let (from, to) = (from.as_path(), to.as_path());
+    let aside = op.session.device.runtime.staged_name(folder_of(from));
     let mut replaced_tree = None;
     let renamed = match params.replace {
         false => sys::rename_new(from, to),
@@ -55,8 +59,7 @@ pub(crate) fn rename(op: &Op, params: FileMove) -> Outcome<FileMoveResult> {
             ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists
                 if sys::exchange(from, to).is_ok() =>
             {
-                let aside = hidden_name_in(folder_of(from));
-                replaced_tree = Some(fs::rename(from, &aside).map_or(from.into(), |()| aside));
+                replaced_tree = Some(fs::rename(from, &aside.path).map_or(from, |()| &aside.path));
                 Ok(())
             }
             _ => Err(cause),
@@ -68,12 +71,12 @@ pub(crate) fn rename(op: &Op, params: FileMove) -> Outcome<FileMoveResult> {
             .refuse(ErrorType::Unsupported, "is on another filesystem; copy, then remove"),
         _ => destination.failed(cause),
     })?;
-    sync_folder(&destination)?;
+    sync_folder(&destination, to)?;
     if folder_of(from) != folder_of(to) {
-        sync_folder(&source)?;
+        sync_folder(&source, from)?;
     }
     if let Some(old) = replaced_tree {
-        visit_deepest_first(&old, &mut delete).map_err(|cause| {
+        visit_deepest_first(old, &mut delete).map_err(|cause| {
             let cause = format_args!(
                 "was replaced, but some of its old content remains at {old:?}: {cause}"
             );
@@ -100,6 +103,7 @@ pub(crate) fn remove(op: &Op, params: FileRemove) -> Outcome<FileRemoveResult> {
     }
     let is_dir = kind == FileKind::Directory;
     if !(is_dir && recursive) {
+        let _turn = Turn::take(op, &root)?;
         delete(root.path(), is_dir).map_err(|cause| root.failed(cause))?;
         return Ok(FileRemoveResult::new(1, op.succeeded()));
     }

@@ -46,18 +46,32 @@ fn append(op: &Op, file: &Operand, text: &str, executable: Option<bool>) -> Outc
     if old.len() + text.len() as u64 > limit {
         return Err(stage::too_large(file, limit));
     }
+    if executable.is_some() {
+        open.set_permissions(stage::with_executable(old.mode() & 0o777, executable))
+            .map_err(failed)?;
+    }
+    let mut rest = text.as_bytes();
     let mut write = || {
-        open.write_all(text.as_bytes())?;
-        if executable.is_some() {
-            open.set_permissions(stage::with_executable(old.mode() & 0o777, executable))?;
+        while !rest.is_empty() {
+            match open.write(rest)? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                len => rest = &rest[len..],
+            }
         }
         open.sync_all()?;
         open.metadata()
     };
-    write().map_err(|cause| match open.set_len(old.len()) {
-        Ok(()) => failed(cause),
-        Err(_) => file
-            .refuse(ErrorType::UnknownOutcome, format_args!("may hold part of the text: {cause}")),
+    write().map_err(|cause| {
+        _ = open.set_permissions(old.permissions());
+        // At any other length a process has appended too, and its bytes must stay.
+        let with_ours = old.len() + (text.len() - rest.len()) as u64;
+        let is_undone = with_ours == old.len()
+            || open.metadata().is_ok_and(|now| now.len() == with_ours)
+                && open.set_len(old.len()).is_ok();
+        if is_undone {
+            return failed(cause);
+        }
+        file.refuse(ErrorType::UnknownOutcome, format_args!("may hold part of the text: {cause}"))
     })
 }
 

@@ -235,3 +235,16 @@ fn remove_counts_first_and_follows_no_link() {
     );
     assert!(host.names() == ["outside"] && host.local("outside/kept").exists());
 }
+
+#[test]
+fn a_move_that_changes_where_its_source_path_leads_deletes_only_the_replaced_tree() {
+    let mut host = session();
+    host.sh(
+        "mkdir -p live builds/next other/next; echo kept > other/next/f; echo new > builds/next/f
+        ln -s ../builds live/up; ln -s ../other builds/next/up",
+    );
+    let (source, destination) = (host.path("live/up/next"), host.path("live"));
+    host.ok("file.move", json!({ "source": source, "destination": destination, "replace": true }));
+    assert_eq!([host.get("live/f"), host.get("other/next/f")], ["new\n", "kept\n"]);
+    assert_eq!(host.sh("ls -A builds"), "");
+}

@@ -113,3 +113,15 @@ fn a_sibling_that_never_releases_starves_nobody() {
         host.open_session();
     }
 }
+
+#[test]
+fn a_command_that_clears_the_spool_away_loses_only_what_was_in_it() {
+    let mut host = session();
+    let before = host.start("printf %100000s");
+    let stdout = host.finish(&before)["output"]["stdout"].take();
+    host.sh("rm -r ../runtime");
+    assert_eq!(host.finish(&before)["status"]["exit_code"], 0);
+    host.fails("output.read", first_page(&stdout), "provider_unavailable");
+    let after = host.ok("shell.exec", script("printf %100000s"));
+    assert_eq!(read_all(&mut host, &after["output"]["stdout"]).len(), 100_000);
+}
