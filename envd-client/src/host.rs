@@ -246,8 +246,8 @@ fn framed(socket: WebSocket) -> Framed {
             return Ok(Some((message, stream)));
         }
     });
-    let sink = sink.sink_map_err(broken).with(|message| {
-        std::future::ready(Ok(match message {
+    let sink = sink.with(|message| {
+        std::future::ready(Ok::<_, axum::Error>(match message {
             Message::Control(text) => ws::Message::Text(text.into()),
             Message::Data(frame) => ws::Message::Binary(frame.encode()),
         }))

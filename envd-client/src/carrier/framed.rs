@@ -1,6 +1,7 @@
 //! A carrier with one ordered stream of messages each way: a pipe, or a WebSocket.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,7 +42,7 @@ impl Framed {
     /// that task runs `wind_up`.
     pub(crate) fn start(
         incoming: impl Stream<Item = Result<Message>> + Send + 'static,
-        sink: impl Sink<Message, Error = Error> + Send + 'static,
+        sink: impl Sink<Message, Error: Display + Send> + Send + 'static,
         wind_up: impl Future<Output = ()> + Send + 'static,
     ) -> Self {
         let (outgoing, queue) = mpsc::unbounded_channel();
@@ -157,7 +158,7 @@ impl Shared {
     async fn drive(
         &self,
         incoming: impl Stream<Item = Result<Message>>,
-        sink: impl Sink<Message, Error = Error>,
+        sink: impl Sink<Message, Error: Display>,
         mut queue: mpsc::UnboundedReceiver<Message>,
     ) {
         let (mut incoming, mut sink) = (pin!(incoming), pin!(sink));
@@ -172,7 +173,7 @@ impl Shared {
             let failed = sink.send_all(&mut queue).await;
             // What the daemon said, or how it exited, tells more than a broken pipe does.
             tokio::time::sleep(Duration::from_millis(250)).await;
-            failed
+            failed.map_err(|cause| Error::Connection(format!("the connection broke: {cause}")))
         };
         let ended = tokio::select! {
             ended = reading => ended,
@@ -259,4 +260,19 @@ impl Drop for Attachment {
 
 fn out_of_turn() -> Error {
     Error::protocol("a data frame has the wrong kind or offset")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_whose_every_write_fails_is_still_wound_up() {
+        let (near, _) = tokio::io::duplex(1);
+        let (sender, wound_up) = oneshot::channel();
+        let wind_up = async { _ = sender.send(()) };
+        let framed = crate::carrier::pipe::start(futures_util::stream::pending(), near, wind_up);
+        assert!(framed.exchange(Id::Number(1), "{}".into()).await.is_err());
+        wound_up.await.unwrap();
+    }
 }

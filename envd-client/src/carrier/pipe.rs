@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use eip_spec::frame::Message;
 use eip_spec::stdio;
-use futures_util::{SinkExt, Stream, StreamExt, TryStreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tokio_util::codec::{Decoder, Encoder, FramedRead, FramedWrite};
@@ -50,12 +50,12 @@ pub(crate) fn spawn(command: std::process::Command) -> Result<Framed> {
     }))
 }
 
-fn start(
+pub(super) fn start(
     incoming: impl Stream<Item = Result<Message>> + Send + 'static,
     output: impl AsyncWrite + Send + 'static,
     wind_up: impl Future<Output = ()> + Send + 'static,
 ) -> Framed {
-    Framed::start(incoming, FramedWrite::new(output, Writing).sink_map_err(broken), wind_up)
+    Framed::start(incoming, FramedWrite::new(output, Writing), wind_up)
 }
 
 fn read(input: impl AsyncRead) -> impl Stream<Item = Result<Message>> {
