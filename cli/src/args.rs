@@ -21,7 +21,7 @@ pub(crate) struct Args {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub(crate) struct Target {
-    /// Where to work: local, an http(s):// URL, "stdio:PROGRAM ARGS" or listen:ADDR
+    /// Where to work: local, a name, docker:IMAGE, an http(s):// URL, "stdio:PROGRAM ARGS" or listen:ADDR
     #[arg(
         long,
         global = true,
@@ -46,6 +46,9 @@ pub(crate) struct Target {
 pub(crate) enum Subcommand {
     #[command(flatten)]
     Action(Action),
+    /// Manage named environments
+    #[command(subcommand)]
+    Env(Env),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -67,14 +70,57 @@ pub(crate) enum Action {
     Find(Find),
     /// Search files for a regular expression
     Grep(Grep),
+    /// List the commands that were left running, and those that have ended since
+    Ps,
+    /// Print the output of such a command
+    Logs {
+        /// As `ps` shows it
+        id: String,
+        /// Go on until the command ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// End such a command, with all that it started
+    Kill {
+        /// As `ps` shows them
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+    },
     /// Describe the environment
     Info,
     /// Call any EIP method
     Call(Call),
 }
 
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Env {
+    /// List them, without reaching any
+    List,
+    /// Show one, and whether it is running
+    Info { name: String },
+    /// Create or resume one
+    Up {
+        name: String,
+        /// For a connect-only provider: the Device to expect, from now on
+        #[arg(long, value_name = "ID")]
+        device: Option<String>,
+    },
+    /// Stop one, and keep its files
+    Stop { name: String },
+    /// Remove one's container or sandbox, and all that is in it
+    Destroy {
+        name: String,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct Run {
+    /// Leave it running, and print its id for `logs` and `kill`
+    #[arg(short, long)]
+    pub(crate) detach: bool,
     /// The working directory
     #[arg(long, value_name = "DIR")]
     pub(crate) cwd: Option<String>,

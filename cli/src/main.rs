@@ -5,22 +5,28 @@
 mod args;
 mod call;
 mod copy;
+mod detached;
+mod env;
 mod info;
 mod listing;
+mod named;
 mod output;
 mod run;
 mod signals;
 mod target;
+mod throwaway;
 
 use std::io::{self, Write as _};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
+use futures_util::FutureExt;
 
 use self::args::{Action, Args, Subcommand};
 use self::signals::Signals;
 use self::target::Connection;
+use self::throwaway::Throwaway;
 
 /// `eip` itself failed. `run` uses a code that programs seldom do, as `env` and `timeout` do.
 const FAILED: u8 = 2;
@@ -38,6 +44,12 @@ fn main() -> ExitCode {
             clap_complete::generate(shell, &mut Args::command(), "eip", &mut script);
             io::stdout().write_all(&script).map(|()| 0).map_err(Into::into)
         }
+        Subcommand::Env(action) => block_on(async {
+            Signals::listen()?
+                .unless_ended(env::manage(&target, action, json))
+                .await
+                .unwrap_or_else(Ok)
+        }),
         Subcommand::Action(action) => block_on(connect_and_act(&target, action, json)),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
@@ -61,22 +73,44 @@ fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
 }
 
 async fn connect_and_act(target: &args::Target, action: Action, json: bool) -> Result<u8> {
-    let mut signals = Signals::listen()?;
-    let connection = match signals.unless_ended(Connection::open(target)).await {
-        Ok(connection) => connection?,
-        Err(code) => return Ok(code),
+    let (mut signals, mut throwaway) = (Signals::listen()?, Throwaway::default());
+    let result = match signals.unless_ended(Connection::open(target, &mut throwaway)).await {
+        Ok(Ok(connection)) => {
+            let result = tokio::select! {
+                result = act(&connection, action, json, &mut signals) => result,
+                never = connection.stay_alive() => match never {},
+            };
+            _ = signals.unless_ended(connection.close()).await;
+            result
+        }
+        Ok(Err(error)) => Err(error),
+        Err(code) => Ok(code),
     };
+    _ = signals.unless_ended(throwaway.remove()).await;
+    result
+}
+
+async fn act(
+    connection: &Connection,
+    action: Action,
+    json: bool,
+    signals: &mut Signals,
+) -> Result<u8> {
     let session = &connection.session;
-    let result = match action {
-        Action::Run(args) => Ok(run::run(session, args, &mut signals).await),
-        Action::Cp(args) => signals.unless_ended(copy::copy(session, args)).await,
-        Action::Cat { paths } => signals.unless_ended(copy::cat(session, paths)).await,
-        Action::Ls(args) => signals.unless_ended(listing::ls(session, args, json)).await,
-        Action::Find(args) => signals.unless_ended(listing::find(session, args, json)).await,
-        Action::Grep(args) => signals.unless_ended(listing::grep(session, args, json)).await,
-        Action::Info => signals.unless_ended(info::info(session, json)).await,
-        Action::Call(args) => signals.unless_ended(call::call(session, args)).await,
+    let work = match action {
+        // It passes signals on.
+        Action::Run(args) if !args.detach => return run::run(session, args, signals).await,
+        Action::Run(args) => detached::start(connection, args).boxed_local(),
+        Action::Cp(args) => copy::copy(session, args).boxed_local(),
+        Action::Cat { paths } => copy::cat(session, paths).boxed_local(),
+        Action::Ls(args) => listing::ls(session, args, json).boxed_local(),
+        Action::Find(args) => listing::find(session, args, json).boxed_local(),
+        Action::Grep(args) => listing::grep(session, args, json).boxed_local(),
+        Action::Ps => detached::ps(session, json).boxed_local(),
+        Action::Logs { id, follow } => detached::logs(session, id, follow).boxed_local(),
+        Action::Kill { ids } => detached::kill(session, ids).boxed_local(),
+        Action::Info => info::info(session, json).boxed_local(),
+        Action::Call(args) => call::call(session, args).boxed_local(),
     };
-    _ = signals.unless_ended(connection.close()).await;
-    result.unwrap_or_else(Ok)
+    signals.unless_ended(work).await.unwrap_or_else(Ok)
 }

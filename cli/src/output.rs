@@ -18,6 +18,15 @@ pub(crate) fn complain(message: impl Display) {
     _ = writeln!(io::stderr(), "eip: {}", defused(&message.to_string()));
 }
 
+/// Asks on the terminal. Without one it fails, and names the `flag` that says yes.
+pub(crate) async fn confirm(question: String, flag: &str) -> anyhow::Result<bool> {
+    anyhow::ensure!(io::stdin().is_terminal(), "there is no terminal to ask on; give {flag}");
+    let shown: Vec<_> = question.lines().map(defused).collect();
+    write!(io::stderr(), "{} [y/N] ", shown.join("\n"))?;
+    let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await?.transpose()?;
+    Ok(answer.is_some_and(|answer| matches!(&*answer.trim().to_lowercase(), "y" | "yes")))
+}
+
 fn defused(text: &str) -> Cow<'_, str> {
     let is_unsafe = |next: char| next.is_control() && next != '\t';
     if !text.contains(is_unsafe) {
@@ -55,6 +64,25 @@ impl Printer {
         };
         self.out.write_all(format!("{shown}\n").as_bytes()).await?;
         if self.is_terminal { self.out.flush().await } else { Ok(()) }
+    }
+
+    /// One line for each row, whatever its cells hold.
+    pub(crate) async fn table<const N: usize>(
+        &mut self,
+        heads: [&str; N],
+        rows: &[[String; N]],
+    ) -> io::Result<()> {
+        let rows = rows.iter().map(|row| row.each_ref().map(|cell| defused(cell)));
+        let rows: Vec<_> = [heads.map(Cow::from)].into_iter().chain(rows).collect();
+        let widths: [_; N] = std::array::from_fn(|at| {
+            rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0).min(60)
+        });
+        for row in rows {
+            let cells: Vec<_> =
+                row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+            self.line(cells.join("  ").trim_end()).await?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn json(&mut self, value: &impl serde::Serialize) -> io::Result<()> {

@@ -44,7 +44,7 @@ pub(crate) async fn run(session: &Session, args: Run, signals: &mut Signals) -> 
     }
 }
 
-fn command(session: &Session, args: &Run) -> Result<envd_client::Command> {
+pub(crate) fn command(session: &Session, args: &Run) -> Result<envd_client::Command> {
     let mut command = session.command(&args.command[0]);
     command.args(&args.command[1..]);
     for setting in &args.env {
@@ -60,13 +60,13 @@ fn command(session: &Session, args: &Run) -> Result<envd_client::Command> {
     if let Some(timeout) = args.timeout {
         command.timeout(timeout);
     }
-    if !args.no_stdin {
+    if !args.no_stdin && !args.detach {
         command.pipe_stdin();
     }
     Ok(command)
 }
 
-fn not_started(error: Error, program: &str) -> Result<u8> {
+pub(crate) fn not_started(error: Error, program: &str) -> Result<u8> {
     let Error::Remote(refusal) = &error else { return Err(error.into()) };
     match (refusal.kind(), refusal.data.field.as_deref()) {
         (ErrorType::Denied, Some("executable_spec")) => complain(&refusal.message),

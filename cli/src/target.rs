@@ -1,5 +1,6 @@
 //! From `--on` to an open Session.
 
+use std::convert::Infallible;
 use std::io::{IsTerminal, Write as _};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
@@ -9,58 +10,101 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::serve::ListenerExt;
 use eip_envd::{Config, Engine};
+use eip_providers::Entered;
 use envd_client::{Device, Endpoint, Host, Session, Token};
 
 use crate::args::Target;
+use crate::named::Named;
 use crate::output::complain;
+use crate::throwaway::Throwaway;
 
 /// A daemon takes up to five seconds to end a Session's commands.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(6);
 
 pub(crate) struct Connection {
     pub(crate) session: Session,
-    /// For `local`.
-    engine: Option<Engine>,
+    /// Whether a command can outlive `eip` here, if the daemon allows.
+    pub(crate) may_last: bool,
+    owner: Owner,
+}
+
+/// What stands behind the Session.
+enum Owner {
+    Nobody,
+    Engine(Engine),
+    Provider(Entered),
 }
 
 impl Connection {
-    pub(crate) async fn open(target: &Target) -> Result<Self> {
-        let mut engine = None;
+    pub(crate) async fn open(target: &Target, throwaway: &mut Throwaway) -> Result<Self> {
+        let mut owner = Owner::Nobody;
         let device = match target.on.split_once(':') {
             None if target.on == "local" => {
                 let engine =
-                    engine.insert(Engine::start(Config::full_control().device_id("local"))?);
-                Device::connect(Endpoint::pipe(engine.connect())).await?
+                    Engine::start(Config::full_control().device_id("local").without_parking())?;
+                let endpoint = Endpoint::pipe(engine.connect());
+                owner = Owner::Engine(engine);
+                Device::connect(endpoint).await?
+            }
+            None => {
+                return Ok(Self::within(Named::find(&target.on)?.enter(target, None).await?, true));
+            }
+            Some(("docker", image)) => {
+                return Ok(Self::within(throwaway.enter(image).await?, false));
             }
             Some(("http" | "https", _)) => Device::connect(http(target)?).await?,
             Some(("stdio", line)) => Device::connect(stdio(line)?).await?,
-            Some(("listen", address)) => listen(target, address).await?,
+            Some(("listen", address)) => {
+                listen(target, address, token(target)?).await?.wait_for_any().await
+            }
             _ => bail!(
-                "--on must be local, an http:// or https:// URL, \"stdio:PROGRAM ARGS\" or listen:ADDR"
+                "--on must be local, a name, docker:IMAGE, an http(s):// URL, \"stdio:PROGRAM ARGS\" or listen:ADDR"
             ),
         };
-        Ok(Self { session: device.open_session().await?, engine })
+        Ok(Self { session: device.open_session().await?, may_last: true, owner })
     }
 
+    fn within(entered: Entered, may_last: bool) -> Self {
+        Self { session: entered.session().clone(), may_last, owner: Owner::Provider(entered) }
+    }
+
+    /// Keeps a sandbox from expiring under a long command.
+    pub(crate) async fn stay_alive(&self) -> Infallible {
+        if let Owner::Provider(entered) = &self.owner {
+            let Err(error) = entered.stay_alive().await;
+            complain(format_args!("the environment may expire: {error}"));
+        }
+        std::future::pending().await
+    }
+
+    /// Ends all that was started, unless it was detached.
     pub(crate) async fn close(self) {
         // A lost daemon has been reported by whatever lost it, and the Session will expire.
-        let closed = tokio::time::timeout(CLOSE_PATIENCE, self.session.close()).await;
-        if let Ok(Err(error @ envd_client::Error::Remote(_))) = closed {
+        if !self.session.is_detached()
+            && let Ok(Err(error @ envd_client::Error::Remote(_))) =
+                tokio::time::timeout(CLOSE_PATIENCE, self.session.close()).await
+        {
             complain(error);
         }
-        self.session.device().close().await;
-        if let Some(engine) = self.engine {
-            _ = engine.shutdown().await;
+        match self.owner {
+            Owner::Nobody => self.session.device().close().await,
+            Owner::Engine(engine) => {
+                self.session.device().close().await;
+                _ = engine.shutdown().await;
+            }
+            Owner::Provider(entered) => entered.close().await.unwrap_or_else(complain),
         }
     }
 }
 
-fn token(target: &Target) -> Result<Token> {
+pub(crate) fn read_token(path: &Path) -> Result<Token> {
+    let read = || anyhow::Ok(Token::from_bytes(&read_small(path)?)?);
+    read().with_context(|| format!("token file {path:?}"))
+}
+
+pub(crate) fn token(target: &Target) -> Result<Token> {
     match (&target.token_file, std::env::var_os("EIP_TOKEN")) {
-        (Some(path), _) => {
-            let read = || anyhow::Ok(Token::from_bytes(&read_small(path)?)?);
-            read().with_context(|| format!("token file {path:?}"))
-        }
+        (Some(path), _) => read_token(path),
         (None, Some(token)) => {
             Token::from_bytes(token.as_encoded_bytes()).context("variable EIP_TOKEN")
         }
@@ -96,7 +140,7 @@ fn stdio(line: &str) -> Result<Endpoint> {
     Ok(Endpoint::stdio(daemon))
 }
 
-async fn listen(target: &Target, address: &str) -> Result<Device> {
+pub(crate) async fn listen(target: &Target, address: &str, token: Token) -> Result<Host> {
     let address: SocketAddr = address.parse().map_err(|_| {
         anyhow!("listen: needs an IP address and a port, as in listen:127.0.0.1:7448")
     })?;
@@ -104,7 +148,7 @@ async fn listen(target: &Target, address: &str) -> Result<Device> {
         address.ip().is_loopback() || target.allow_plaintext,
         "listen:{address} would take the token and all data in the clear; add --allow-plaintext on a network that you trust"
     );
-    let host = Host::new(token(target)?);
+    let host = Host::new(token);
     let listener = tokio::net::TcpListener::bind(address)
         .await
         .with_context(|| format!("cannot listen on {address}"))?;
@@ -114,5 +158,5 @@ async fn listen(target: &Target, address: &str) -> Result<Device> {
     let app = axum::Router::new().fallback(host.route());
     let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
     tokio::spawn(async { axum::serve(listener, app).await });
-    Ok(host.wait_for_any().await)
+    Ok(host)
 }

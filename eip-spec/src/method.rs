@@ -141,6 +141,9 @@ methods! {
     "computer.press_keys"        Session Replayed ComputerPressKeys -> ComputerActionResult;
     "computer.write_clipboard"   Session Replayed ComputerWriteClipboard -> ComputerWriteClipboardResult;
     "x.describe"                 Device  Exempt   XDescribe -> XDescribeResult;
+    "x.session.list"             Device  Exempt   XSessionList -> XSessionListResult;
+    "x.session.park"             Session Exempt   XSessionPark -> XDone;
+    "x.process.list"             Session Active   XProcessList -> XProcessListResult;
 }
 
 impl Method {
@@ -157,6 +160,7 @@ impl Method {
             Self::SessionAttach
                 | Self::SessionKeepalive
                 | Self::SessionClose
+                | Self::XSessionPark
                 | Self::OperationCancel
                 | Self::ProcessKill
                 | Self::ProcessRelease

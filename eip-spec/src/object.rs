@@ -15,6 +15,7 @@ use serde_json::{Map, Value};
 macro_rules! objects {
     ($(
         $(#[doc = $doc:literal])*
+        $(@$attribute:ident)?
         struct $name:ident {
             $($(#[doc = $req_doc:literal])* $req:ident: $req_ty:ty $([$req_bounds:expr])?,)*
         } $(optional {
@@ -24,6 +25,7 @@ macro_rules! objects {
     )*) => {$(
         $(#[doc = $doc])*
         #[derive(Clone, Debug, PartialEq)]
+        $(#[$attribute])?
         pub struct $name {
             $($(#[doc = $req_doc])* pub $req: $req_ty,)*
             $($($(#[doc = $opt_doc])* pub $opt: $opt_ty,)*)?
@@ -117,6 +119,31 @@ macro_rules! objects {
                     properties.insert(stringify!($opt).into(), schema.into());
                 )*)?
                 describe(closed_object(properties, &[$(stringify!($req)),*]), &[$($doc),*])
+            }
+        }
+    )*};
+}
+
+/// Like `objects!`, for params that may gain optional fields.
+macro_rules! extension_params {
+    ($($(#[doc = $doc:literal])* struct $name:ident $required:tt $(optional $optional:tt)?)*) => {
+        objects! { $($(#[doc = $doc])* @non_exhaustive struct $name $required $(optional $optional)?)* }
+    };
+}
+
+/// Declares results whose reader ignores the fields that it does not know.
+macro_rules! extension_results {
+    ($($(#[$meta:meta])* struct $name:ident { $($(#[$field_meta:meta])* $field:ident: $ty:ty,)* })*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[non_exhaustive]
+        pub struct $name { $($(#[$field_meta])* pub $field: $ty,)* }
+
+        impl $name {
+            /// Takes the fields that it has had from the start.
+            #[allow(clippy::new_without_default, clippy::too_many_arguments)]
+            pub fn new($($field: $ty),*) -> Self {
+                Self { $($field,)* }
             }
         }
     )*};

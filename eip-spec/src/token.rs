@@ -30,6 +30,11 @@ impl Token {
         format!("Bearer {}", self.0.expose_secret())
     }
 
+    /// The secret itself, for a header of another form.
+    pub fn expose(&self) -> &str {
+        self.0.expose_secret()
+    }
+
     /// Whether an `Authorization` header presents this token.
     pub fn authorizes(&self, header: &[u8]) -> bool {
         // Comparing hashes keeps the time taken from telling how much of a guess was right.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eip_spec::types::*;
-use eip_spec::{Call, DevicePath, ErrorType, PROTOCOL_VERSION, envelope};
+use eip_spec::{Call, DevicePath, ErrorType, Method, PROTOCOL_VERSION, envelope};
+use futures_util::{StreamExt, TryStreamExt};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -110,13 +111,51 @@ impl Device {
 
     /// Opens a Session in the Device's default working directory.
     pub async fn open_session(&self) -> Result<Session> {
-        Session::open(self.clone(), None).await
+        self.open_session_with(|_| {}).await
     }
 
     /// Opens a Session in `directory`. A relative one starts at the Device's default.
     pub async fn open_session_in(&self, directory: impl AsRef<str>) -> Result<Session> {
         let directory = resolve(&self.descriptor().default_working_directory, directory.as_ref())?;
-        Session::open(self.clone(), Some(directory)).await
+        self.open_session_with(|open| open.working_directory = Some(directory)).await
+    }
+
+    /// Opens a Session, with required methods or an egress policy that `adjust` adds.
+    pub async fn open_session_with(
+        &self,
+        adjust: impl FnOnce(&mut SessionOpen),
+    ) -> Result<Session> {
+        let mut open = SessionOpen::new(
+            self.id().into(),
+            self.descriptor().generation,
+            PROTOCOL_VERSION.into(),
+        );
+        adjust(&mut open);
+        Session::open(self.clone(), open).await
+    }
+
+    /// The Sessions that were left with [`Session::park`]. Dropping one leaves it parked.
+    pub async fn parked_sessions(&self) -> Result<Vec<Session>> {
+        if !self.offers(Method::XSessionList).await? {
+            return Ok(Vec::new());
+        }
+        let ids = self.call(XSessionList::new()).await?.session_ids;
+        let attach = async |id| match Session::attach(self.clone(), id).await {
+            // It has ended since it was listed.
+            Err(error) if error.is(ErrorType::NotInitialized) => Ok(None),
+            session => session.inspect(Session::detach).map(Some),
+        };
+        let sessions = futures_util::stream::iter(ids).map(attach).buffered(16);
+        sessions.try_filter_map(async |session| Ok(session)).try_collect().await
+    }
+
+    /// Whether the daemon answers `method`, be it standard or an extension.
+    pub async fn offers(&self, method: Method) -> Result<bool> {
+        let offered = match method.is_extension() {
+            true => self.extensions().await?.map(|extensions| &extensions.methods),
+            false => Some(&self.descriptor().available_methods),
+        };
+        Ok(offered.into_iter().flatten().any(|name| name == method.name()))
     }
 
     /// Takes over a Session that is still open, such as one left with [`Session::detach`].
@@ -140,7 +179,7 @@ impl Device {
 
     /// What the daemon offers beyond EIP 0.3, or `None` if it knows no extensions.
     pub async fn extensions(&self) -> Result<Option<&XDescribeResult>> {
-        let ask = async || match Box::pin(self.call(XDescribe {})).await {
+        let ask = async || match Box::pin(self.call(XDescribe::new())).await {
             Err(error) if error.is(ErrorType::MethodNotFound) => Ok(None),
             result => result.map(Some),
         };
@@ -188,7 +227,7 @@ impl Device {
                 let dialling = async {
                     let redial = redial.lock().await;
                     if self.last_link().is_ok_and(|last| last.loss().is_some()) {
-                        self.resume_on(redial().await.map_err(Fault::Unsent)?).await?;
+                        self.resume_on(redial().await?).await?;
                     }
                     Ok(())
                 };

@@ -10,12 +10,12 @@ use futures_util::{FutureExt, TryFutureExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::carrier::http::Http;
-use crate::carrier::{Link, pipe};
+use crate::carrier::{Fault, Link, pipe};
 use crate::{Error, Result};
 
 pub(crate) const DEFAULT_RECONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(crate) type Redial = Arc<dyn Fn() -> BoxFuture<'static, Result<Link>> + Send + Sync>;
+pub(crate) type Redial = Arc<dyn Fn() -> BoxFuture<'static, Result<Link, Fault>> + Send + Sync>;
 
 /// A way to a daemon, for [`Device::connect`](crate::Device::connect). Making one does no I/O.
 pub struct Endpoint {
@@ -51,7 +51,8 @@ impl Endpoint {
         Self::new(Way::Once(Box::new(|| Ok(Link::Framed(pipe::over(stream))))))
     }
 
-    /// Like [`Self::pipe`], and calls `connect` again whenever the stream breaks.
+    /// Like [`Self::pipe`], and calls `connect` again whenever the stream breaks. An error of the
+    /// kind `NotFound` says that the daemon is gone, and that trying again is of no use.
     pub fn reconnecting<F, S>(connect: impl Fn() -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = io::Result<S>> + Send + 'static,
@@ -60,7 +61,14 @@ impl Endpoint {
         Self::new(Way::Redial(Arc::new(move || {
             connect()
                 .map_ok(|stream| Link::Framed(pipe::over(stream)))
-                .map_err(|cause| Error::Connection(format!("cannot connect: {cause}")))
+                .map_err(|cause| {
+                    let error = Error::Connection(format!("cannot connect: {cause}"));
+                    if cause.kind() == io::ErrorKind::NotFound {
+                        Fault::Refused(error)
+                    } else {
+                        Fault::Unsent(error)
+                    }
+                })
                 .boxed()
         })))
     }
@@ -122,7 +130,8 @@ impl Credential {
         Self(Arc::new(move || token().boxed()))
     }
 
-    pub(crate) async fn token(&self) -> Result<Token> {
+    /// The token to use now.
+    pub async fn token(&self) -> Result<Token> {
         self.0().await.map_err(|cause| Error::Connection(format!("cannot get a token: {cause}")))
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use eip_spec::types::*;
-use eip_spec::{Call, Class, DevicePath, ErrorType, Method, PROTOCOL_VERSION, envelope};
+use eip_spec::{Call, Class, ErrorType, Method, envelope};
 use parking_lot::Mutex;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -44,20 +44,9 @@ pub(crate) struct Binding {
 }
 
 impl Session {
-    pub(crate) async fn open(
-        device: Device,
-        working_directory: Option<DevicePath>,
-    ) -> Result<Self> {
+    pub(crate) async fn open(device: Device, open: SessionOpen) -> Result<Self> {
         uninterrupted(async move {
-            let open = SessionOpen::new(
-                device.id().into(),
-                device.descriptor().generation,
-                PROTOCOL_VERSION.into(),
-            );
-            let (result, link) =
-                Exchange::typed(&device, None, &SessionOpen { working_directory, ..open })
-                    .run()
-                    .await?;
+            let (result, link) = Exchange::typed(&device, None, &open).run().await?;
             let SessionResult { descriptor } = decode(&result)?;
             let binding =
                 Binding::new(device, descriptor.session_id.clone(), Arc::downgrade(&link));
@@ -177,10 +166,23 @@ impl Session {
         uninterrupted(self.0.binding.clone().close()).await
     }
 
+    /// Lets the Session outlive this client. It lasts while a command of it runs, and then for as long
+    /// as the daemon keeps records; [`Device::parked_sessions`] finds it again. It stays usable here.
+    pub async fn park(&self) -> Result<()> {
+        self.call(XSessionPark::new()).await?;
+        self.detach();
+        Ok(())
+    }
+
     /// Stops keeping the Session alive, and leaves it open when dropped. It lasts until its idle
     /// timeout, or for the disconnect grace once its pipe or WebSocket is gone.
     pub fn detach(&self) {
         self.0.binding.released.cancel();
+    }
+
+    /// Whether it has been closed, parked or detached, so that dropping it does nothing.
+    pub fn is_detached(&self) -> bool {
+        self.0.binding.released.is_cancelled()
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use eip_spec::types::*;
 use eip_spec::{DevicePath, Error, ErrorType, Method, PROTOCOL_VERSION, Scope, Sha256Digest};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -28,6 +29,7 @@ pub(crate) struct Device {
     pub(crate) keepers: Keepers,
     pub(crate) write_locks: files::WriteLocks,
     pub(crate) sessions: Mutex<HashMap<String, Arc<Session>>>,
+    pub(crate) session_closed: Notify,
     pub(crate) stopping: CancellationToken,
     /// Every Session, and every call that belongs to none.
     pub(crate) tasks: TaskTracker,
@@ -48,6 +50,7 @@ impl Device {
             keepers: Keepers::default(),
             write_locks: files::WriteLocks::default(),
             sessions: Mutex::default(),
+            session_closed: Notify::new(),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
             cleanup_failed: AtomicBool::new(false),
@@ -67,10 +70,13 @@ impl Device {
     }
 
     pub(crate) fn offers(&self, method: Method) -> bool {
-        match method.name().split('.').next() {
+        match method.name().trim_start_matches("x.").split('.').next() {
             Some("shell" | "process" | "output") => self.settings.execution.is_some(),
             Some("directory") => self.settings.directory_discovery,
             Some("computer" | "egress") => false,
+            _ if matches!(method, Method::XSessionPark | Method::XSessionList) => {
+                !self.settings.ends_with_connection
+            }
             _ => method != Method::DeviceMetrics,
         }
     }
@@ -147,13 +153,22 @@ impl Device {
     }
 
     pub(crate) fn describe_extensions(&self) -> XDescribeResult {
-        let extensions = Method::ALL.iter().filter(|method| method.is_extension());
-        let mut result = XDescribeResult::default();
-        result.name = env!("CARGO_PKG_NAME").into();
-        result.version = env!("CARGO_PKG_VERSION").into();
-        result.methods = extensions.map(|method| method.name().into()).collect();
-        result.remembered_operation_ids = session::REMEMBERED_IDS as u64;
-        result
+        let extensions =
+            Method::ALL.iter().filter(|&&method| method.is_extension() && self.offers(method));
+        XDescribeResult::new(
+            env!("CARGO_PKG_NAME").into(),
+            env!("CARGO_PKG_VERSION").into(),
+            extensions.map(|method| method.name().into()).collect(),
+            session::REMEMBERED_IDS as u64,
+        )
+    }
+
+    pub(crate) fn parked_sessions(&self) -> XSessionListResult {
+        let sessions = self.sessions.lock();
+        let parked = sessions
+            .values()
+            .filter(|session| session.is_parked() && !session.closing.is_cancelled());
+        XSessionListResult::new(parked.map(|session| session.id.clone()).collect())
     }
 
     /// Refuses a caller who means another Device, or an earlier start of this one.
@@ -189,13 +204,20 @@ impl Device {
         }
         let asked =
             params.working_directory.unwrap_or_else(|| self.settings.working_directory.clone());
-        let directory = session::blocking(move || files::working_directory(&asked)).await?;
+        let fence = self.settings.fence.clone();
+        let directory = session::blocking(move || files::working_directory(&fence, &asked)).await?;
 
         let mut sessions = self.sessions.lock();
         let limit = self.settings.limits.max_sessions;
         if sessions.len() as u64 >= limit {
-            let why = format!("the Device is at its limit of {limit} Sessions (max_sessions)");
-            return Err(Error::new(ErrorType::Busy, why));
+            let finished = sessions
+                .values()
+                .filter_map(|session| Some((session.finished_since()?, &session.id)));
+            let Some(oldest) = finished.min().map(|(_, id)| id.clone()) else {
+                let why = format!("the Device is at its limit of {limit} Sessions (max_sessions)");
+                return Err(Error::new(ErrorType::Busy, why));
+            };
+            sessions.remove(&oldest).inspect(|session| session.closing.cancel());
         }
         let session = Session::open(self.clone(), origin, directory);
         sessions.insert(session.id.clone(), session.clone());

@@ -168,8 +168,12 @@ fn admit_to_device(
             answered(answer(DeviceDescribeResult::new(device.descriptor())))
         }
         Method::XDescribe => {
-            let XDescribe {} = params(request)?;
+            params::<XDescribe>(request)?;
             answered(answer(device.describe_extensions()))
+        }
+        Method::XSessionList => {
+            params::<XSessionList>(request)?;
+            answered(answer(device.parked_sessions()))
         }
         Method::SessionOpen => {
             Ok(in_slot(device, device.clone().open_session(origin.clone(), params(request)?)))

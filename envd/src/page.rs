@@ -50,6 +50,11 @@ impl Budget {
         Self { content, encoded, is_empty: true }
     }
 
+    /// For a page that is not file content, and so is not bounded by the preview size.
+    pub(crate) fn of_a_reply(limits: &Limits) -> Self {
+        Self { content: room(limits), ..Self::new(limits) }
+    }
+
     /// Sets room aside for a part of the result that is not the page.
     pub(crate) fn beside(mut self, part: &impl Serialize) -> Self {
         self.encoded = self.encoded.saturating_sub(encoded_len(part));

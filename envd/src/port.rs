@@ -11,8 +11,8 @@ use crate::{Outcome, sys};
 /// The kernel announces no new listener, so a wait has to look.
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
-pub(crate) async fn inspect(_: Op, params: PortInspect) -> Outcome<PortResult> {
-    observe(params.target).await
+pub(crate) async fn inspect(op: Op, params: PortInspect) -> Outcome<PortResult> {
+    observe(&op, params.target).await
 }
 
 pub(crate) async fn wait(op: Op, params: PortWait) -> Outcome<PortResult> {
@@ -25,7 +25,7 @@ pub(crate) async fn wait(op: Op, params: PortWait) -> Outcome<PortResult> {
         DesiredPortStatus::NotListening => PortStatus::NotListening,
     };
     loop {
-        let result = observe(params.target.clone()).await?;
+        let result = observe(&op, params.target.clone()).await?;
         if result.observation.status == desired {
             return Ok(result);
         }
@@ -33,8 +33,19 @@ pub(crate) async fn wait(op: Op, params: PortWait) -> Outcome<PortResult> {
     }
 }
 
-async fn observe(target: PortTarget) -> Outcome<PortResult> {
+pub(crate) fn check_allowed(op: &Op, port: u16) -> Outcome<()> {
+    match &op.session.device.settings.allowed_ports {
+        Some(allowed) if !allowed.contains(&port) => {
+            Err(Error::new(ErrorType::Denied, format!("{port} is not one of the allowed ports"))
+                .with_field("port"))
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn observe(op: &Op, target: PortTarget) -> Outcome<PortResult> {
     let port = target.port;
+    check_allowed(op, port)?;
     let status = match blocking(move || Ok(sys::has_local_listener(port))).await? {
         Ok(true) => PortStatus::Listening,
         Ok(false) => PortStatus::NotListening,

@@ -57,15 +57,10 @@ impl RuntimeDir {
 
     /// Makes a new folder in `parent`, and clears away those of daemons that were killed.
     fn temporary(parent: &Path) -> io::Result<Self> {
-        let uid = sys::identity().uid;
         let mut parent = std::path::absolute(parent)?;
-        let own = parent.join(format!(".envd-{uid}"));
-        _ = private_folder().create(&own);
-        let is_private =
-            |info: fs::Metadata| info.uid() == uid && info.mode() == libc::S_IFDIR | 0o700;
-        // Anyone can take a predictable name first. Then do without it.
         let mut _turn = None;
-        if fs::symlink_metadata(&own).is_ok_and(is_private) {
+        // Anyone can take a predictable name first. Then do without it.
+        if let Ok(own) = own_folder(&parent, ".envd") {
             // A folder that another daemon has made, and not yet locked, must not look abandoned.
             _turn.insert(File::open(&own)?).lock()?;
             for sibling in fs::read_dir(&own)?.flatten() {
@@ -123,7 +118,10 @@ impl RuntimeDir {
             })
         };
         // A full runtime disk must not stop writes to other disks.
-        let record = [path.as_os_str().as_bytes(), b"\0"].concat();
+        let lasting =
+            folder.starts_with("/proc/self").then(|| fs::canonicalize(folder).ok()).flatten();
+        let lasting = lasting.zip(path.file_name()).map(|(folder, name)| folder.join(name));
+        let record = [lasting.as_ref().unwrap_or(&path).as_os_str().as_bytes(), b"\0"].concat();
         _ = self.journal.write_all_at(&record, slot * JOURNAL_SLOT_BYTES);
         StagedName { path, slot, runtime: self.clone() }
     }
@@ -160,6 +158,18 @@ impl Drop for StagedName {
         _ = fs::remove_file(&self.path);
         self.runtime.slots.lock().free.push(self.slot);
     }
+}
+
+/// This user's private folder in a shared one. It is hidden, so that `rm -r /tmp/*` spares it.
+pub(crate) fn own_folder(parent: &Path, name: &str) -> io::Result<PathBuf> {
+    let uid = sys::identity().uid;
+    let path = std::path::absolute(parent)?.join(format!("{name}-{uid}"));
+    private_folder().recursive(true).create(&path)?;
+    let info = fs::symlink_metadata(&path)?;
+    if !info.is_dir() || info.uid() != uid || info.mode() & 0o077 != 0 {
+        return Err(io::Error::other(format!("{path:?} is not a private folder of this user")));
+    }
+    Ok(path)
 }
 
 pub(crate) fn hidden_name_in(folder: &Path) -> PathBuf {

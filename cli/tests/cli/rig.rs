@@ -30,6 +30,7 @@ impl Folder {
         command.env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()));
         command
             .env("XDG_STATE_HOME", self.join("my state"))
+            .env("XDG_CONFIG_HOME", self.join("my config"))
             .env_remove("EIP_TARGET")
             .env_remove("EIP_TOKEN");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -16,7 +16,8 @@ fn stdio() {
     exercise(&folder, "EIP_TARGET='stdio:envd stdio' eip");
     folder.fails("eip --on stdio:no-such-daemon info", 2, "cannot start no-such-daemon");
     folder.fails("eip --on stdio:false info", 2, "false ended (exit status: 1)");
-    folder.fails("eip --on nowhere info", 2, "--on must be");
+    folder.fails("eip --on no:where info", 2, "--on must be");
+    folder.fails("eip --on nowhere info", 2, "there is no environment \"nowhere\"");
 }
 
 #[test]
@@ -79,4 +80,21 @@ fn listen_waits_for_a_daemon_to_dial_in() {
             folder.start(&(line_from(eip.0.stderr.as_mut(), "envd dial") + " --token-file token"));
         assert!(eip.0.wait().unwrap().success(), "{action}");
     }
+}
+
+#[test]
+fn attach_shares_one_daemon_which_leaves_when_it_is_unused() {
+    let folder = Folder::new();
+    let script = r#"
+        export EIP_TARGET="stdio:envd attach --dir . --config-json '{\"disconnect_grace_ms\": 250}'"
+        eip run -d -- sleep 600 > /dev/null
+        for n in 1 2 3 4; do eip --json info & done | grep -o '"generation":[0-9]*' | sort -u | wc -l
+        eip ps | grep -c 'sleep 600'
+        kill $(eip run -- sh -c 'cut -d" " -f4 /proc/$(cut -d" " -f4 /proc/$PPID/stat)/stat')
+        flock .envd-resident-*/runtime true
+        eip ps | wc -l
+        flock .envd-resident-*/runtime true"#;
+    assert_eq!(folder.ok(script), "1\n1\n1\n");
+    let broken = r#"eip --on "stdio:envd attach --dir . --config-json '{\"default_shell\": \"/absent\"}'" info"#;
+    folder.fails(broken, 2, "setting `default_shell`");
 }

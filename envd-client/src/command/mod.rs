@@ -27,6 +27,27 @@ impl Session {
     pub fn shell(&self, script: impl Into<String>) -> Command {
         Command::new(self, Program::Script(script.into()))
     }
+
+    /// The commands that were spawned in this Session and not released, oldest first.
+    pub async fn processes(&self) -> Result<Vec<ProcessSummary>> {
+        let (mut all, mut list) = (Vec::new(), XProcessList::new());
+        loop {
+            let page = self.call(list.clone()).await?;
+            list.after = page.processes.last().map(|process| process.handle.clone());
+            all.extend(page.processes);
+            if !page.has_more || list.after.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// Takes up a command that was spawned earlier, by its handle. Its stdin is left alone.
+    pub async fn child(&self, handle: impl Into<String>) -> Result<Child> {
+        let process = self.call(ProcessInspect::new(handle.into())).await?.process;
+        let mut child = Child::new(self.clone(), process, false);
+        child.set_kill_on_drop(false);
+        Ok(child)
+    }
 }
 
 /// Builds a command, to run to its end or to [`spawn`](Self::spawn).

@@ -77,16 +77,22 @@ pub struct Output {
 ///
 /// It carries on across a lost connection, and neither skips nor repeats a byte. If the daemon had to
 /// drop output, it ends with [`Error::OutputTruncated`].
-pub struct OutputStream(ChunkReader);
+pub struct OutputStream(ChunkReader, u64);
 
 impl OutputStream {
     pub(super) fn new(session: Session, mut known: OutputInfo) -> Self {
-        let preview = std::mem::take(&mut known.preview.0);
+        let (preview, len) = (std::mem::take(&mut known.preview.0), known.retained_bytes);
         let cursor = Cursor { session, offset: preview.len() as u64, known };
         let rest = futures_util::stream::try_unfold(cursor, async |mut cursor| {
             Ok(cursor.next().await?.map(|page| (page, cursor)))
         });
-        Self(ChunkReader::new(futures_util::stream::iter([Ok(preview)]).chain(rest).boxed()))
+        Self(ChunkReader::new(futures_util::stream::iter([Ok(preview)]).chain(rest).boxed()), len)
+    }
+
+    /// How many bytes the daemon held when the [`Child`](super::Child) was obtained. Reading that many
+    /// never waits for the command.
+    pub fn known_len(&self) -> u64 {
+        self.1
     }
 
     pub(super) async fn all(self) -> Result<Vec<u8>> {
@@ -168,5 +174,11 @@ impl Stream for OutputStream {
 impl fmt::Debug for OutputStream {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("OutputStream")
+    }
+}
+
+impl From<ProcessStatus> for ExitStatus {
+    fn from(status: ProcessStatus) -> Self {
+        Self(status)
     }
 }

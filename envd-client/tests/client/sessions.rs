@@ -172,3 +172,26 @@ async fn close_ends_a_session_that_another_connection_has_attached_and_drop_does
     second.close().await.unwrap();
     assert!(one.attach_session(third.id()).await.is_err());
 }
+
+#[tokio::test]
+async fn a_parked_session_outlives_its_connection_and_gives_way_only_when_finished() {
+    let keys = serde_json::json!({ "full_control": true, "idle_timeout_ms": 60_000, "disconnect_grace_ms": 1, "limits": { "max_sessions": 1 } });
+    let engine = Engine::start(Config::from_json(keys).unwrap()).unwrap();
+    let first = in_memory(&engine).await.open_session().await.unwrap();
+    first.command("sleep").args(["600", "0.5"]).spawn().await.unwrap();
+    assert!(first.device().parked_sessions().await.unwrap().is_empty());
+    first.park().await.unwrap();
+    first.device().close().await;
+    tokio::time::pause();
+    sleep(10 * MINUTE).await;
+    tokio::time::resume();
+
+    let device = in_memory(&engine).await;
+    assert_eq!(device.open_session().await.unwrap_err().error_type(), Some(ErrorType::Busy));
+    let parked = device.parked_sessions().await.unwrap().remove(0);
+    let process = parked.processes().await.unwrap().remove(0);
+    assert_eq!(process.command_line, "sleep 600 0.5");
+    parked.child(process.handle).await.unwrap().kill().await.unwrap();
+    let _next = device.open_session().await.unwrap();
+    assert!(device.parked_sessions().await.unwrap().is_empty());
+}

@@ -4,8 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use eip_spec::types::CommandRequest;
-
+use eip_spec::types::{CommandRequest, CommandSpec, Executable};
 use tokio::net::unix::pipe;
 
 use super::keepers::not_started;
@@ -26,6 +25,8 @@ pub(super) enum Handle {
 }
 
 pub(super) async fn launch(op: &Op, request: CommandRequest, handle: Handle) -> Outcome<Lease> {
+    let command_line =
+        if handle == Handle::Kept { command_line(&request.command) } else { String::new() };
     let session = op.session.clone();
     let planning = blocking(move || plan(&session, request));
     let Plan { launch, wall_time, feed } = op.unless_interrupted(planning).await??;
@@ -39,7 +40,7 @@ pub(super) async fn launch(op: &Op, request: CommandRequest, handle: Handle) -> 
     let (pipes, theirs) = Pipes::open(&feed).map_err(|cause| not_started(&launch, &cause))?;
     let (keeper, pid) = session.device.keepers.launch(&launch, theirs).await?;
 
-    let (process, requests) = Process::new(session, &feed);
+    let (process, requests) = Process::new(session, &feed, command_line);
     let process = Arc::new(process);
     let feeding = process.stdin.feed(pipes.stdin, feed);
     let lease = session.commands.lock().insert(process.clone(), handle, references);
@@ -47,6 +48,22 @@ pub(super) async fn launch(op: &Op, request: CommandRequest, handle: Handle) -> 
         Supervisor { session: session.clone(), process, keeper, pid, requests, wall_time, slot };
     session.tasks.spawn(async { tokio::join!(supervisor.run(pipes.output), feeding) });
     Ok(lease)
+}
+
+fn command_line(command: &CommandSpec) -> String {
+    const MAX_CHARS: usize = 1024;
+    match command {
+        CommandSpec::Shell { script, .. } => script.chars().take(MAX_CHARS).collect(),
+        CommandSpec::Argv { executable_spec, arguments } => {
+            let program = match executable_spec {
+                Executable::Name { name } => name,
+                Executable::Path { path } => path.as_str(),
+            };
+            let words = [program].into_iter().chain(arguments.iter().map(String::as_str));
+            let words: Vec<_> = words.take(MAX_CHARS).map(crate::shell_quoted).collect();
+            words.join(" ").chars().take(MAX_CHARS).collect()
+        }
+    }
 }
 
 /// The daemon's ends.

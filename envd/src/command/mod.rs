@@ -66,6 +66,25 @@ pub(crate) async fn inspect(op: Op, params: ProcessInspect) -> Outcome<ProcessRe
     by_handle(&op, &params.handle)?.info(&op.session).map(ProcessResult::new)
 }
 
+pub(crate) async fn list(op: Op, params: XProcessList) -> Outcome<XProcessListResult> {
+    let processes = op.session.commands.lock().with_handles_after(params.after.as_deref())?;
+    let (mut page, mut budget) =
+        (XProcessListResult::new(Vec::new(), false), page::Budget::of_a_reply(op.limits()));
+    for process in processes {
+        let summary = ProcessSummary::new(
+            table::handle(process.serial),
+            process.command_line.clone(),
+            process.status(),
+        );
+        page.has_more = !budget.admit(&summary)?;
+        if page.has_more {
+            break;
+        }
+        page.processes.push(summary);
+    }
+    Ok(page)
+}
+
 pub(crate) async fn wait(op: Op, params: ProcessWait) -> Outcome<ProcessResult> {
     let process = by_handle(&op, &params.handle)?;
     match params.condition {

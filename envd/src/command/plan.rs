@@ -52,6 +52,13 @@ pub(super) fn plan(session: &Session, request: CommandRequest) -> Outcome<Plan> 
     let longest = session.limits().max_operation_duration_ms;
     check_limits(&limits, longest, initial.len())?;
     check_changes(&environment)?;
+    if let Some(allowed) = &execution.allowed_variables
+        && let Some(name) =
+            environment.set.keys().chain(&environment.unset).find(|name| !allowed.contains(name))
+    {
+        let why = format!("environment: `{name:.64}` is not one of the allowed variables");
+        return Err(Error::new(ErrorType::Denied, why).with_field("environment"));
+    }
 
     let (arguments, profile) = match command {
         CommandSpec::Argv { executable_spec, arguments } => {
@@ -66,9 +73,11 @@ pub(super) fn plan(session: &Session, request: CommandRequest) -> Outcome<Plan> 
     };
     let asked = cwd.as_ref().map_or(session.working_directory.as_str(), FilePath::as_str);
     // The trailing slash makes a file an error.
-    let directory = (fs::canonicalize(Path::new(asked).join(""))).map_err(|cause| {
-        absent("cwd", asked, format_args!("not a usable working directory: {cause}"))
-    })?;
+    let directory = session.device.settings.fence.target(&Path::new(asked).join(""));
+    let directory =
+        directory.and_then(|directory| fs::canonicalize(&*directory)).map_err(|cause| {
+            absent("cwd", asked, format_args!("not a usable working directory: {cause}"))
+        })?;
     let launch = Launch {
         environment: variables(execution, profile, &directory, &environment)?,
         directory: c_string("cwd", directory.into_os_string())?,
@@ -145,6 +154,29 @@ pub(crate) fn is_executable_file(path: &Path) -> bool {
 /// The path is not resolved: a virtual environment's `python` finds its home by that spelling.
 fn find_program(execution: &Execution, executable: &Executable) -> Outcome<PathBuf> {
     const FIELD: &str = "executable_spec";
+    if let Some(allowed) = &execution.allowed_executables {
+        let real = |path: &Path| fs::canonicalize(path).ok();
+        let (asked, found) = match executable {
+            Executable::Name { name } => {
+                (&**name, allowed.iter().find(|program| program.file_name() == Some(name.as_ref())))
+            }
+            // The allowed spelling runs: a program may act by the name that it is called by.
+            Executable::Path { path } => {
+                let asked = Path::new(path.as_str());
+                let mut same =
+                    allowed.iter().filter(|program| program.file_name() == asked.file_name());
+                (
+                    path.as_str(),
+                    same.find(|program| {
+                        real(program).is_some_and(|program| Some(program) == real(asked))
+                    }),
+                )
+            }
+        };
+        return found
+            .cloned()
+            .ok_or_else(|| absent(FIELD, asked, "not one of the allowed executables"));
+    }
     match executable {
         Executable::Path { path } if is_executable_file(path.as_str().as_ref()) => {
             Ok(path.as_str().into())
@@ -193,8 +225,15 @@ fn shell_arguments(profile: &Profile, script: &str, login: bool) -> Outcome<Vec<
     }
     let shell = &profile.native_executable;
     let mut arguments = vec![shell.into()];
-    arguments.extend(login.then(|| "-l".into()));
     arguments.extend(profile.fixed_arguments.iter().map(OsString::from));
+    if login {
+        // Bash takes its long options only before any short one.
+        let long = profile
+            .fixed_arguments
+            .iter()
+            .take_while(|word| matches!(word.as_str(), "--noprofile" | "--norc" | "--posix"));
+        arguments.insert(1 + long.count(), "-l".into());
+    }
     let is_posix_shell = (shell.file_name().and_then(OsStr::to_str)).is_some_and(|name| {
         matches!(name, "sh" | "ash" | "bash" | "dash" | "ksh" | "mksh" | "zsh")
     });
@@ -222,13 +261,16 @@ fn variables(
     changes: &CommandEnvironment,
 ) -> Outcome<Vec<CString>> {
     let roots = profile.map_or(&execution.roots, |profile| &profile.executable_search_roots);
-    let path = std::env::join_paths(roots).ok().filter(|_| !execution.full_control);
+    let path = std::env::join_paths(roots).ok().filter(|_| {
+        !execution.full_control && (execution.allowed_executables.is_none() || !roots.is_empty())
+    });
     let base = profile.into_iter().flat_map(|profile| &profile.safe_base_environment);
 
     let mut variables: BTreeMap<&str, &OsStr> = BTreeMap::new();
     variables.extend(execution.inherited.iter().map(|(name, value)| (&**name, &**value)));
     variables.extend(base.map(|(name, value)| (&**name, value.as_ref())));
     variables.extend(path.as_deref().map(|path| ("PATH", path)));
+    variables.extend(execution.environment.iter().map(|(name, value)| (&**name, value.0.as_ref())));
     variables.insert("PWD", directory.as_ref());
     for name in &changes.unset {
         variables.remove(&**name);

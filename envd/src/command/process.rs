@@ -18,6 +18,8 @@ use crate::session::Session;
 #[derive(Debug)]
 pub(crate) struct Process {
     pub(super) serial: u64,
+    /// Empty for a command without a handle, which is never listed.
+    pub(super) command_line: String,
     pub(super) stdin: Stdin,
     /// Stdout and stderr.
     pub(super) streams: [Output; 2],
@@ -48,12 +50,17 @@ impl Ending {
 }
 
 impl Process {
-    pub(super) fn new(session: &Session, feed: &Feed) -> (Self, mpsc::UnboundedReceiver<Request>) {
+    pub(super) fn new(
+        session: &Session,
+        feed: &Feed,
+        command_line: String,
+    ) -> (Self, mpsc::UnboundedReceiver<Request>) {
         let serial = session.device.next_serial();
         let running = ProcessStatus::new(Phase::Running, Cleanup::Pending);
         let (requests, receiver) = mpsc::unbounded_channel();
         let process = Self {
             serial,
+            command_line,
             stdin: Stdin::new(feed),
             streams: [0, 1].map(|stream| Output::new(session, table::reference(serial, stream))),
             status: watch::Sender::new(ProcessStatus { started_at: Some(crate::now()), ..running }),

@@ -106,6 +106,7 @@ impl Supervisor {
             captured.await;
         }
         session.cleanup_failed.fetch_or(!is_clean, Relaxed);
+        session.note_command_end();
         drop(slot);
         session.commands.lock().renew(process.serial);
         process.publish(ending, if is_clean { Cleanup::Complete } else { Cleanup::Failed });

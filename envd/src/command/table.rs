@@ -113,6 +113,18 @@ impl Commands {
         self.with_handle(name).map(|record| record.lease.clone())
     }
 
+    /// Oldest first.
+    pub(super) fn with_handles_after(&self, after: Option<&str>) -> Outcome<Vec<Lease>> {
+        let after = after.map_or(Some(0), |name| serial_in(name, handle)).ok_or_else(|| {
+            Error::new(ErrorType::InvalidParams, "after: is not a handle").with_field("after")
+        })?;
+        let records =
+            self.0.values().filter(|record| record.handle.is_some() && record.lease.serial > after);
+        let mut leases: Vec<_> = records.map(|record| record.lease.clone()).collect();
+        leases.sort_unstable_by_key(|lease| lease.serial);
+        Ok(leases)
+    }
+
     /// Also tells which stream.
     pub(super) fn by_reference(&mut self, name: &str) -> Outcome<(Lease, usize)> {
         self.with_reference(name).map(|(record, stream)| (record.lease.clone(), stream))

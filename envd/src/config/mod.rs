@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use eip_spec::DevicePath;
-use eip_spec::types::{EgressMode, Lifecycle, Sandbox};
+use eip_spec::types::{EgressMode, Grant, Lifecycle, Sandbox, SecretText};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -16,6 +16,7 @@ pub(crate) use self::identity::read_or_create;
 pub(crate) use self::limits::Limits;
 pub(crate) use self::shell::{Execution, Profile};
 use crate::Error;
+use crate::files::Fence;
 
 /// What an [`Engine`](crate::Engine) offers, and within which limits.
 ///
@@ -24,6 +25,7 @@ use crate::Error;
 pub struct Config {
     keys: Keys,
     runtime_dir: Option<PathBuf>,
+    ends_with_connection: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -38,6 +40,13 @@ struct Keys {
     full_control: bool,
     trusted_executable_roots: Vec<PathBuf>,
     shell_profiles: Vec<Profile>,
+    default_shell: Option<PathBuf>,
+    inherit_environment: Option<bool>,
+    environment: BTreeMap<String, SecretText>,
+    allowed_executables: Option<Vec<PathBuf>>,
+    allowed_variables: Option<Vec<String>>,
+    allowed_folders: Option<Vec<Grant>>,
+    allowed_ports: Option<Vec<u16>>,
     idle_timeout_ms: Option<u64>,
     disconnect_grace_ms: Option<u64>,
     limits: BTreeMap<String, Option<u64>>,
@@ -66,7 +75,7 @@ struct EgressKeys {
 impl Config {
     /// Files, and any command that this process could run itself.
     pub fn full_control() -> Self {
-        Self { keys: Keys { full_control: true, ..Keys::default() }, runtime_dir: None }
+        Self { keys: Keys { full_control: true, ..Keys::default() }, ..Self::default() }
     }
 
     /// Takes the keys of a config file.
@@ -81,7 +90,7 @@ impl Config {
             return Err(Error("the configuration must be a JSON object".into()));
         }
         match serde_path_to_error::deserialize(keys) {
-            Ok(keys) => Ok(Self { keys, runtime_dir: None }),
+            Ok(keys) => Ok(Self { keys, ..Self::default() }),
             Err(error) => Err(invalid(error.path(), suggest(error.inner().to_string()))),
         }
     }
@@ -118,8 +127,15 @@ impl Config {
         self.keys.installation_state_directory.get_or_insert(fallback);
     }
 
+    /// Says that the engine will not outlive its client, so that `x.session.park` is not offered.
+    #[must_use]
+    pub fn without_parking(mut self) -> Self {
+        self.ends_with_connection = true;
+        self
+    }
+
     pub(crate) fn resolve(self) -> Result<Settings, Error> {
-        let Self { keys, runtime_dir } = self;
+        let Self { keys, runtime_dir, ends_with_connection } = self;
         keys.refuse_what_cannot_be_enforced()?;
         let texts = [("name", &keys.name, 256), ("description", &keys.description, 4096)];
         for (key, text, most) in texts {
@@ -136,11 +152,15 @@ impl Config {
             working_directory: keys.working_directory()?,
             directory_discovery: keys.directory_discovery.unwrap_or(true),
             execution: Execution::resolve(&keys)?,
+            fence: Fence::new(keys.allowed_folders.as_deref())
+                .map_err(|cause| invalid("allowed_folders", cause))?,
             // Last, because it may write: a refused configuration leaves nothing behind.
             device_id: identity::resolve(&keys)?,
             name: keys.name,
             description: keys.description,
+            allowed_ports: keys.allowed_ports,
             runtime_dir,
+            ends_with_connection,
         })
     }
 }
@@ -157,7 +177,10 @@ pub(crate) struct Settings {
     pub(crate) limits: Limits,
     /// Absent on a Device that runs no commands.
     pub(crate) execution: Option<Execution>,
+    pub(crate) fence: Fence,
+    pub(crate) allowed_ports: Option<Vec<u16>>,
     pub(crate) runtime_dir: Option<PathBuf>,
+    pub(crate) ends_with_connection: bool,
 }
 
 impl Keys {

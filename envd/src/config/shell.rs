@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use eip_spec::types::SecretText;
 use serde::Deserialize;
 
 use super::{Keys, invalid};
@@ -35,23 +36,42 @@ pub(crate) struct Execution {
     pub(crate) full_control: bool,
     pub(crate) profiles: Vec<Profile>,
     pub(crate) inherited: BTreeMap<String, OsString>,
+    /// Set by the configuration, over what is inherited and over a profile's own.
+    pub(crate) environment: BTreeMap<String, SecretText>,
+    /// The only programs that may be run without a shell.
+    pub(crate) allowed_executables: Option<Vec<PathBuf>>,
+    /// The only variables that a request may set or unset.
+    pub(crate) allowed_variables: Option<Vec<String>>,
 }
 
 impl Execution {
     pub(super) fn resolve(keys: &Keys) -> Result<Option<Self>, Error> {
         let (mut roots, mut profiles) =
             (keys.trusted_executable_roots.clone(), keys.shell_profiles.clone());
-        match (keys.full_control, roots.is_empty() && profiles.is_empty()) {
+        let programs = keys.allowed_executables.as_deref().unwrap_or_default();
+        for program in programs {
+            check_program("allowed_executables", program)?;
+        }
+        for (name, value) in &keys.environment {
+            environment::check(name, &value.0).map_err(|cause| invalid("environment", cause))?;
+        }
+        if keys.default_shell.is_some() && !keys.full_control {
+            return Err(invalid("default_shell", "needs `full_control`"));
+        }
+        match (keys.full_control, roots.is_empty() && profiles.is_empty() && programs.is_empty()) {
             (false, true) => return Ok(None),
             (true, false) => {
-                let cause = "excludes `trusted_executable_roots` and `shell_profiles`";
+                let cause = "excludes `trusted_executable_roots`, `shell_profiles` and `allowed_executables`";
                 return Err(invalid("full_control", cause));
             }
             (true, true) => {
                 let path = std::env::var_os("PATH");
                 let path = path.unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
                 roots = std::env::split_paths(&path).filter(|root| root.is_absolute()).collect();
-                profiles.push(Profile::default_shell(&roots));
+                keys.default_shell
+                    .iter()
+                    .try_for_each(|shell| check_program("default_shell", shell))?;
+                profiles.push(Profile::default_shell(keys.default_shell.clone(), &roots));
             }
             (false, false) => {
                 check_roots("trusted_executable_roots", &roots)?;
@@ -60,25 +80,34 @@ impl Execution {
                 }
             }
         }
-        let inherited = environment::inherited();
-        Ok(Some(Self { roots, full_control: keys.full_control, profiles, inherited }))
+        let inherits = keys.inherit_environment.unwrap_or(true);
+        Ok(Some(Self {
+            roots,
+            full_control: keys.full_control,
+            profiles,
+            inherited: if inherits { environment::inherited() } else { BTreeMap::new() },
+            environment: keys.environment.clone(),
+            allowed_executables: keys.allowed_executables.clone(),
+            allowed_variables: keys.allowed_variables.clone(),
+        }))
     }
 }
 
 impl Profile {
-    /// Bash where there is one, because that is what models write.
-    fn default_shell(path: &[PathBuf]) -> Self {
+    /// Unless one is `chosen`, bash where there is one, because that is what models write.
+    fn default_shell(chosen: Option<PathBuf>, path: &[PathBuf]) -> Self {
         let usual = ["/bin", "/usr/bin"].map(PathBuf::from);
-        let bash = (usual.iter().chain(path).map(|folder| folder.join("bash")))
-            .find(|bash| crate::command::is_executable_file(bash));
-        let (name, arguments): (_, &[_]) = match bash {
-            Some(_) => ("Bash", &["--noprofile", "--norc", "-c"]),
-            None => ("POSIX shell", &["-c"]),
+        let mut bashes = usual.iter().chain(path).map(|folder| folder.join("bash"));
+        let shell = chosen.or_else(|| bashes.find(|bash| crate::command::is_executable_file(bash)));
+        let shell = shell.unwrap_or_else(|| "/bin/sh".into());
+        let (name, arguments): (_, &[_]) = match shell.ends_with("bash") {
+            true => ("Bash", &["--noprofile", "--norc", "-c"]),
+            false => ("POSIX shell", &["-c"]),
         };
         Self {
             profile_id: "default".into(),
             display_name: name.into(),
-            native_executable: bash.unwrap_or_else(|| "/bin/sh".into()),
+            native_executable: shell,
             executable_search_roots: Vec::new(),
             max_script_bytes: 1 << 20,
             fixed_arguments: arguments.iter().map(|&argument| argument.into()).collect(),
@@ -97,10 +126,7 @@ impl Profile {
         if earlier.iter().any(|profile| profile.profile_id == *id) {
             return refuse("profile_id", "is used twice");
         }
-        let shell = &self.native_executable;
-        if !shell.is_absolute() || !crate::command::is_executable_file(shell) {
-            return refuse("native_executable", "must be the absolute path of an executable file");
-        }
+        check_program(&format!("{key}.native_executable"), &self.native_executable)?;
         if self.max_script_bytes == 0 {
             return refuse("max_script_bytes", "must be positive");
         }
@@ -117,6 +143,16 @@ impl Profile {
         }
         check_roots(&format!("{key}.executable_search_roots"), &self.executable_search_roots)
     }
+}
+
+fn check_program(key: &str, path: &Path) -> Result<(), Error> {
+    if !path.is_absolute() || !crate::command::is_executable_file(path) {
+        return Err(invalid(
+            key,
+            format_args!("{path:?} must be the absolute path of an executable file"),
+        ));
+    }
+    Ok(())
 }
 
 fn check_roots(key: &str, roots: &[PathBuf]) -> Result<(), Error> {

@@ -72,7 +72,8 @@ impl<'a> LineSearch<'a> {
     }
 
     fn open(&self, path: &FilePath) -> io::Result<TextReader<'a, io::Take<File>>> {
-        let file = sys::without_blocking().read(true).open(path.as_str())?;
+        let pinned = self.op.fence().target(path.as_str().as_ref())?;
+        let file = sys::without_blocking().read(true).open(&*pinned)?;
         let (metadata, most) = (file.metadata()?, self.params.max_file_bytes);
         if !metadata.is_file() || metadata.len() > most {
             return Err(io::ErrorKind::FileTooLarge.into());
@@ -86,7 +87,7 @@ fn unless_skipped<T: Default>(searched: io::Result<T>, path: &FilePath) -> Outco
     searched.or_else(|cause| match cause.downcast::<Error>() {
         Ok(error) => Err(error),
         Err(cause) if sys::is_out_of_descriptors(&cause) => {
-            Err(super::Operand::new("root", path.clone()).failed(cause))
+            Err(super::operand::failure("root", path, cause))
         }
         Err(_) => Ok(T::default()),
     })

@@ -21,7 +21,7 @@ const MAX_DIRECTORY_WINDOW: u64 = 10_000;
 pub(crate) fn list(op: &Op, params: FileList) -> Outcome<FileListResult> {
     let FileList { path, offset, max_results, include_hidden } = params;
     let rules = Rules { recursive: false, include_hidden, respect_git_ignore: false };
-    page(op, &Operand::new("path", path), rules, (offset, max_results), |_, _| true)
+    page(op, &Operand::target(op.fence(), "path", path)?, rules, (offset, max_results), |_, _| true)
 }
 
 pub(crate) fn find(op: &Op, params: FileFind) -> Outcome<FileListResult> {
@@ -38,9 +38,13 @@ pub(crate) fn find(op: &Op, params: FileFind) -> Outcome<FileListResult> {
     let glob = Glob::new("pattern", &pattern)?;
     let kinds: std::collections::HashSet<_> = kinds.into_iter().collect();
     let rules = Rules { recursive, include_hidden, respect_git_ignore };
-    page(op, &Operand::new("root", root), rules, (offset, max_results), |relative, kind| {
-        (kinds.is_empty() || kinds.contains(&kind)) && glob.matches(relative)
-    })
+    page(
+        op,
+        &Operand::target(op.fence(), "root", root)?,
+        rules,
+        (offset, max_results),
+        |relative, kind| (kinds.is_empty() || kinds.contains(&kind)) && glob.matches(relative),
+    )
 }
 
 fn page(
@@ -67,7 +71,11 @@ fn page(
             break;
         }
         let path = root.child(&relative_path)?;
-        let info = match fs::symlink_metadata(path.as_str()) {
+        let info = match op
+            .fence()
+            .entry(path.as_str().as_ref(), Access::ReadOnly)
+            .and_then(|entry| fs::symlink_metadata(&*entry))
+        {
             Ok(metadata) => operand::info(path, &metadata),
             // The next page's offset will count this entry, so this page must too.
             Err(_) => FileInfo::new(path, kind),
@@ -93,8 +101,9 @@ pub(crate) async fn list_directories(
         return Err(Error::new(ErrorType::QuotaExceeded, why).with_field("limit"));
     }
     blocking(move || {
-        let path = Operand::new("path", path.into()).resolve_folder()?;
-        let folder = Operand::new("path", path.clone().into());
+        let fence = &device.settings.fence;
+        let path = Operand::target(fence, "path", path.into())?.resolve_folder()?;
+        let folder = Operand::target(fence, "path", path.clone().into())?;
         let mut names: Vec<String> = (fs::read_dir(folder.path())
             .map_err(|cause| folder.failed(cause))?)
         .map_while(Result::ok)
@@ -107,8 +116,10 @@ pub(crate) async fn list_directories(
         .collect();
         names.sort_unstable();
 
-        let parent_path =
-            folder.path().parent().and_then(Path::to_str).and_then(|parent| parent.parse().ok());
+        let parent_path = Path::new(path.as_str())
+            .parent()
+            .and_then(Path::to_str)
+            .and_then(|parent| parent.parse().ok());
         let mut page = DirectoryListResult { parent_path, ..DirectoryListResult::new(path) };
         let mut budget = Budget::new(&device.settings.limits).beside(&page);
         for (name, index) in names.into_iter().skip(size(offset)).zip(offset..) {

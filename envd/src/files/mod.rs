@@ -1,6 +1,7 @@
 //! The `file.*` methods and `directory.list`. Every handler here runs on a thread of its own.
 
 mod diff;
+mod fence;
 mod git_ignore;
 mod glob;
 mod line_search;
@@ -15,8 +16,9 @@ mod walk;
 mod write;
 
 use eip_spec::DevicePath;
-use eip_spec::types::{FileStat, FileStatResult};
+use eip_spec::types::{Access, FileStat, FileStatResult};
 
+pub(crate) use self::fence::Fence;
 pub(crate) use self::list::{find, list, list_directories};
 pub(crate) use self::operand::Operand;
 pub(crate) use self::read_text::read_text;
@@ -27,15 +29,21 @@ pub(crate) use self::write::{copy, patch_text, write_text};
 use crate::Outcome;
 use crate::session::Op;
 
-pub(crate) fn stat(_: &Op, params: FileStat) -> Outcome<FileStatResult> {
-    let file = Operand::new("path", params.path);
-    let metadata = if params.follow_symlinks { file.metadata() } else { file.link_metadata() };
-    Ok(FileStatResult::new(file.info(&metadata?)))
+pub(crate) fn stat(op: &Op, params: FileStat) -> Outcome<FileStatResult> {
+    let info = if params.follow_symlinks {
+        let file = Operand::target(op.fence(), "path", params.path)?;
+        file.info(&file.metadata()?)
+    } else {
+        let entry = Operand::entry(op.fence(), "path", params.path, Access::ReadOnly)?;
+        entry.info(&entry.link_metadata()?)
+    };
+    Ok(FileStatResult::new(info))
 }
 
 /// Checks and resolves the folder where a Session is to start.
-pub(crate) fn working_directory(asked: &DevicePath) -> Outcome<DevicePath> {
-    Operand::new("working_directory", asked.clone().into()).resolve_folder().map_err(|mut error| {
+pub(crate) fn working_directory(fence: &Fence, asked: &DevicePath) -> Outcome<DevicePath> {
+    let folder = Operand::target(fence, "working_directory", asked.clone().into());
+    folder.and_then(|folder| folder.resolve_folder()).map_err(|mut error| {
         if error.kind() == eip_spec::ErrorType::Denied {
             error.data.error_type = eip_spec::ErrorType::NotFoundOrDenied;
         }

@@ -5,20 +5,50 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use eip_spec::types::{FileInfo, FileKind, FilePath};
+use eip_spec::types::{Access, FileInfo, FileKind, FilePath};
 use eip_spec::{DevicePath, Error, ErrorType, RetryHint};
 
+use super::fence::{Fence, Pinned};
+use crate::session::Op;
 use crate::{Outcome, sys};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Operand {
     field: &'static str,
     spelled: FilePath,
+    pinned: Pinned,
+    follows: bool,
 }
 
 impl Operand {
-    pub(crate) fn new(field: &'static str, spelled: FilePath) -> Self {
-        Self { field, spelled }
+    /// What the path leads to, for reading.
+    pub(crate) fn target(fence: &Fence, field: &'static str, spelled: FilePath) -> Outcome<Self> {
+        Self::new(fence.target(spelled.as_str().as_ref()), field, spelled, true)
+    }
+
+    /// The entry that the path names, even if that is a link.
+    pub(crate) fn entry(
+        fence: &Fence,
+        field: &'static str,
+        spelled: FilePath,
+        access: Access,
+    ) -> Outcome<Self> {
+        Self::new(fence.entry(spelled.as_str().as_ref(), access), field, spelled, false)
+    }
+
+    /// The entry that the path names, for making, replacing or removing.
+    pub(crate) fn to_change(op: &Op, field: &'static str, spelled: FilePath) -> Outcome<Self> {
+        Self::entry(op.fence(), field, spelled, Access::ReadWrite)
+    }
+
+    fn new(
+        pinned: io::Result<Pinned>,
+        field: &'static str,
+        spelled: FilePath,
+        follows: bool,
+    ) -> Outcome<Self> {
+        let pinned = pinned.map_err(|cause| failure(field, &spelled, cause))?;
+        Ok(Self { field, spelled, pinned, follows })
     }
 
     pub(super) fn spelled(&self) -> &FilePath {
@@ -26,7 +56,7 @@ impl Operand {
     }
 
     pub(crate) fn path(&self) -> &Path {
-        self.spelled.as_str().as_ref()
+        &self.pinned
     }
 
     /// The entry at `relative` below this folder.
@@ -36,41 +66,11 @@ impl Operand {
     }
 
     pub(crate) fn refuse(&self, kind: ErrorType, cause: impl std::fmt::Display) -> Error {
-        let error =
-            Error::new(kind, format!("{:.512}: {cause}", self.spelled.path)).with_field(self.field);
-        match kind {
-            ErrorType::Conflict => error.with_hint(RetryHint::ReconcileFirst),
-            _ => error,
-        }
+        refusal(self.field, &self.spelled, kind, cause)
     }
 
-    /// Tells a lasting failure from an outage.
     pub(crate) fn failed(&self, cause: io::Error) -> Error {
-        let cause = match cause.downcast::<Error>() {
-            Ok(error) => return error,
-            Err(cause) => cause,
-        };
-        let kind = match cause.kind() {
-            ErrorKind::NotFound => ErrorType::NotFoundOrDenied,
-            _ if cause.raw_os_error() == Some(libc::ELOOP) => ErrorType::NotFoundOrDenied,
-            ErrorKind::PermissionDenied
-            | ErrorKind::NotADirectory
-            | ErrorKind::IsADirectory
-            | ErrorKind::ReadOnlyFilesystem
-            | ErrorKind::ExecutableFileBusy
-            | ErrorKind::ResourceBusy
-            | ErrorKind::InvalidInput => ErrorType::Denied,
-            ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty => ErrorType::Conflict,
-            ErrorKind::InvalidFilename => ErrorType::InvalidParams,
-            ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
-                ErrorType::QuotaExceeded
-            }
-            ErrorKind::CrossesDevices | ErrorKind::InvalidData | ErrorKind::Unsupported => {
-                ErrorType::Unsupported
-            }
-            _ => ErrorType::ProviderUnavailable,
-        };
-        self.refuse(kind, cause)
+        failure(self.field, &self.spelled, cause)
     }
 
     pub(super) fn metadata(&self) -> Outcome<Metadata> {
@@ -88,10 +88,9 @@ impl Operand {
     /// Opens a regular file to read. Opening anything else could block, or act on a device.
     pub(crate) fn open(&self) -> Outcome<(File, Metadata)> {
         self.expect_file(self.metadata()?)?;
-        let file = sys::without_blocking()
-            .read(true)
-            .open(self.path())
-            .map_err(|cause| self.failed(cause))?;
+        let mut options =
+            if self.follows { sys::without_blocking() } else { sys::without_following() };
+        let file = options.read(true).open(self.path()).map_err(|cause| self.failed(cause))?;
         let metadata = file.metadata().map_err(|cause| self.failed(cause))?;
         Ok((file, self.expect_file(metadata)?))
     }
@@ -106,14 +105,15 @@ impl Operand {
         }
     }
 
-    /// The same operand with every link followed.
-    pub(super) fn resolve(&self) -> Outcome<Self> {
-        self.canonical(self.path()).map(|path| Self::new(self.field, path.into()))
+    /// The path with every link followed.
+    pub(super) fn resolve(&self) -> Outcome<FilePath> {
+        self.canonical(self.path()).map(Into::into)
     }
 
     /// The path with every link followed, except one in its last part.
     pub(super) fn in_real_folder(&self) -> Outcome<PathBuf> {
         match self.path().parent().zip(self.path().file_name()) {
+            Some(_) if self.pinned.is_anchored() => Ok(self.path().into()),
             Some((folder, name)) => fs::canonicalize(folder).map(|folder| folder.join(name)),
             None => fs::canonicalize(self.path()),
         }
@@ -130,6 +130,54 @@ impl Operand {
         (resolved.to_str().and_then(|text| text.parse().ok()))
             .ok_or_else(|| self.refuse(ErrorType::Unsupported, "leads to a path that is not UTF-8"))
     }
+}
+
+fn refusal(
+    field: &str,
+    spelled: &FilePath,
+    kind: ErrorType,
+    cause: impl std::fmt::Display,
+) -> Error {
+    let error = Error::new(kind, format!("{:.512}: {cause}", spelled.path)).with_field(field);
+    match kind {
+        ErrorType::Conflict => error.with_hint(RetryHint::ReconcileFirst),
+        _ => error,
+    }
+}
+
+/// Tells a lasting failure from an outage.
+pub(super) fn failure(field: &str, spelled: &FilePath, cause: io::Error) -> Error {
+    let cause = match cause.downcast::<Error>() {
+        Ok(error)
+            if error.data.field.is_none()
+                && matches!(error.kind(), ErrorType::Denied | ErrorType::NotFoundOrDenied) =>
+        {
+            return refusal(field, spelled, error.kind(), error.message);
+        }
+        Ok(error) => return error,
+        Err(cause) => cause,
+    };
+    let kind = match cause.kind() {
+        ErrorKind::NotFound => ErrorType::NotFoundOrDenied,
+        _ if cause.raw_os_error() == Some(libc::ELOOP) => ErrorType::NotFoundOrDenied,
+        ErrorKind::PermissionDenied
+        | ErrorKind::NotADirectory
+        | ErrorKind::IsADirectory
+        | ErrorKind::ReadOnlyFilesystem
+        | ErrorKind::ExecutableFileBusy
+        | ErrorKind::ResourceBusy
+        | ErrorKind::InvalidInput => ErrorType::Denied,
+        ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty => ErrorType::Conflict,
+        ErrorKind::InvalidFilename => ErrorType::InvalidParams,
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+            ErrorType::QuotaExceeded
+        }
+        ErrorKind::CrossesDevices | ErrorKind::InvalidData | ErrorKind::Unsupported => {
+            ErrorType::Unsupported
+        }
+        _ => ErrorType::ProviderUnavailable,
+    };
+    refusal(field, spelled, kind, cause)
 }
 
 pub(super) fn kind(file_type: FileType) -> FileKind {

@@ -15,7 +15,7 @@ use crate::{Outcome, size};
 const NUMBER_BYTES: u64 = 21;
 
 pub(crate) fn read_text(op: &Op, params: FileReadText) -> Outcome<FileReadTextResult> {
-    let file = Operand::new("path", params.path);
+    let file = Operand::target(op.fence(), "path", params.path)?;
     let failed = |cause| file.failed(cause);
     let (source, metadata) = file.open()?;
     let mut page =

@@ -29,7 +29,7 @@ type Hit = (FilePath, u64);
 pub(crate) fn search(op: &Op, params: FileSearch) -> Outcome<FileSearchResult> {
     let lines = LineSearch::new(op, &params)?;
     let glob = Glob::new("include_pattern", &params.include_pattern)?;
-    let root = Operand::new("root", params.root.clone());
+    let root = Operand::target(op.fence(), "root", params.root.clone())?;
     // One more than the page tells whether there are more.
     let needed = params.offset.saturating_add(u64::from(params.max_results) + 1);
     let per_file = params.max_matches_per_file.map_or(needed, |most| needed.min(most.into()));

@@ -13,22 +13,25 @@ use crate::session::Op;
 use crate::{Outcome, sys};
 
 pub(crate) fn mkdir(op: &Op, params: FileMkdir) -> Outcome<FileMkdirResult> {
-    let folder = Operand::new("path", params.path);
+    let (fence, asked) = (op.fence(), Path::new(params.path.as_str()));
     let is_missing = |path: &&Path| {
         fs::symlink_metadata(path).is_err_and(|cause| cause.kind() == ErrorKind::NotFound)
     };
-    let above = folder.path().ancestors().skip(1);
+    let above = asked.ancestors().skip(1);
     let missing: Vec<_> = above.take_while(|path| params.parents && is_missing(path)).collect();
     let mut created = 0;
-    for path in missing.into_iter().rev().chain([folder.path()]) {
+    for path in missing.into_iter().rev().chain([asked]) {
         // Another call may have made a parent meanwhile.
-        let may_exist = params.exist_ok || path != folder.path();
-        match fs::create_dir(path) {
+        let may_exist = params.exist_ok || path != asked;
+        match fence.entry(path, Access::ReadWrite).and_then(|entry| fs::create_dir(&*entry)) {
             Ok(()) => created += 1,
-            Err(_) if may_exist && path.is_dir() => {}
-            Err(cause) => return Err(partial(folder.failed(cause), created)),
+            Err(_) if may_exist && fence.target(path).is_ok_and(|found| found.is_dir()) => {}
+            Err(cause) => {
+                return Err(partial(operand::failure("path", &params.path, cause), created));
+            }
         }
     }
+    let folder = Operand::target(fence, "path", params.path)?;
     Ok(FileMkdirResult::new(folder.info(&folder.metadata()?), created, op.succeeded()))
 }
 
@@ -42,8 +45,8 @@ fn partial(mut error: eip_spec::Error, done: u64) -> eip_spec::Error {
 }
 
 pub(crate) fn rename(op: &Op, params: FileMove) -> Outcome<FileMoveResult> {
-    let source = Operand::new("source", params.source);
-    let destination = Operand::new("destination", params.destination);
+    let source = Operand::to_change(op, "source", params.source)?;
+    let destination = Operand::to_change(op, "destination", params.destination)?;
     source.link_metadata()?;
     // The move may carry off a link or a folder that either spelling passes through.
     let (from, to) = (source.in_real_folder()?, destination.in_real_folder()?);
@@ -76,7 +79,7 @@ pub(crate) fn rename(op: &Op, params: FileMove) -> Outcome<FileMoveResult> {
         sync_folder(&source, from)?;
     }
     if let Some(old) = replaced_tree {
-        visit_deepest_first(old, &mut delete).map_err(|cause| {
+        visit_deepest_first(op, old, &mut delete).map_err(|cause| {
             let cause = format_args!(
                 "was replaced, but some of its old content remains at {old:?}: {cause}"
             );
@@ -88,7 +91,7 @@ pub(crate) fn rename(op: &Op, params: FileMove) -> Outcome<FileMoveResult> {
 
 pub(crate) fn remove(op: &Op, params: FileRemove) -> Outcome<FileRemoveResult> {
     let FileRemove { path, expected_kind, recursive, max_entries } = params;
-    let root = Operand::new("path", path);
+    let root = Operand::to_change(op, "path", path)?;
     if max_entries == 0 || root.spelled().path.file_name().is_none() {
         let cause =
             if max_entries == 0 { "`max_entries` is 0" } else { "is the root of the filesystem" };
@@ -108,7 +111,7 @@ pub(crate) fn remove(op: &Op, params: FileRemove) -> Outcome<FileRemoveResult> {
         return Ok(FileRemoveResult::new(1, op.succeeded()));
     }
     let within_budget = |action: fn(&Path, bool) -> io::Result<()>, done: &mut u64| {
-        let result = visit_deepest_first(root.path(), &mut |path, is_dir| {
+        let result = visit_deepest_first(op, root.path(), &mut |path, is_dir| {
             op.check().map_err(io::Error::other)?;
             if *done == max_entries {
                 let cause = format_args!("has more than {max_entries} entries (max_entries)");
@@ -132,6 +135,7 @@ fn delete(path: &Path, is_dir: bool) -> io::Result<()> {
 /// Visits every entry of a tree, each folder after its content. It follows no link, and holds one
 /// descriptor at any depth. An entry that vanishes meanwhile is passed over.
 fn visit_deepest_first(
+    op: &Op,
     root: &Path,
     visit: &mut dyn FnMut(&Path, bool) -> io::Result<()>,
 ) -> io::Result<()> {
@@ -143,6 +147,8 @@ fn visit_deepest_first(
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
         result => result,
     };
+    let mut visit =
+        |path: &Path, is_dir| visit(&op.fence().entry(path, Access::ReadWrite)?, is_dir);
     let mut steps = vec![Step::Empty(root.into())];
     while let Some(step) = steps.pop() {
         unless_vanished(match step {

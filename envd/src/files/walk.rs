@@ -69,9 +69,9 @@ impl<'a> Walk<'a> {
     }
 
     fn enter(&mut self, prefix: &str) -> io::Result<()> {
-        let folder = self.root.path().join(prefix);
+        let folder = self.op.fence().target(&self.root.path().join(prefix))?;
         let (mut steps, mut has_ignore_file) = (Vec::new(), false);
-        for entry in fs::read_dir(&folder)?.map_while(Result::ok) {
+        for entry in fs::read_dir(&*folder)?.map_while(Result::ok) {
             let name = entry.file_name();
             has_ignore_file |= name == ".gitignore";
             let is_hidden = name.as_encoded_bytes().starts_with(b".");

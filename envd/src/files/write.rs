@@ -16,7 +16,7 @@ use crate::{Outcome, sys};
 
 pub(crate) fn write_text(op: &Op, params: FileWriteText) -> Outcome<FileWriteTextResult> {
     let FileWriteText { path, mode, text, executable } = params;
-    let file = Operand::new("path", path);
+    let file = Operand::to_change(op, "path", path)?;
     if text.contains('\0') {
         let why = "text: must not contain NUL; upload binary content with `file.open_writer`";
         return Err(Error::new(ErrorType::Unsupported, why).with_field("text"));
@@ -37,7 +37,7 @@ fn append(op: &Op, file: &Operand, text: &str, executable: Option<bool>) -> Outc
     let failed = |cause| file.failed(cause);
     stage::existing(file, WriteMode::Append)?;
     let mut open =
-        sys::without_blocking().read(true).append(true).open(file.path()).map_err(failed)?;
+        sys::without_following().read(true).append(true).open(file.path()).map_err(failed)?;
     file.expect_file(open.metadata().map_err(failed)?)?;
     let mut old_text = BufReader::with_capacity(BUFFER_BYTES, TextReader::new(op, &open));
     io::copy(&mut old_text, &mut io::sink()).map_err(failed)?;
@@ -77,9 +77,9 @@ fn append(op: &Op, file: &Operand, text: &str, executable: Option<bool>) -> Outc
 
 pub(crate) fn patch_text(op: &Op, params: FilePatchText) -> Outcome<FilePatchTextResult> {
     let diff = Diff::parse(&params.patch)?;
-    let spelled = Operand::new("path", params.path);
+    let spelled = Operand::target(op.fence(), "path", params.path)?;
     // A link stays, and its target is patched.
-    let file = spelled.resolve()?;
+    let file = Operand::to_change(op, "path", spelled.resolve()?)?;
     let turn = Turn::take(op, &file)?;
     let (old, _) = file.open()?;
     let mut staged = Staged::create(op, file.clone(), WriteMode::Replace)?;
@@ -92,8 +92,8 @@ pub(crate) fn patch_text(op: &Op, params: FilePatchText) -> Outcome<FilePatchTex
 }
 
 pub(crate) fn copy(op: &Op, params: FileCopy) -> Outcome<FileCopyResult> {
-    let (source, metadata) = Operand::new("source", params.source).open()?;
-    let destination = Operand::new("destination", params.destination);
+    let (source, metadata) = Operand::target(op.fence(), "source", params.source)?.open()?;
+    let destination = Operand::to_change(op, "destination", params.destination)?;
     let mode = if params.replace { WriteMode::Upsert } else { WriteMode::Create };
     let mut staged = Staged::create(op, destination.clone(), mode)?;
     staged.bits = Some(metadata.mode());

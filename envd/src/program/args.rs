@@ -21,6 +21,9 @@ pub(super) struct Args {
     /// A JSON file of settings
     #[arg(long, global = true, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,
+    /// Settings as JSON text, over those of the file
+    #[arg(long, global = true, value_name = "JSON")]
+    pub(super) config_json: Option<String>,
     /// The Device's id [default: made once, and kept in the state directory]
     #[arg(long, global = true, value_name = "ID")]
     pub(super) device_id: Option<String>,
@@ -55,6 +58,18 @@ pub(super) enum Mode {
     Dial(DialArgs),
     /// Speak on stdin and stdout, and offer full control
     Stdio,
+    /// Like stdio, through a daemon that stays behind with its commands; start it if there is none
+    Attach {
+        /// Where this user's private folder for that daemon goes [default: the temporary folder]
+        #[arg(long, value_name = "DIR")]
+        dir: Option<PathBuf>,
+    },
+    /// The daemon that `attach` starts
+    #[command(hide = true)]
+    Resident { dir: PathBuf },
+    /// Do nothing but reap orphans, as a container's first process
+    #[command(hide = true)]
+    Idle,
 }
 
 #[derive(Debug, clap::Args)]

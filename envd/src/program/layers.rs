@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use super::args::Args;
+use super::args::{Args, Mode};
 use super::variables::{Variables, invalid};
 use crate::carrier::read_setting_file;
 use crate::{Config, Error};
@@ -21,7 +21,8 @@ const BOOLEAN: Parse = |text| match &*text {
     _ => Err("must be true, false, 1 or 0"),
 };
 
-pub(super) fn config(args: &Args, variables: &mut Variables) -> Result<Config, Error> {
+/// The keys of a config file that say all that the four places do.
+pub(super) fn keys(args: &Args, variables: &mut Variables) -> Result<Value, Error> {
     let mut keys = Value::Object(Map::new());
     if let Some(path) = &args.config {
         merge(
@@ -31,6 +32,9 @@ pub(super) fn config(args: &Args, variables: &mut Variables) -> Result<Config, E
     }
     if let Some(text) = variables.take("CONFIG_JSON") {
         merge(&mut keys, parse(text.as_bytes()).map_err(|cause| invalid("CONFIG_JSON", cause))?);
+    }
+    if let Some(text) = &args.config_json {
+        merge(&mut keys, parse(text.as_bytes()).map_err(Error::during("--config-json"))?);
     }
     let scalars = [
         ("device_id", "DEVICE_ID", TEXT, json!(args.device_id)),
@@ -70,13 +74,22 @@ pub(super) fn config(args: &Args, variables: &mut Variables) -> Result<Config, E
         }
     }
 
-    let says_which_commands = ["full_control", "trusted_executable_roots", "shell_profiles"]
-        .iter()
-        .any(|&key| keys.get(key).is_some());
+    let says_which_commands =
+        ["full_control", "trusted_executable_roots", "shell_profiles", "allowed_executables"]
+            .iter()
+            .any(|&key| keys.get(key).is_some());
     if args.mode.is_some() && !says_which_commands {
         merge(&mut keys, json!({ "full_control": true }));
     }
-    let mut config = Config::from_json(keys)?;
+    Ok(keys)
+}
+
+pub(super) fn config(args: &Args, variables: &mut Variables) -> Result<Config, Error> {
+    let mut config = Config::from_json(keys(args, variables)?)?;
+    if let Some(Mode::Resident { dir }) = &args.mode {
+        config.keep_identity_in(dir.clone());
+        return Ok(config.runtime_dir(dir.join("runtime")));
+    }
     match variables.path("RUNTIME_DIR")? {
         Some(runtime) => {
             config.keep_identity_in(runtime.with_extension("state"));
@@ -87,7 +100,7 @@ pub(super) fn config(args: &Args, variables: &mut Variables) -> Result<Config, E
             return Err(invalid("RUNTIME_DIR", cause));
         }
         // Whoever starts a daemon on stdio knows which one it is, and needs no lasting id.
-        None if matches!(args.mode, Some(super::args::Mode::Stdio)) => {}
+        None if matches!(args.mode, Some(Mode::Stdio)) => {}
         None => config.keep_identity_in(user_state_directory()?),
     }
     Ok(config)
@@ -96,9 +109,11 @@ pub(super) fn config(args: &Args, variables: &mut Variables) -> Result<Config, E
 pub(super) fn user_state_directory() -> Result<PathBuf, Error> {
     let absolute =
         |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    (absolute("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state"))))
-        .map(|state| state.join("envd"))
-        .ok_or_else(|| Error("there is no folder to keep state in; set XDG_STATE_HOME".into()))
+    (absolute("XDG_STATE_HOME").or_else(|| {
+        Some(absolute("HOME").or_else(crate::sys::home_directory)?.join(".local/state"))
+    }))
+    .map(|state| state.join("envd"))
+    .ok_or_else(|| Error("there is no folder to keep state in; set XDG_STATE_HOME".into()))
 }
 
 fn read_file(path: &Path) -> Result<Value, String> {

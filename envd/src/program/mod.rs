@@ -1,8 +1,10 @@
 //! The `envd` program: arguments in, an engine on one carrier, an exit code out.
 
 mod args;
+mod attach;
 mod layers;
 mod log;
+mod resident;
 mod transport;
 mod variables;
 
@@ -14,11 +16,12 @@ use std::time::Duration;
 
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
-use self::args::Args;
+use self::args::{Args, Mode};
 use self::transport::Transport;
 use self::variables::Variables;
-use crate::{Config, Engine, Error, sys};
+use crate::{Engine, Error, sys};
 
 /// Runs the `envd` program with this process's arguments and environment.
 ///
@@ -40,7 +43,14 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let log = log::start();
-    let result = configure(&args).and_then(|(config, transport)| run(config, transport));
+    let result = match &args.mode {
+        Some(Mode::Attach { dir }) => attach::attach(&args, dir.as_deref()),
+        Some(Mode::Idle) => until_signalled(async |stop| {
+            stop.cancelled().await;
+            Ok(())
+        }),
+        _ => run(&args),
+    };
     if let Err(error) = &result {
         log.say(format!("envd: {error}\n"));
     }
@@ -60,16 +70,35 @@ fn version(invoked_as: &OsString) -> String {
     }
 }
 
-fn configure(args: &Args) -> Result<(Config, Transport), Error> {
+fn run(args: &Args) -> Result<(), Error> {
     let mut variables = Variables::from_env()?;
-    let config = layers::config(args, &mut variables)?;
+    let mut config = layers::config(args, &mut variables)?;
     let transport = Transport::choose(args.mode.as_ref(), &mut variables)?;
     variables.refuse_unused()?;
-    Ok((config, transport))
+    match transport {
+        Transport::Stdio => config = config.without_parking(),
+        Transport::Dial(_) => sys::resolve_hosts_without_plugins(),
+        Transport::Resident(_) => sys::leave_session(),
+        Transport::Http(_) => {}
+    }
+    sys::raise_descriptor_limit();
+    until_signalled(async |stop| {
+        sys::survive_file_size_limit().map_err(Error::during("cannot handle signals"))?;
+        let engine = Engine::start(config)?;
+        let stopping = engine.device.stopping.clone();
+        tokio::spawn(async move {
+            stop.cancelled().await;
+            stopping.cancel();
+        });
+        let served = transport.serve(&engine).await;
+        served.and(engine.shutdown().await)
+    })
 }
 
-fn run(config: Config, transport: Transport) -> Result<(), Error> {
-    sys::raise_descriptor_limit();
+/// Gives `work` a token that SIGTERM and SIGINT cancel.
+fn until_signalled(
+    work: impl AsyncFnOnce(CancellationToken) -> Result<(), Error>,
+) -> Result<(), Error> {
     // One thread moves all messages. Whatever may block gets a thread of its own, for a short while.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -80,21 +109,19 @@ fn run(config: Config, transport: Transport) -> Result<(), Error> {
         let listen = |kind| signal(kind).map_err(Error::during("cannot handle signals"));
         let (mut terminate, mut interrupt) =
             (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-        sys::survive_file_size_limit().map_err(Error::during("cannot handle signals"))?;
         if std::process::id() == 1 {
             tokio::spawn(sys::reap_orphans());
         }
-        let engine = Engine::start(config)?;
-        let stopping = engine.device.stopping.clone();
+        let stop = CancellationToken::new();
+        let signalled = stop.clone();
         tokio::spawn(async move {
             tokio::select! {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
             }
-            stopping.cancel();
+            signalled.cancel();
         });
-        let served = transport.serve(&engine).await;
-        served.and(engine.shutdown().await)
+        work(stop).await
     });
     // A thread may still be blocked on a terminal's stdin.
     runtime.shutdown_background();

@@ -17,6 +17,8 @@ pub(super) enum Transport {
     Stdio,
     Http(Listener),
     Dial(Dial),
+    /// The folder that holds the socket.
+    Resident(PathBuf),
 }
 
 pub(super) struct Listener {
@@ -31,6 +33,8 @@ impl Transport {
     pub(super) fn choose(mode: Option<&Mode>, variables: &mut Variables) -> Result<Self, Error> {
         match mode {
             Some(Mode::Stdio) => Ok(Self::Stdio),
+            Some(Mode::Resident { dir }) => Ok(Self::Resident(dir.clone())),
+            Some(Mode::Attach { .. } | Mode::Idle) => Err(Error("this mode runs no engine".into())),
             Some(Mode::Serve(args)) => Listener::from_args(args).map(Self::Http),
             Some(Mode::Dial(args)) => dial_from_args(args).map(Self::Dial),
             None => match variables.take("TRANSPORT").as_deref() {
@@ -51,6 +55,9 @@ impl Transport {
             }
             Self::Http(listener) => listener.serve(engine).await,
             Self::Dial(dial) => engine.dial(dial).await,
+            Self::Resident(folder) => super::resident::serve(engine, &folder)
+                .await
+                .map_err(Error::during("cannot take connections")),
         }
     }
 }
@@ -127,8 +134,8 @@ impl Listener {
                     address.set_ip(Ipv4Addr::LOCALHOST.into());
                 }
                 let scheme = if self.tls.is_some() { "https" } else { "http" };
-                let [url, path] =
-                    [format!("{scheme}://{address}"), path.display().to_string()].map(shell_quoted);
+                let [url, path] = [format!("{scheme}://{address}"), path.display().to_string()]
+                    .map(|word| crate::shell_quoted(&word));
                 _ = writeln!(
                     std::io::stdout(),
                     "Listening on {listening}. Connect with:\n  eip --on {url} --token-file {path} info"
@@ -139,13 +146,6 @@ impl Listener {
         engine.serve_http(listener, self.token, self.tls).await;
         Ok(())
     }
-}
-
-fn shell_quoted(word: String) -> String {
-    if word.chars().all(|next| next.is_alphanumeric() || "/:._-".contains(next)) {
-        return word;
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 fn dial_from_args(args: &DialArgs) -> Result<Dial, Error> {

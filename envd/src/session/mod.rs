@@ -65,12 +65,17 @@ struct Presence {
 
 /// ```text
 /// Attached ── connection lost ──▶ Lost ── grace over ──▶ (closed)
-///     ▲────── session.attach ──────┘
+///   │ ▲────── session.attach ──────┘
+///   └── x.session.park ──▶ Parked ── commands over, retention over ──▶ (closed)
 /// ```
 #[derive(Debug)]
 enum Carrier {
     Attached(Origin),
-    Lost { since: Instant },
+    Lost {
+        since: Instant,
+    },
+    /// Every connection may use it.
+    Parked,
 }
 
 impl Session {
@@ -106,7 +111,30 @@ impl Session {
     }
 
     pub(crate) fn is_attached_to(&self, origin: &Origin) -> bool {
-        matches!(&self.presence.lock().carrier, Carrier::Attached(own) if own == origin)
+        match &self.presence.lock().carrier {
+            Carrier::Attached(own) => own == origin,
+            Carrier::Lost { .. } => false,
+            Carrier::Parked => true,
+        }
+    }
+
+    pub(crate) fn is_parked(&self) -> bool {
+        matches!(self.presence.lock().carrier, Carrier::Parked)
+    }
+
+    /// The last use of a parked Session in which nothing runs.
+    pub(crate) fn finished_since(&self) -> Option<Instant> {
+        let is_busy = [Resource::Processes, Resource::Operations]
+            .iter()
+            .any(|&held| self.account.used(held) > 0);
+        (self.is_parked() && !is_busy).then(|| self.presence.lock().last_request)
+    }
+
+    /// A parked Session's retention starts when its last command ends.
+    pub(crate) fn note_command_end(&self) {
+        if self.is_parked() {
+            self.presence.lock().last_request = Instant::now();
+        }
     }
 
     pub(crate) fn admit(
@@ -131,6 +159,12 @@ impl Session {
             Method::SessionKeepalive => {
                 let SessionKeepalive {} = dispatch::params(request)?;
                 Ok(Admission::Answered(answer(SessionKeepaliveResult::new(true))))
+            }
+            Method::XSessionPark => {
+                dispatch::params::<XSessionPark>(request)?;
+                self.presence.lock().carrier = Carrier::Parked;
+                self.reattached.notify_one();
+                Ok(Admission::Answered(answer(XDone::new())))
             }
             Method::SessionClose => {
                 let SessionClose {} = dispatch::params(request)?;
@@ -220,6 +254,7 @@ impl Session {
         _ = tokio::task::spawn_blocking(move || drop(held)).await;
         self.device.cleanup_failed.fetch_or(self.cleanup_failed.load(Relaxed), Relaxed);
         self.device.sessions.lock().remove(&self.id);
+        self.device.session_closed.notify_one();
         self.closed.cancel();
     }
 
@@ -231,6 +266,17 @@ impl Session {
             Carrier::Attached(origin) => (idle, origin.clone()),
             Carrier::Lost { since } => {
                 (idle.min(*since + millis(lifecycle.disconnect_grace_ms)), Origin::STATELESS)
+            }
+            Carrier::Parked => {
+                let retention = millis(self.limits().operation_record_ttl_ms);
+                let end = match [Resource::Processes, Resource::ProcessRecords]
+                    .map(|held| self.account.used(held))
+                {
+                    [0, 0] => idle,
+                    [0, _] => presence.last_request + retention,
+                    _ => Instant::now() + retention.max(Duration::from_millis(20)),
+                };
+                (end, Origin::STATELESS)
             }
         }
     }

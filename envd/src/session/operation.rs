@@ -120,6 +120,10 @@ impl Operation {
         self.session.limits()
     }
 
+    pub(crate) fn fence(&self) -> &crate::files::Fence {
+        &self.session.device.settings.fence
+    }
+
     /// Fails once the call has been cancelled or is out of time.
     pub(crate) fn check(&self) -> Outcome<()> {
         if self.cancel.is_cancelled() || Instant::now() >= self.deadline {

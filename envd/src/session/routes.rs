@@ -45,6 +45,7 @@ pub(super) fn route(method: Method, request: &Request) -> Outcome<Job> {
         Method::ProcessRelease => job(request, command::release),
         Method::OutputRead => job(request, command::read_output),
         Method::OutputRelease => job(request, command::release_output),
+        Method::XProcessList => job(request, command::list),
         _ => Err(unsupported(method)),
     }
 }

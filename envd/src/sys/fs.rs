@@ -34,6 +34,14 @@ pub(crate) fn link(file: &File, name: &Path) -> io::Result<()> {
     Ok(nix::unistd::linkat(AT_FDCWD, by_descriptor.as_str(), AT_FDCWD, name, follow)?)
 }
 
+/// Holds on to what `path` leads to, without opening it. Gives a path that means just that thing, for
+/// as long as the descriptor is open.
+pub(crate) fn pin(path: &Path) -> io::Result<(File, std::path::PathBuf)> {
+    let anchor = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
+    let path = format!("/proc/self/fd/{}", anchor.as_raw_fd());
+    Ok((anchor, path.into()))
+}
+
 /// Renames, unless the new name is taken.
 pub(crate) fn rename_new(from: &Path, to: &Path) -> io::Result<()> {
     match renameat2(AT_FDCWD, from, AT_FDCWD, to, RenameFlags::RENAME_NOREPLACE) {
@@ -55,6 +63,13 @@ pub(crate) fn exchange(one: &Path, other: &Path) -> io::Result<()> {
 pub(crate) fn without_blocking() -> fs::OpenOptions {
     let mut options = File::options();
     options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY);
+    options
+}
+
+/// Likewise, and fails if it has become a link.
+pub(crate) fn without_following() -> fs::OpenOptions {
+    let mut options = File::options();
+    options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY | libc::O_NOFOLLOW);
     options
 }
 

@@ -11,6 +11,13 @@ pub(crate) fn identity() -> Identity {
     Identity::new(nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw())
 }
 
+/// Not through `getpwuid`, which loads libraries that a static program cannot use.
+pub(crate) fn home_directory() -> Option<std::path::PathBuf> {
+    let (users, uid) = (std::fs::read_to_string("/etc/passwd").ok()?, identity().uid.to_string());
+    let own = users.lines().find(|user| user.split(':').nth(2) == Some(&uid))?;
+    own.split(':').nth(5).filter(|home| home.starts_with('/')).map(Into::into)
+}
+
 pub(crate) fn system_info() -> &'static SystemInfo {
     static INFO: LazyLock<SystemInfo> = LazyLock::new(|| {
         let kernel = nix::sys::utsname::uname().ok();

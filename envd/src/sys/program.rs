@@ -25,6 +25,24 @@ pub(crate) fn raise_descriptor_limit() {
     }
 }
 
+/// Keeps host look-ups to the two sources that are built into a static glibc.
+pub(crate) fn resolve_hosts_without_plugins() {
+    #[cfg(target_env = "gnu")]
+    {
+        use std::ffi::{c_char, c_int};
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+        }
+        // SAFETY: both strings end with NUL, and no other thread has started.
+        unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+    }
+}
+
+/// Leaves the terminal and the process group of whoever started this process.
+pub(crate) fn leave_session() {
+    _ = nix::unistd::setsid();
+}
+
 /// A write past `ulimit -f` then fails like any other, and does not end the daemon.
 pub(crate) fn survive_file_size_limit() -> io::Result<()> {
     signal(SignalKind::from_raw(libc::SIGXFSZ)).map(drop)

@@ -30,9 +30,12 @@ struct Download {
 
 pub(crate) async fn open_reader(op: Op, params: FileOpenReader) -> Outcome<FileOpenReaderResult> {
     let opening = Opening::new(&op, params.transfer_timeout_ms)?;
-    let source = Operand::new("path", params.path);
-    let (source, (file, metadata)) =
-        blocking(move || source.open().map(|open| (source, open))).await?;
+    let fence = op.fence().clone();
+    let open = move || {
+        let source = Operand::target(&fence, "path", params.path)?;
+        source.open().map(|open| (source, open))
+    };
+    let (source, (file, metadata)) = blocking(open).await?;
 
     let ByteRange { offset, length } = params.byte_range.unwrap_or_else(ByteRange::new);
     let (stated, limit) =

@@ -30,7 +30,9 @@ pub(crate) async fn open_writer(op: Op, params: FileOpenWriter) -> Outcome<FileO
     let FileOpenWriter { path, mode, executable, transfer_timeout_ms } = params;
     let opening = Opening::new(&op, transfer_timeout_ms)?;
     let staging = op.clone();
-    let staged = blocking(move || Staged::create(&staging, Operand::new("path", path), mode));
+    let staged = blocking(move || {
+        Staged::create(&staging, Operand::to_change(&staging, "path", path)?, mode)
+    });
     let staged = staged.await.map_err(with_opening_hint)?;
     let max_transfer_bytes = staged.room();
     let upload = Box::new(Upload { staged, executable, written: 0, hasher: Sha256::new() });

@@ -1,0 +1,136 @@
+//! Which target is an environment's: the id in its state, and the two marks on the target.
+
+use serde_json::json;
+
+use crate::catalog::is_name;
+use crate::{Error, Options, Result, State};
+
+/// What a provider writes on a target that it creates, and checks before every action.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Marks {
+    pub(crate) environment_id: String,
+    pub(crate) fingerprint: String,
+}
+
+pub(crate) struct Claim {
+    pub(crate) options: Options,
+    provider_key: String,
+    /// The state's field for the target's id.
+    id_field: &'static str,
+    /// What this spec would write.
+    pub(crate) own: Marks,
+}
+
+impl Claim {
+    pub(crate) fn new(
+        provider_key: &str,
+        id_field: &'static str,
+        fingerprint: String,
+        options: Options,
+    ) -> Result<Self> {
+        let own = Marks { environment_id: options.environment_id.clone(), fingerprint };
+        let claim = Self { provider_key: provider_key.into(), id_field, own, options };
+        match claim.saved()? {
+            Some((_, marks))
+                if marks.environment_id != claim.own.environment_id
+                    && !claim.options.is_external =>
+            {
+                Err(Error::conflict(format_args!(
+                    "the state belongs to the environment `{}`",
+                    marks.environment_id
+                )))
+            }
+            _ => Ok(claim),
+        }
+    }
+
+    pub(crate) fn saved(&self) -> Result<Option<(String, Marks)>> {
+        let Some(state) = self.options.state.get() else { return Ok(None) };
+        let fields = [self.id_field, "environment_id", "configuration_fingerprint"];
+        let values = fields.map(|field| {
+            state.data()[field].as_str().filter(|text| is_name(text)).map(String::from)
+        });
+        match values {
+            [Some(id), Some(environment_id), Some(fingerprint)]
+                if state.data().as_object().is_some_and(|data| data.len() == 3) =>
+            {
+                Ok(Some((id, Marks { environment_id, fingerprint })))
+            }
+            _ => Err(Error::state(format_args!(
+                "`state`: must hold three names, {fields:?}, and no more"
+            ))),
+        }
+    }
+
+    /// Only entering needs this. A target whose spec has been edited can still be stopped and destroyed.
+    pub(crate) fn check_unchanged(&self) -> Result<()> {
+        match self.saved()? {
+            Some((_, marks)) if marks.fingerprint != self.own.fingerprint => Err(Error::conflict(
+                "the target was made from another configuration; change that back, or destroy the target",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Records the target in the state, if it bears this environment's marks.
+    pub(crate) fn adopt(
+        &self,
+        id: &str,
+        [environment_id, fingerprint]: [Option<&String>; 2],
+    ) -> Result<()> {
+        let expected = self
+            .saved()?
+            .filter(|(saved, _)| saved == id)
+            .map_or_else(|| self.own.clone(), |(_, marks)| marks);
+        if environment_id != Some(&expected.environment_id) {
+            return Err(Error::conflict(format_args!(
+                "{id:.20} belongs to something else, and was left alone"
+            )));
+        }
+        if fingerprint != Some(&expected.fingerprint) {
+            return Err(Error::conflict(format_args!(
+                "{id:.20} was made from another configuration, and was left alone"
+            )));
+        }
+        if !is_name(id) {
+            return Err(Error::failure("the backend gave an id that cannot be used"));
+        }
+        let data = json!({
+            self.id_field: id,
+            "environment_id": expected.environment_id,
+            "configuration_fingerprint": expected.fingerprint,
+        });
+        self.options.state.set(Some(State::new(&self.provider_key, data)?))
+    }
+
+    pub(crate) fn adopt_created(&self, id: &str) -> Result<()> {
+        self.adopt(id, [Some(&self.own.environment_id), Some(&self.own.fingerprint)])
+    }
+
+    pub(crate) fn forget(&self) -> Result<()> {
+        self.options.state.set(None)
+    }
+
+    /// Refuses for an external target. Otherwise says what creating one now amounts to.
+    pub(crate) fn may_create(&self) -> Result<crate::Arrival> {
+        if self.options.is_external {
+            return Err(Error::missing(
+                "the target does not exist, and an external one is never created",
+            ));
+        }
+        Ok(if self.options.state.get().is_some() {
+            crate::Arrival::Replaced
+        } else {
+            crate::Arrival::Created
+        })
+    }
+
+    pub(crate) fn may_start(&self) -> Result<()> {
+        if self.options.is_external {
+            return Err(Error::stopped(
+                "the target is stopped, and an external one is never started",
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,74 @@
+//! `direct-local`: the engine in this process, on a folder that exists. It is not a sandbox.
+
+mod config;
+
+use async_trait::async_trait;
+use eip_envd::Engine;
+use envd_client::{Device, Endpoint};
+use serde_json::Value;
+
+use self::config::Config;
+use crate::{
+    Category, Connection, Error, Options, Place, Provider, Result, Spec, Status, settings,
+};
+
+pub(crate) struct DirectLocal;
+
+struct Folder {
+    config: Config,
+    environment_id: String,
+}
+
+impl Provider for DirectLocal {
+    fn keys(&self) -> Vec<&str> {
+        vec!["direct-local", "direct_local"]
+    }
+
+    fn schema(&self) -> Value {
+        settings::schema::<Config>()
+    }
+
+    fn validate(&self, spec: &Spec) -> Result<()> {
+        Config::read(spec).map(drop)
+    }
+
+    fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
+        options.refuse_state()?;
+        Ok(Box::new(Folder { config: Config::read(spec)?, environment_id: options.environment_id }))
+    }
+}
+
+#[async_trait]
+impl Place for Folder {
+    async fn connect(&self) -> Result<Connection> {
+        let root = self.config.root();
+        if !root.is_dir() {
+            return Err(Error::missing(format_args!(
+                "`configuration.root`: {root:?} is not a folder"
+            )));
+        }
+        let config = eip_envd::Config::from_json(self.config.engine_keys()).map_err(Error::spec)?;
+        let engine = Engine::start(config.device_id(&self.environment_id).without_parking())
+            .map_err(Error::spec)?;
+        let session =
+            Device::connect(Endpoint::pipe(engine.connect())).await?.open_session().await?;
+        Ok(Connection::new(session).then(async move {
+            engine
+                .shutdown()
+                .await
+                .map_err(|cause| Error::new(Category::Cleanup, "provider_cleanup_failed", cause))
+        }))
+    }
+
+    async fn reconcile(&self) -> Result<Status> {
+        Ok(Status::Stopped)
+    }
+
+    async fn stop(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn destroy(&self) -> Result<()> {
+        Ok(())
+    }
+}

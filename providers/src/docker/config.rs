@@ -1,0 +1,283 @@
+//! The spec of `docker`, and its fingerprint.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::num::NonZeroU64;
+use std::path::{Component, Path};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::settings::{self, HostPath, KIB, MIB, in_range, require};
+use crate::{Error, Result, Spec};
+
+pub(super) const WORKSPACE: &str = "/workspace";
+pub(super) const HOME: &str = "/.eip";
+const DEFAULT_IMAGES: &str = "ghcr.io/converge-ai-labs";
+
+/// A container. Every field is part of its fingerprint, so a change means another container.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Config {
+    /// It is pulled if the engine lacks it.
+    pub(super) image: Option<String>,
+    pub(super) mounts: Vec<Mount>,
+    pub(super) environment: BTreeMap<String, String>,
+    /// A script that runs once in each new container.
+    pub(super) init_script: Option<String>,
+    pub(super) disable_network: bool,
+    /// The default is the image's.
+    pub(super) user: Option<String>,
+    /// The default is bash where the image has it, else /bin/sh.
+    shell: Option<String>,
+    /// No effect: the image needs no Python.
+    python: String,
+    pub(super) cpus: Option<f64>,
+    /// In units of 10^9 bytes.
+    pub(super) memory_gb: Option<f64>,
+    pub(super) pids_limit: Option<u32>,
+    pub(super) stop_grace_seconds: u16,
+    pub(super) request_timeout_seconds: u16,
+    /// Bounds a file that is written through EIP.
+    max_file_bytes: NonZeroU64,
+    /// No effect: listings are paged.
+    max_query_entries: NonZeroU64,
+    max_output_preview_bytes: NonZeroU64,
+    max_output_bytes_per_stream: NonZeroU64,
+    max_spool_bytes: NonZeroU64,
+    max_concurrent_processes: NonZeroU64,
+    /// Only `native`.
+    execution: String,
+    /// Only false.
+    desktop: bool,
+}
+
+/// A host folder or file in the container. It outlives the container.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Mount {
+    pub(super) source: String,
+    pub(super) target: String,
+    #[serde(default = "yes")]
+    pub(super) read_only: bool,
+}
+
+fn yes() -> bool {
+    true
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let count = |count| NonZeroU64::new(count).expect("a default is positive");
+        Self {
+            image: None,
+            mounts: Vec::new(),
+            environment: BTreeMap::new(),
+            init_script: None,
+            disable_network: false,
+            user: None,
+            shell: None,
+            python: "python3".into(),
+            cpus: None,
+            memory_gb: None,
+            pids_limit: None,
+            stop_grace_seconds: 10,
+            request_timeout_seconds: 60,
+            max_file_bytes: count(16 * MIB),
+            max_query_entries: count(100_000),
+            max_output_preview_bytes: count(64 * KIB),
+            max_output_bytes_per_stream: count(16 * MIB),
+            max_spool_bytes: count(64 * MIB),
+            max_concurrent_processes: count(128),
+            execution: "native".into(),
+            desktop: false,
+        }
+    }
+}
+
+impl Config {
+    pub(super) fn read(spec: &Spec) -> Result<Self> {
+        let mut config: Self = settings::configuration(spec)?;
+        let default =
+            if spec.is_in_later_dialect() { "a13n-sandbox" } else { "a13n-docker-environment" };
+        let image = config.image.get_or_insert_with(|| format!("{DEFAULT_IMAGES}/{default}:dev"));
+        let is_part = |part: &str| {
+            part.starts_with(|first: char| first.is_ascii_alphanumeric())
+                && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-:@".contains(&byte))
+        };
+        require(
+            image.len() <= 512 && image.split('/').all(is_part),
+            "image",
+            "is not the name of an image",
+        )?;
+        let mut targets = BTreeSet::new();
+        for mount in &mut config.mounts {
+            let source = HostPath::try_from(mount.source.clone()).map_err(|why| {
+                Error::spec(format_args!("`configuration.mounts`: a source {why}"))
+            })?;
+            // Any other spelling stays as it is, because it is in the fingerprint.
+            if mount.source.starts_with('~') {
+                mount.source = source.to_string_lossy().into();
+            }
+            let target: std::path::PathBuf = Path::new(&mount.target).components().collect();
+            let is_plain = target.is_absolute()
+                && !target.components().any(|part| part == Component::ParentDir);
+            require(
+                is_plain && !mount.target.contains('\0'),
+                "mounts",
+                "a target must be absolute, without `..`",
+            )?;
+            let is_taken = ["/", WORKSPACE, "/tmp"].iter().any(|taken| target == Path::new(taken))
+                || ["/tmp/a13n", HOME].iter().any(|taken| target.starts_with(taken));
+            require(
+                !is_taken,
+                "mounts",
+                format_args!(
+                    "{target:?} cannot be a target; use a folder such as /workspace/project"
+                ),
+            )?;
+            mount.target = target.to_string_lossy().into();
+            require(
+                targets.insert(target),
+                "mounts",
+                format_args!("{:?} is a target twice", mount.target),
+            )?;
+        }
+        settings::check_variables("environment", &config.environment)?;
+        require(
+            config.shell.as_ref().is_none_or(|shell| shell.starts_with('/')),
+            "shell",
+            "must be an absolute path",
+        )?;
+        config.cpus.map_or(Ok(()), |cpus| in_range("cpus", cpus, 0.001..=1e6))?;
+        config
+            .memory_gb
+            .map_or(Ok(()), |memory| in_range("memory_gb", memory, 0.006_291_456..=1e6))?;
+        require(config.pids_limit != Some(0), "pids_limit", "must be positive")?;
+        in_range("stop_grace_seconds", config.stop_grace_seconds, 0..=300)?;
+        in_range("request_timeout_seconds", config.request_timeout_seconds, 1..=3600)?;
+        require(
+            config.execution == "native",
+            "execution",
+            "only `native` is supported; use `a13n.http-envd` for a daemon that the image starts",
+        )?;
+        require(!config.desktop, "desktop", "is not supported")?;
+        Ok(config)
+    }
+
+    pub(super) fn image(&self) -> &str {
+        self.image.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn daemon_settings(&self) -> Value {
+        let mut limits = settings::output_limits(
+            self.max_output_preview_bytes.get(),
+            self.max_output_bytes_per_stream.get(),
+            self.max_spool_bytes.get(),
+        );
+        limits["max_file_bytes"] = json!(self.max_file_bytes);
+        limits["max_processes"] = json!(self.max_concurrent_processes);
+        json!({ "default_working_directory": WORKSPACE, "default_shell": self.shell, "limits": limits })
+    }
+
+    /// The same as that of the published Python provider, so that its containers can be entered.
+    pub(super) fn fingerprint(&self) -> String {
+        let mut fields = json!(self);
+        fields["shell"] = self.shell.as_deref().unwrap_or("/bin/sh").into();
+        if let Some(fields) = fields.as_object_mut() {
+            fields.retain(|key, _| key != "execution" && key != "desktop");
+        }
+        fields.sort_all_objects();
+        let mut text = Vec::new();
+        _ = fields
+            .serialize(&mut serde_json::Serializer::with_formatter(&mut text, AsPythonWrites));
+        crate::sha256_hex(text)
+    }
+}
+
+/// A space after each separator, and nothing but ASCII.
+struct AsPythonWrites;
+
+impl serde_json::ser::Formatter for AsPythonWrites {
+    fn begin_array_value<W: ?Sized + io::Write>(
+        &mut self,
+        out: &mut W,
+        first: bool,
+    ) -> io::Result<()> {
+        out.write_all(if first { b"" } else { b", " })
+    }
+
+    fn begin_object_key<W: ?Sized + io::Write>(
+        &mut self,
+        out: &mut W,
+        first: bool,
+    ) -> io::Result<()> {
+        self.begin_array_value(out, first)
+    }
+
+    fn begin_object_value<W: ?Sized + io::Write>(&mut self, out: &mut W) -> io::Result<()> {
+        out.write_all(b": ")
+    }
+
+    fn write_string_fragment<W: ?Sized + io::Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        text.encode_utf16().try_for_each(|unit| match u8::try_from(unit) {
+            Ok(plain @ ..0x7f) => out.write_all(&[plain]),
+            _ => write!(out, "\\u{unit:04x}"),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(configuration: Value) -> Result<Config> {
+        Config::read(&Spec::new("docker", configuration)?)
+    }
+
+    #[test]
+    fn fingerprints_are_those_of_the_published_provider() {
+        let full = json!({
+            "image": "debian:12",
+            "memory_gb": 3,
+            "cpus": 0.25,
+            "environment": { "MOTTO": "zü\u{7f}\n🌿" },
+            "mounts": [{ "source": "/opt/cache/", "target": "/var//cache/", "read_only": false }],
+        });
+        assert_eq!(
+            read(full).unwrap().fingerprint(),
+            "ebbba7709b79b0bc05505ebd1ebaabdd9483ebf4b4244743e09f6b88f4940a90"
+        );
+        assert_eq!(
+            read(json!({})).unwrap().fingerprint(),
+            "5402632d4a6d5eb9e0aef6bcde61a9c8f4a107ec82caa6bd1a076f008f0d203c"
+        );
+    }
+
+    #[test]
+    fn a_refusal_names_the_field() {
+        let mount = |target| json!({ "mounts": [{ "source": "/opt", "target": target }] });
+        for (configuration, expected) in [
+            (json!({ "imag": "x" }), "`configuration.imag`: unknown; did you mean `image`?"),
+            (json!({ "image": "../containers/x" }), "`configuration.image`"),
+            (
+                json!({ "mounts": [["/opt", "/opt"]] }),
+                "`configuration.mounts.0`: it must be an object",
+            ),
+            (json!({ "mounts": [{ "source": "opt", "target": "/opt" }] }), "absolute"),
+            (mount("/workspace/"), "cannot be a target"),
+            (mount("/opt/../tmp"), "without `..`"),
+            (json!({ "cpus": 0 }), "`configuration.cpus`: must be from 0.001"),
+            (json!({ "environment": { "A=B": "" } }), "`configuration.environment`"),
+            (json!({ "execution": "envd_http" }), "`configuration.execution`"),
+        ] {
+            let error = read(configuration).err().unwrap().to_string();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+}

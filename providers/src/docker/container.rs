@@ -1,0 +1,159 @@
+//! A container as a guest.
+
+use std::io;
+
+use async_trait::async_trait;
+use bollard::container::LogOutput;
+use bollard::exec::{StartExecOptions, StartExecResults};
+use bollard::models::{ContainerStateStatusEnum as Phase, ExecConfig};
+use bollard::query_parameters::{ContainerArchiveInfoOptions, UploadToContainerOptions};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use tar::{EntryType, Header};
+
+use super::config::{HOME, WORKSPACE};
+use super::engine::{Attempt, Engine, status_of};
+use super::init;
+use crate::guest::{Guest, Pipes, Printed};
+use crate::{Error, Result};
+
+/// A link to the latest daemon.
+pub(super) const ENTRYPOINT: &str = "/.eip/envd";
+
+#[derive(Clone)]
+pub(super) struct Container {
+    pub(super) engine: Engine,
+    pub(super) id: String,
+    pub(super) image: String,
+    pub(super) phase: Phase,
+}
+
+enum Entry<'a> {
+    Folder { mode: u32, owner: (u32, u32) },
+    Program(&'a [u8]),
+    Link(&'a str),
+}
+
+const ROOT: (u32, u32) = (0, 0);
+
+impl Container {
+    /// Gives a container that has never run the folders that its user must be able to write to.
+    pub(super) async fn furnish(&self) -> Result<()> {
+        let shared = |path| (path, Entry::Folder { mode: 0o1777, owner: ROOT });
+        let mut entries = vec![shared(init::FOLDER)];
+        if !self.has_file("/tmp").await? {
+            entries.push(shared("/tmp"));
+        }
+        self.put(&entries).await
+    }
+
+    pub(super) async fn give_workspace_to(&self, owner: (u32, u32)) -> Result<()> {
+        self.put(&[(WORKSPACE, Entry::Folder { mode: 0o755, owner })]).await
+    }
+
+    /// The engine unpacks the entries in order.
+    async fn put(&self, entries: &[(&str, Entry<'_>)]) -> Result<()> {
+        let archive = pack(entries).map_err(Error::failure)?;
+        let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
+        (self
+            .engine
+            .upload_to_container(&self.id, Some(options), bollard::body_full(archive.into()))
+            .await)
+            .map_err(|cause| self.engine.failed(Attempt::Look, "copy into the container", cause))
+    }
+}
+
+fn pack(entries: &[(&str, Entry)]) -> io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    for (path, entry) in entries {
+        let (kind, mode, (uid, gid), content) = match *entry {
+            Entry::Folder { mode, owner } => (EntryType::Directory, mode, owner, &[][..]),
+            Entry::Program(content) => (EntryType::Regular, 0o755, ROOT, content),
+            Entry::Link(_) => (EntryType::Symlink, 0o777, ROOT, &[][..]),
+        };
+        let mut header = Header::new_gnu();
+        header.set_entry_type(kind);
+        header.set_mode(mode);
+        header.set_uid(uid.into());
+        header.set_gid(gid.into());
+        header.set_mtime(now);
+        header.set_size(content.len() as u64);
+        if let Entry::Link(target) = entry {
+            header.set_link_name(target)?;
+        }
+        archive.append_data(&mut header, path.trim_start_matches('/'), content)?;
+    }
+    archive.into_inner()
+}
+
+#[async_trait]
+impl Guest for Container {
+    fn home(&self) -> String {
+        HOME.into()
+    }
+
+    async fn has_file(&self, path: &str) -> Result<bool> {
+        let options = ContainerArchiveInfoOptions { path: path.into() };
+        match self.engine.get_container_archive_info(&self.id, Some(options)).await {
+            Ok(_) => Ok(true),
+            Err(cause) if status_of(&cause) == Some(404) => Ok(false),
+            Err(cause) => Err(self.engine.failed(Attempt::Look, "look into the container", cause)),
+        }
+    }
+
+    async fn architecture(&self) -> Result<String> {
+        let image = self.engine.inspect_image(&self.image).await;
+        Ok(image
+            .map_err(|cause| self.engine.failed(Attempt::Look, "inspect the image", cause))?
+            .architecture
+            .unwrap_or_default())
+    }
+
+    /// Unpacking is not atomic, so `path` is a link that is made last.
+    async fn put_program(&self, path: &str, content: Bytes) -> Result<()> {
+        let folder = |mode| Entry::Folder { mode, owner: ROOT };
+        let (bin, run, file) = (
+            format!("{HOME}/bin"),
+            format!("{HOME}/run"),
+            format!("{path}.{}", crate::random_name()),
+        );
+        self.put(&[
+            (HOME, folder(0o755)),
+            (&bin, folder(0o755)),
+            (&run, folder(0o1777)),
+            (&file, Entry::Program(&content)),
+            (ENTRYPOINT, Entry::Link(&file)),
+            (path, Entry::Link(&file)),
+        ])
+        .await
+    }
+
+    async fn start(&self, argv: &[String]) -> Result<Pipes> {
+        let failed =
+            |cause| self.engine.failed(Attempt::Look, "run a program in the container", cause);
+        let exec = ExecConfig {
+            cmd: Some(argv.into()),
+            // A command may have removed the workspace.
+            working_dir: Some("/".into()),
+            attach_stdin: Some(true),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            ..Default::default()
+        };
+        let exec = self.engine.create_exec(&self.id, exec).await.map_err(failed)?;
+        let options = StartExecOptions { output_capacity: Some(256 << 10), ..Default::default() };
+        let StartExecResults::Attached { output, input } =
+            self.engine.start_exec(&exec.id, Some(options)).await.map_err(failed)?
+        else {
+            return Err(Error::failure("the engine did not attach to the program"));
+        };
+        let output = output.map(|piece| match piece.map_err(io::Error::other)? {
+            LogOutput::StdOut { message } => Ok(Printed::Out(message)),
+            LogOutput::StdErr { message } => Ok(Printed::Err(message)),
+            // What is left over when the stream is cut inside one of the engine's frames.
+            _ => Err(io::ErrorKind::UnexpectedEof.into()),
+        });
+        Ok(Pipes::new(output, input))
+    }
+}

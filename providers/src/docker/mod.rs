@@ -1,0 +1,257 @@
+//! `docker`: a container for each environment.
+
+mod config;
+mod container;
+mod engine;
+mod init;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bollard::models::{
+    ContainerCreateBody, ContainerStateStatusEnum as Phase, HostConfig, Mount, MountType,
+};
+use bollard::query_parameters::{
+    CreateContainerOptions, RemoveContainerOptions, StopContainerOptions,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::config::{Config, WORKSPACE};
+use self::container::{Container, ENTRYPOINT};
+use self::engine::{Attempt, Engine, status_of};
+use crate::claim::Claim;
+use crate::{
+    Arrival, Connection, Error, Options, Place, Progress, Provider, Result, Spec, Status, guest,
+    settings,
+};
+
+const LABELS: [&str; 2] = ["a13n.environment", "a13n.configuration"];
+
+pub(crate) struct Docker;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Backend {
+    docker_host: Option<String>,
+}
+
+struct Managed {
+    config: Config,
+    claim: Claim,
+    host: Option<String>,
+}
+
+impl Provider for Docker {
+    fn keys(&self) -> Vec<&str> {
+        vec!["docker"]
+    }
+
+    fn schema(&self) -> Value {
+        settings::schema::<Config>()
+    }
+
+    fn validate(&self, spec: &Spec) -> Result<()> {
+        Config::read(spec).map(drop)
+    }
+
+    fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
+        let (config, Backend { docker_host }) = (Config::read(spec)?, settings::backend(&options)?);
+        let claim = Claim::new(spec.provider_key(), "container_id", config.fingerprint(), options)?;
+        Ok(Box::new(Managed { config, claim, host: docker_host }))
+    }
+}
+
+#[async_trait]
+impl Place for Managed {
+    async fn connect(&self) -> Result<Connection> {
+        self.claim.check_unchanged()?;
+        let engine = self.engine().await?;
+        let (container, mut arrival) = match self.find(&engine).await? {
+            Some(container) => (container, Arrival::Found),
+            None => {
+                let arrival = self.claim.may_create()?;
+                (self.create(&engine).await?, arrival)
+            }
+        };
+        if container.phase != Phase::RUNNING {
+            self.claim.may_start()?;
+        }
+        if container.phase == Phase::CREATED {
+            container.furnish().await?;
+        }
+        let program = guest::install(&container).await?;
+        let started = match container.phase {
+            Phase::RUNNING => Ok(()),
+            Phase::PAUSED => engine.unpause_container(&container.id).await,
+            _ => engine.start_container(&container.id, None).await,
+        };
+        started.map_err(|cause| engine.failed(Attempt::Change, "start the container", cause))?;
+        if arrival == Arrival::Found && container.phase != Phase::RUNNING {
+            arrival =
+                if container.phase == Phase::CREATED { Arrival::Created } else { Arrival::Resumed };
+        }
+        let connection =
+            guest::attach(container.clone(), program, self.config.daemon_settings()).await?;
+        init::once(&container, connection.session(), &self.config, &self.claim.options).await?;
+        Ok(connection.arrived(arrival))
+    }
+
+    async fn reconcile(&self) -> Result<Status> {
+        Ok(match self.find(&self.engine().await?).await? {
+            Some(container) if container.phase == Phase::RUNNING => Status::Running,
+            Some(_) => Status::Stopped,
+            None => Status::Absent,
+        })
+    }
+
+    async fn stop(&self) -> Result<()> {
+        let engine = self.engine().await?;
+        let Some(container) = self.find(&engine).await? else { return Ok(()) };
+        let grace = self.config.stop_grace_seconds;
+        let patient =
+            (*engine).clone().with_timeout(engine.timeout() + Duration::from_secs(grace.into()));
+        let options = StopContainerOptions { t: Some(grace.into()), ..Default::default() };
+        match patient.stop_container(&container.id, Some(options)).await {
+            Err(cause) if status_of(&cause) != Some(404) => {
+                Err(engine.failed(Attempt::Change, "stop the container", cause))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn destroy(&self) -> Result<()> {
+        let engine = self.engine().await?;
+        if let Some(container) = self.find(&engine).await? {
+            // Volumes that the image declared go with it. Bind mounts are never touched.
+            let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+            if let Err(cause) = engine.remove_container(&container.id, Some(options)).await
+                && status_of(&cause) != Some(404)
+            {
+                return Err(engine.failed(Attempt::Change, "remove the container", cause));
+            }
+        }
+        self.claim.forget()
+    }
+}
+
+impl Managed {
+    async fn engine(&self) -> Result<Engine> {
+        Engine::connect(
+            self.host.clone(),
+            Duration::from_secs(self.config.request_timeout_seconds.into()),
+        )
+        .await
+    }
+
+    fn name(&self) -> String {
+        format!("a13n-{}", self.claim.own.environment_id)
+    }
+
+    /// By the saved id, and then by name.
+    async fn find(&self, engine: &Engine) -> Result<Option<Container>> {
+        let saved = self.claim.saved()?.map(|(id, _)| id);
+        let by_name = (saved.is_none() || !self.claim.options.is_external).then(|| self.name());
+        for name in saved.into_iter().chain(by_name) {
+            let found = match engine.inspect_container(&name, None).await {
+                Err(cause) if status_of(&cause) == Some(404) => continue,
+                found => found.map_err(|cause| {
+                    engine.failed(Attempt::Look, "inspect the container", cause)
+                })?,
+            };
+            let (id, labels) = (
+                found.id.unwrap_or_default(),
+                found.config.and_then(|config| config.labels).unwrap_or_default(),
+            );
+            self.claim
+                .adopt(&id, LABELS.map(|label| labels.get(label)))
+                .map_err(|error| error.within(format_args!("container {name:.64}")))?;
+            let phase = found.state.and_then(|state| state.status).unwrap_or(Phase::EMPTY);
+            return Ok(Some(Container {
+                engine: engine.clone(),
+                id,
+                image: found.image.unwrap_or_default(),
+                phase,
+            }));
+        }
+        Ok(None)
+    }
+
+    async fn create(&self, engine: &Engine) -> Result<Container> {
+        let image = engine.image(self.config.image(), &self.claim.options).await?;
+        guest::check_architecture(image.architecture.as_deref().unwrap_or_default()).await?;
+        let image = image.id.unwrap_or_default();
+        self.claim.options.report(Progress::Creating);
+        let options = CreateContainerOptions { name: Some(self.name()), ..Default::default() };
+        let cause = match engine.create_container(Some(options), self.blueprint(&image)).await {
+            Ok(created) => {
+                self.claim.adopt_created(&created.id)?;
+                return Ok(Container {
+                    engine: engine.clone(),
+                    id: created.id,
+                    image,
+                    phase: Phase::CREATED,
+                });
+            }
+            Err(cause) => cause,
+        };
+        // The reply was lost, or another host was quicker. The engine shows a container only once it is whole.
+        if matches!(status_of(&cause), None | Some(409 | 502..)) {
+            for pause in [0, 50, 200, 500, 1000, 2000] {
+                tokio::time::sleep(Duration::from_millis(pause)).await;
+                match self.find(engine).await {
+                    Ok(Some(container)) => return Ok(container),
+                    Err(error) if error.category() == crate::Category::Conflict => {
+                        return Err(error);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Err(engine.failed(Attempt::Change, "create the container", cause))
+    }
+
+    fn blueprint(&self, image: &str) -> ContainerCreateBody {
+        let (config, marks) = (&self.config, &self.claim.own);
+        #[expect(clippy::cast_possible_truncation, reason = "the spec's figures are bounded")]
+        let billions = |figure: f64| (figure * 1e9).round() as i64;
+        let mount = |mount: &config::Mount| Mount {
+            typ: Some(MountType::BIND),
+            source: Some(mount.source.clone()),
+            target: Some(mount.target.clone()),
+            read_only: Some(mount.read_only),
+            ..Default::default()
+        };
+        ContainerCreateBody {
+            image: Some(image.into()),
+            labels: Some(
+                LABELS
+                    .map(String::from)
+                    .into_iter()
+                    .zip([marks.environment_id.clone(), marks.fingerprint.clone()])
+                    .collect(),
+            ),
+            env: Some(
+                config.environment.iter().map(|(name, value)| format!("{name}={value}")).collect(),
+            ),
+            user: config.user.clone(),
+            working_dir: Some(WORKSPACE.into()),
+            entrypoint: Some(vec![ENTRYPOINT.into()]),
+            cmd: Some(vec!["idle".into()]),
+            stop_signal: Some("SIGTERM".into()),
+            host_config: Some(HostConfig {
+                network_mode: config.disable_network.then(|| "none".into()),
+                nano_cpus: config.cpus.map(billions),
+                memory: config.memory_gb.map(billions),
+                pids_limit: config.pids_limit.map(Into::into),
+                mounts: Some(config.mounts.iter().map(mount).collect()),
+                ..Default::default()
+            }),
+            ..Default::default()
+        }
+    }
+}
+
+fn unusable(why: impl std::fmt::Display) -> Error {
+    Error::failure(format_args!("{why}; destroy the environment to start again"))
+}

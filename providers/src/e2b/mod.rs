@@ -1,0 +1,236 @@
+//! `e2b`: a cloud sandbox for each environment.
+
+mod agent;
+mod api;
+mod config;
+
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use envd_client::Credential;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+use self::agent::Agent;
+use self::api::{Api, Sandbox};
+use self::config::Config;
+use crate::claim::Claim;
+use crate::{
+    Arrival, Category, Certainty, Connection, Error, Options, Place, Progress, Provider, Result,
+    Spec, Status, guest, settings,
+};
+
+const METADATA: [&str; 2] = ["a13n_environment", "a13n_configuration"];
+
+pub(crate) struct E2b;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Backend {
+    domain: Option<String>,
+    api_url: Option<String>,
+    /// One origin for all guests, in place of a host name for each.
+    sandbox_url: Option<String>,
+}
+
+struct Managed {
+    config: Config,
+    claim: Claim,
+    key: Credential,
+    domain: String,
+    api_origin: String,
+    guest_origin: Option<String>,
+    api: OnceCell<Api>,
+}
+
+impl Provider for E2b {
+    fn keys(&self) -> Vec<&str> {
+        vec!["e2b"]
+    }
+
+    fn schema(&self) -> Value {
+        settings::schema::<Config>()
+    }
+
+    fn validate(&self, spec: &Spec) -> Result<()> {
+        Config::read(spec).map(drop)
+    }
+
+    fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
+        let (config, backend) = (Config::read(spec)?, settings::backend::<Backend>(&options)?);
+        let domain = backend.domain.unwrap_or_else(|| "e2b.dev".into());
+        let usual = settings::origin("domain", &format!("https://api.{domain}"), false)?;
+        Ok(Box::new(Managed {
+            key: options.required_credential("an API key")?,
+            api_origin: backend
+                .api_url
+                .map_or(Ok(usual), |url| settings::origin("api_url", &url, false))?,
+            guest_origin: backend
+                .sandbox_url
+                .map(|url| settings::origin("sandbox_url", &url, false))
+                .transpose()?,
+            claim: Claim::new(spec.provider_key(), "sandbox_id", config.fingerprint(), options)?,
+            api: OnceCell::new(),
+            config,
+            domain,
+        }))
+    }
+}
+
+#[async_trait]
+impl Place for Managed {
+    async fn connect(&self) -> Result<Connection> {
+        self.claim.check_unchanged()?;
+        let api = self.api().await?;
+        let (sandbox, arrival) = match self.find().await? {
+            Some(sandbox) if sandbox.is_paused() => {
+                self.claim.may_start()?;
+                (api.connect(&sandbox.id, self.config.timeout_seconds).await?, Arrival::Resumed)
+            }
+            Some(sandbox) if self.claim.options.is_external => (sandbox, Arrival::Found),
+            Some(sandbox) => {
+                (api.connect(&sandbox.id, self.config.timeout_seconds).await?, Arrival::Found)
+            }
+            None => {
+                let arrival = self.claim.may_create()?;
+                (self.create().await?, arrival)
+            }
+        };
+        let origin = match &self.guest_origin {
+            Some(origin) => origin.clone(),
+            None => {
+                let domain = sandbox
+                    .domain
+                    .as_ref()
+                    .filter(|domain| !domain.is_empty())
+                    .unwrap_or(&self.domain);
+                settings::origin(
+                    "domain",
+                    &format!("https://{}-{}.{domain}", agent::PORT, sandbox.id),
+                    false,
+                )?
+            }
+        };
+        let agent = Agent::new(api, origin, &sandbox, &self.config)?;
+        Ok(guest::connect(agent, self.config.daemon_settings()).await?.arrived(arrival))
+    }
+
+    async fn reconcile(&self) -> Result<Status> {
+        Ok(match self.find().await? {
+            Some(sandbox) if sandbox.is_paused() => Status::Stopped,
+            Some(_) => Status::Running,
+            None => Status::Absent,
+        })
+    }
+
+    async fn stop(&self) -> Result<()> {
+        match self.find().await? {
+            Some(sandbox) if !sandbox.is_paused() => self.api().await?.pause(&sandbox.id).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn keep_alive(&self, span: Duration) -> Result<Option<SystemTime>> {
+        let lifetime = self.config.timeout_seconds;
+        if span > Duration::from_secs(lifetime.into()) {
+            let why =
+                format!("a sandbox is kept for at most {lifetime} s at a time (timeout_seconds)");
+            return Err(Error::new(Category::Unsupported, "provider_keepalive_limit", why));
+        }
+        let deadline = SystemTime::now() + span;
+        let running = async || match self.find().await? {
+            Some(sandbox) if sandbox.is_paused() => Err(Error::stopped("the sandbox is paused")),
+            found => found.ok_or_else(|| Error::missing("the sandbox does not exist")),
+        };
+        let mut sandbox = running().await?;
+        if sandbox.expiry()? < deadline {
+            // A second more, because the expiry may be rounded down.
+            self.api().await?.set_timeout(&sandbox.id, lifetime + 1).await?;
+            sandbox = running().await?;
+        }
+        match sandbox.expiry()? {
+            expiry if expiry >= deadline => Ok(Some(expiry)),
+            expiry => {
+                let why = format!(
+                    "E2B ends the sandbox at {}, the most that the plan allows",
+                    humantime::format_rfc3339_seconds(expiry.max(SystemTime::UNIX_EPOCH))
+                );
+                Err(Error::new(Category::Unavailable, "provider_keepalive_unsatisfied", why)
+                    .with_certainty(Certainty::Known))
+            }
+        }
+    }
+
+    async fn destroy(&self) -> Result<()> {
+        if let Some(sandbox) = self.find().await? {
+            self.api().await?.kill(&sandbox.id).await?;
+        }
+        self.claim.forget()
+    }
+}
+
+impl Managed {
+    async fn api(&self) -> Result<&Api> {
+        let open = async || {
+            let client = crate::web::client(self.api_origin.starts_with("https:"))?;
+            Ok(Api {
+                client,
+                origin: self.api_origin.clone(),
+                key: self.key.clone(),
+                timeout: self.config.request_timeout_seconds.duration(),
+            })
+        };
+        self.api.get_or_try_init(open).await
+    }
+
+    /// By the saved id, and then by metadata.
+    async fn find(&self) -> Result<Option<Sandbox>> {
+        let (api, saved) = (self.api().await?, self.claim.saved()?);
+        let mut found = match &saved {
+            Some((id, _)) => api.inspect(id).await?,
+            None => None,
+        };
+        if found.is_none() && (saved.is_none() || !self.claim.options.is_external) {
+            found = match &*api.list(METADATA[0], &self.claim.own.environment_id).await? {
+                [] => None,
+                [id] if crate::catalog::is_name(id) => api.inspect(id).await?,
+                ids => {
+                    return Err(Error::conflict(format_args!(
+                        "the sandboxes {ids:?} all claim this environment; kill all but one"
+                    )));
+                }
+            };
+        }
+        if let Some(Sandbox { id, metadata, .. }) = &found {
+            self.claim.adopt(id, METADATA.map(|key| metadata.as_ref()?.get(key)))?;
+        }
+        Ok(found)
+    }
+
+    async fn create(&self) -> Result<Sandbox> {
+        let (api, config, marks) = (self.api().await?, &self.config, &self.claim.own);
+        self.claim.options.report(Progress::Creating);
+        let creating = api.create(json!({
+            "templateID": config.template,
+            "timeout": config.timeout_seconds,
+            "metadata": { METADATA[0]: marks.environment_id, METADATA[1]: marks.fingerprint },
+            "envVars": config.environment,
+            "allow_internet_access": config.allow_internet_access,
+            "autoPause": false,
+            "autoResume": { "enabled": false },
+        }));
+        let doubt = match creating.await {
+            Ok(sandbox) => return self.claim.adopt_created(&sandbox.id).map(|()| sandbox),
+            Err(error) if error.certainty() == Certainty::Unknown => error,
+            Err(error) => return Err(error),
+        };
+        for pause in [0, 250, 1000, 2000] {
+            tokio::time::sleep(Duration::from_millis(pause)).await;
+            if let Ok(Some(sandbox)) = self.find().await {
+                return Ok(sandbox);
+            }
+        }
+        Err(doubt.within("a sandbox may have been created"))
+    }
+}

@@ -1,0 +1,177 @@
+//! One use of one environment.
+//!
+//! ```text
+//! Environment ── enter ──▶ Entered ── close ──▶ (gone; the target stays)
+//!      └──────── destroy ──▶ (gone; so is the target)
+//! ```
+
+use std::convert::Infallible;
+use std::fmt;
+use std::ops::Deref;
+use std::time::{Duration, SystemTime};
+
+use eip_spec::types::{Cleanup, EnvironmentReadiness};
+use envd_client::{ErrorType, Session};
+use parking_lot::Mutex;
+
+use crate::{Arrival, Connection, Error, Place, Result, State, StateCell, Status};
+
+/// An environment that has not been entered.
+pub struct Environment {
+    provider_key: String,
+    place: Box<dyn Place>,
+    state: StateCell,
+}
+
+impl Environment {
+    pub(crate) fn new(provider_key: &str, place: Box<dyn Place>, state: StateCell) -> Self {
+        Self { provider_key: provider_key.into(), place, state }
+    }
+
+    /// A copy of the state, to save. It does no I/O.
+    pub fn state(&self) -> Option<State> {
+        self.state.get()
+    }
+
+    /// Finds, creates or resumes the target, and opens a Session that is ready.
+    pub async fn enter(self) -> Result<Entered> {
+        let connection = self.noted("enter", self.place.connect().await)?;
+        let (session, arrival) = (connection.session.clone(), connection.arrival);
+        Ok(Entered { environment: self, session, arrival, connection: Some(connection).into() })
+    }
+
+    /// Looks for the target, and records it in the state. It changes nothing else.
+    pub async fn reconcile(&self) -> Result<Status> {
+        self.noted("reconcile", self.place.reconcile().await)
+    }
+
+    /// Stops the target. The next entry resumes it.
+    pub async fn stop(&self) -> Result<()> {
+        self.noted("stop", self.place.stop().await)
+    }
+
+    /// Makes the target last for at least `span` from now. Gives its expiry, if it has one.
+    pub async fn keep_alive(&self, span: Duration) -> Result<Option<SystemTime>> {
+        self.noted("keepalive", self.place.keep_alive(span).await)
+    }
+
+    /// Removes the target and all that is in it, after checking that it is this environment's. An
+    /// absent target is success. On failure the state is kept.
+    pub async fn destroy(self) -> Result<()> {
+        self.noted("destroy", self.place.destroy().await)
+    }
+
+    fn noted<T>(&self, action: &'static str, result: Result<T>) -> Result<T> {
+        result.map_err(|error| error.during(&self.provider_key, action))
+    }
+}
+
+/// An environment with an open Session. Dropping it closes it in the background.
+pub struct Entered {
+    environment: Environment,
+    session: Session,
+    arrival: Arrival,
+    /// The lock only makes this `Sync`.
+    connection: Mutex<Option<Connection>>,
+}
+
+impl Entered {
+    /// Files and commands.
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    /// Whether the target was found, resumed, created or replaced.
+    pub fn arrival(&self) -> Arrival {
+        self.arrival
+    }
+
+    /// Asks the Session whether it is still usable. It repairs nothing.
+    pub async fn check_ready(&self) -> Result<()> {
+        let ready = match self.session.call(EnvironmentReadiness {}).await {
+            Ok(answer) if answer.ready => Ok(()),
+            Ok(_) => Err(Error::unavailable("the daemon says that the Session is not ready")),
+            Err(error) => Err(error.into()),
+        };
+        self.noted("check_ready", ready)
+    }
+
+    /// Keeps a target that expires alive, for as long as this is polled. It ends only if that fails.
+    pub async fn stay_alive(&self) -> Result<Infallible> {
+        // The shortest lifetime that a spec can have.
+        const SPAN: Duration = Duration::from_secs(30);
+        while let Some(expiry) = self.keep_alive(SPAN).await? {
+            let left = expiry.duration_since(SystemTime::now()).unwrap_or_default();
+            tokio::time::sleep(left.saturating_sub(SPAN * 2 / 3).max(SPAN / 6)).await;
+        }
+        std::future::pending().await
+    }
+
+    /// Lets go of the target, and never destroys it. In a container or a sandbox, commands that are
+    /// still running go on; elsewhere they end, unless the Session was parked.
+    pub async fn close(self) -> Result<()> {
+        let Some(connection) = self.connection.lock().take() else { return Ok(()) };
+        // A caller that leaves must not cost the commands.
+        let closed = tokio::spawn(close(connection)).await;
+        self.noted("close", closed.unwrap_or_else(|cause| Err(Error::failure(cause))))
+    }
+}
+
+async fn close(connection: Connection) -> Result<()> {
+    let Connection { session, parks, shares_device, wind_up, .. } = connection;
+    let leave = async || {
+        if session.is_detached() {
+            return Ok(());
+        }
+        let is_live =
+            |process: &eip_spec::types::ProcessSummary| process.status.cleanup == Cleanup::Pending;
+        match parks && session.processes().await?.iter().any(is_live) {
+            true => session.park().await,
+            false => session.close().await,
+        }
+    };
+    let left = match leave().await {
+        Err(error) if error.error_type() == Some(ErrorType::NotInitialized) => Ok(()),
+        left => left.map_err(Error::from),
+    };
+    session.detach();
+    if !shares_device {
+        session.device().close().await;
+    }
+    match wind_up {
+        Some(wind_up) => left.and(wind_up.await),
+        None => left,
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        if let Some((connection, runtime)) =
+            self.connection.get_mut().take().zip(tokio::runtime::Handle::try_current().ok())
+        {
+            runtime.spawn(close(connection));
+        }
+    }
+}
+
+impl Deref for Entered {
+    type Target = Environment;
+
+    fn deref(&self) -> &Environment {
+        &self.environment
+    }
+}
+
+impl fmt::Debug for Environment {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Environment")
+            .field("provider_key", &self.provider_key)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Entered {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Entered").field("environment", &self.environment).finish_non_exhaustive()
+    }
+}

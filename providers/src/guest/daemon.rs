@@ -1,0 +1,107 @@
+//! The daemon that is put in guests.
+
+use std::path::PathBuf;
+
+use bytes::Bytes;
+use object::elf::{EM_AARCH64, EM_X86_64, FileHeader64, PT_INTERP};
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{Endianness, elf};
+use tokio::sync::OnceCell;
+
+use crate::{Category, Error, Result};
+
+const VARIABLE: &str = "EIP_GUEST_DAEMON";
+
+pub(super) struct Daemon {
+    pub(super) content: Bytes,
+    pub(super) hash: String,
+    architecture: &'static str,
+}
+
+pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
+    let folders: Vec<_> = std::env::split_paths(&std::env::var_os("PATH")?).collect();
+    folders
+        .into_iter()
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_absolute() && path.is_file())
+}
+
+impl Daemon {
+    /// It is read once for the life of this process.
+    pub(super) async fn get() -> Result<&'static Self> {
+        static DAEMON: OnceCell<Daemon> = OnceCell::const_new();
+        DAEMON.get_or_try_init(|| crate::blocking(Self::find)).await
+    }
+
+    fn find() -> Result<Self> {
+        // Cargo keeps tests and examples one folder below the programs.
+        let beside = || {
+            let own = std::env::current_exe().ok()?;
+            let is_cargos = own.parent()?.ends_with("deps") || own.parent()?.ends_with("examples");
+            Some(own.ancestors().nth(1 + usize::from(is_cargos))?.join("envd"))
+                .filter(|path| path.is_file())
+        };
+        let path = (std::env::var_os(VARIABLE).map(PathBuf::from).or_else(beside).or_else(|| on_path("envd"))).ok_or_else(|| {
+            Error::lacks(format_args!("there is no `envd` to put in the guest; install it beside this program or on PATH, or set {VARIABLE}"))
+        })?;
+        let content = std::fs::read(&path).map_err(|cause| cause.to_string());
+        content.and_then(|content| Self::new(content.into())).map_err(|cause| {
+            Error::lacks(format_args!(
+                "{path:?} cannot be put in a guest: {cause} ({VARIABLE} names another)"
+            ))
+        })
+    }
+
+    fn new(content: Bytes) -> Result<Self, String> {
+        let inspect = || {
+            let header = FileHeader64::<Endianness>::parse(&*content)?;
+            let endian = header.endian()?;
+            let segments = header.program_headers(endian, &*content)?;
+            object::Result::Ok((
+                header.e_machine(endian),
+                segments.iter().any(|segment| segment.p_type(endian) == PT_INTERP),
+            ))
+        };
+        let architecture =
+            match inspect().map_err(|_| "it is not a 64-bit Linux program")? {
+                (_, true) => return Err(
+                    "it needs this machine's libraries; build it where static glibc is installed"
+                        .into(),
+                ),
+                (EM_X86_64, _) => "x86_64",
+                (EM_AARCH64, _) => "aarch64",
+                (elf::EM_RISCV, _) => "riscv64",
+                _ => return Err("it is for a processor that is not known here".into()),
+            };
+        Ok(Self { hash: crate::sha256_hex(&content)[..16].into(), content, architecture })
+    }
+
+    pub(super) fn check_runs_on(&self, guest: &str) -> Result<()> {
+        let guest = match guest {
+            "amd64" => "x86_64",
+            "arm64" => "aarch64",
+            other => other,
+        };
+        if guest == self.architecture {
+            return Ok(());
+        }
+        let why = format!(
+            "the guest is {guest:.20}, and this `envd` is {}; build one with `cargo build --release -p eip-envd \
+             --target {guest:.20}-unknown-linux-gnu`, and put its path in {VARIABLE}",
+            self.architecture
+        );
+        Err(Error::new(Category::Unsupported, "provider_template_unsupported", why))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_static_program_will_do() {
+        let refusal = |content: Vec<u8>| Daemon::new(content.into()).err().unwrap();
+        assert!(refusal(b"#!/bin/sh".into()).contains("not a 64-bit"));
+        assert!(refusal(std::fs::read("/bin/sh").unwrap()).contains("libraries"));
+    }
+}

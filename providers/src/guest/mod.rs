@@ -1,0 +1,156 @@
+//! Reaching a guest: a container or a sandbox whose image has no daemon.
+//!
+//! A backend supplies two primitives, as a [`Guest`]. [`connect`] then puts the daemon there under a
+//! name that holds its hash, runs `envd attach`, and speaks EIP over that program's pipes. When they
+//! break, it runs `envd attach` again and carries on.
+
+mod daemon;
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use envd_client::{Device, Endpoint};
+use futures_util::{Stream, StreamExt};
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::io::StreamReader;
+
+use self::daemon::Daemon;
+pub(crate) use self::daemon::on_path;
+use crate::{Category, Connection, Error, Result};
+
+/// A place where files can be put and programs started.
+#[async_trait]
+pub trait Guest: Send + Sync + 'static {
+    /// The folder that the daemon may use. Its `run` subfolder must be writable, or possible to make.
+    fn home(&self) -> String;
+
+    /// Whether there is a file at `path`.
+    async fn has_file(&self, path: &str) -> Result<bool>;
+
+    /// The processor's name, as `uname -m` or an image manifest gives it.
+    async fn architecture(&self) -> Result<String>;
+
+    /// Puts an executable file at `path`, whole or not at all, and makes its folder.
+    async fn put_program(&self, path: &str, content: Bytes) -> Result<()>;
+
+    /// Starts a program. An error of the category `Missing` or `Conflict` says that the guest has
+    /// gone or stopped, and ends all attempts to reconnect.
+    async fn start(&self, argv: &[String]) -> Result<Pipes>;
+}
+
+/// A started program's stdout and stdin.
+pub struct Pipes {
+    stdout: Pin<Box<dyn AsyncRead + Send>>,
+    stdin: Pin<Box<dyn AsyncWrite + Send>>,
+}
+
+/// A piece of a program's output.
+#[derive(Debug)]
+pub enum Printed {
+    /// On stdout.
+    Out(Bytes),
+    /// On stderr.
+    Err(Bytes),
+}
+
+impl Pipes {
+    /// What the program prints on stderr becomes the error with which its stdout ends.
+    pub fn new(
+        output: impl Stream<Item = io::Result<Printed>> + Send + 'static,
+        stdin: impl AsyncWrite + Send + 'static,
+    ) -> Self {
+        let stdout = futures_util::stream::try_unfold(
+            (output.boxed(), Vec::new()),
+            async |(mut output, mut complaint)| {
+                loop {
+                    match output.next().await.transpose()? {
+                        Some(Printed::Out(bytes)) => return Ok(Some((bytes, (output, complaint)))),
+                        Some(Printed::Err(bytes)) => {
+                            complaint.extend(bytes.iter().take(2048 - complaint.len()))
+                        }
+                        None if complaint.is_empty() => return Ok(None),
+                        None => {
+                            return Err(io::Error::other(
+                                String::from_utf8_lossy(&complaint).trim(),
+                            ));
+                        }
+                    }
+                }
+            },
+        );
+        Self { stdout: Box::pin(StreamReader::new(stdout)), stdin: Box::pin(stdin) }
+    }
+}
+
+impl std::fmt::Debug for Pipes {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("Pipes")
+    }
+}
+
+/// Lets a provider refuse an image before it creates anything.
+pub(crate) async fn check_architecture(architecture: &str) -> Result<()> {
+    Daemon::get().await?.check_runs_on(architecture)
+}
+
+/// Puts the daemon in the guest unless it is there, and gives its path.
+pub(crate) async fn install(guest: &impl Guest) -> Result<String> {
+    let daemon = Daemon::get().await?;
+    let path = format!("{}/bin/envd-{}", guest.home(), daemon.hash);
+    if !guest.has_file(&path).await? {
+        daemon.check_runs_on(&guest.architecture().await?)?;
+        guest.put_program(&path, daemon.content.clone()).await?;
+    }
+    Ok(path)
+}
+
+/// Opens a Session on the guest's resident daemon. If that has to be started, it gets `settings`: the
+/// keys of a config file, which are passed as an argument and so must hold no secret.
+pub async fn connect(guest: impl Guest, settings: Value) -> Result<Connection> {
+    let program = install(&guest).await?;
+    attach(guest, program, settings).await
+}
+
+pub(crate) async fn attach(
+    guest: impl Guest,
+    program: String,
+    mut settings: Value,
+) -> Result<Connection> {
+    // A background command may be a server, and has no reason to end after a day.
+    if let Some(keys) = settings.as_object_mut()
+        && let Some(limits) = keys.entry("limits").or_insert(serde_json::json!({})).as_object_mut()
+    {
+        limits.entry("max_operation_duration_ms").or_insert((366 * 86_400_000_u64).into());
+    }
+    let argv = [
+        program,
+        "attach".into(),
+        "--dir".into(),
+        format!("{}/run", guest.home()),
+        "--config-json".into(),
+        settings.to_string(),
+    ];
+    let shared = Arc::new((guest, argv));
+    let endpoint = Endpoint::reconnecting(move || {
+        let shared = shared.clone();
+        async move {
+            let (guest, argv) = &*shared;
+            let Pipes { stdout, stdin } =
+                guest.start(argv).await.map_err(|error| match error.category() {
+                    Category::Missing | Category::Conflict => {
+                        io::Error::new(io::ErrorKind::NotFound, error)
+                    }
+                    _ => io::Error::other(error),
+                })?;
+            Ok(tokio::io::join(stdout, stdin))
+        }
+    });
+    let device = Device::connect(endpoint)
+        .await
+        .map_err(|error| Error::from(error).within("cannot reach the daemon in the guest"))?;
+    Ok(Connection::new(device.open_session().await?).keeping_commands())
+}

@@ -1,0 +1,76 @@
+//! `a13n.http-envd`: a daemon that someone else runs, reached over HTTP(S).
+
+use async_trait::async_trait;
+use envd_client::{Credential, Device, Endpoint};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::remote::{self, SessionSettings};
+use crate::settings::{self, HostPath, Seconds};
+use crate::{Connection, Error, Options, Place, Provider, Result, Spec};
+
+pub(crate) struct HttpEnvd;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Backend {
+    endpoint: String,
+    #[serde(default)]
+    allow_plaintext_private_link: bool,
+    ca_file: Option<HostPath>,
+    initialization_timeout: Option<Seconds>,
+    request_timeout: Option<Seconds>,
+    /// Read for the sake of existing settings. The daemon bounds the calls in flight.
+    max_in_flight: Option<u32>,
+}
+
+struct Listening {
+    session: SessionSettings,
+    backend: Backend,
+    credential: Credential,
+    device_id: String,
+}
+
+impl Provider for HttpEnvd {
+    fn keys(&self) -> Vec<&str> {
+        vec!["a13n.http-envd", "http_envd"]
+    }
+
+    fn schema(&self) -> Value {
+        settings::schema::<SessionSettings>()
+    }
+
+    fn validate(&self, spec: &Spec) -> Result<()> {
+        SessionSettings::read(spec).map(drop)
+    }
+
+    fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
+        let backend: Backend = settings::backend(&options)?;
+        settings::origin("endpoint", &backend.endpoint, backend.allow_plaintext_private_link)?;
+        Ok(Box::new(Listening {
+            session: SessionSettings::read(spec)?,
+            credential: options.required_credential("a token")?,
+            device_id: remote::expected_device(&options)?,
+            backend,
+        }))
+    }
+}
+
+#[async_trait]
+impl Place for Listening {
+    async fn connect(&self) -> Result<Connection> {
+        let Backend { endpoint, ca_file, initialization_timeout, request_timeout, .. } =
+            &self.backend;
+        let mut endpoint = Endpoint::http(endpoint, self.credential.clone())
+            .expect_device(&self.device_id)
+            .reconnect_timeout(request_timeout.unwrap_or(Seconds(30.0)).duration());
+        if let Some(path) = ca_file {
+            let pem = std::fs::read(&**path)
+                .map_err(|cause| Error::lacks(format_args!("`backend.ca_file`: {cause}")))?;
+            endpoint = endpoint.trust(pem);
+        }
+        let opening = async { self.session.open(&Device::connect(endpoint).await?).await };
+        let patience = initialization_timeout.unwrap_or(Seconds(10.0)).duration();
+        remote::within(patience, "the daemon did not answer", opening).await.map(Connection::new)
+    }
+}

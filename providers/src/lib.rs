@@ -1,0 +1,86 @@
+//! One lifecycle for the places where EIP runs.
+//!
+//! A [`Spec`] describes a place. A [`Catalog`] turns it into an [`Environment`], and entering that
+//! gives an [`envd_client::Session`], whatever stands behind it.
+//!
+//! ```
+//! use eip_providers::{Catalog, Options, Spec};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let spec = Spec::new("direct-local", serde_json::json!({ "root": { "path": folder.path() } }))?;
+//! let entered = Catalog::builtin().environment(&spec, Options::new("notes"))?.enter().await?;
+//! entered.session().write("todo.txt", "water the ferns\n").await?;
+//! entered.close().await?;
+//! # Ok(()) }
+//! ```
+//!
+//! # Map
+//! A [`Provider`] checks a spec and makes a [`Place`], which has the lifecycle and no operation.
+//! [`guest`] is what the providers of containers and sandboxes share. A [`Store`] has a user's
+//! environments by name. Each provider has a folder and a cargo feature.
+
+#![forbid(unsafe_code)]
+#![warn(missing_docs)]
+// Each shared helper serves some of the providers.
+#![cfg_attr(
+    not(all(
+        feature = "docker",
+        feature = "e2b",
+        feature = "direct-local",
+        feature = "http-envd"
+    )),
+    allow(unused)
+)]
+
+mod catalog;
+mod claim;
+#[cfg(feature = "direct-local")]
+mod direct_local;
+#[cfg(feature = "docker")]
+mod docker;
+#[cfg(feature = "e2b")]
+mod e2b;
+mod envelope;
+mod environment;
+mod error;
+pub mod guest;
+#[cfg(feature = "http-envd")]
+mod http_envd;
+#[cfg(feature = "local-envd")]
+mod local_envd;
+mod options;
+mod provider;
+mod remote;
+mod settings;
+mod store;
+#[cfg(feature = "e2b")]
+mod web;
+#[cfg(feature = "websocket-envd")]
+mod websocket_envd;
+
+pub use async_trait::async_trait;
+pub use catalog::Catalog;
+pub use envd_client as client;
+pub use envelope::{Spec, State};
+pub use environment::{Entered, Environment};
+pub use error::{Category, Certainty, Error, Recovery, Result};
+pub use options::{Options, Progress, StateCell};
+pub use provider::{Arrival, Connection, Place, Provider, Status};
+pub use store::{Definition, Store};
+
+fn random_name() -> String {
+    format!("{:016x}", getrandom::u64().expect("the system supplies random bytes"))
+}
+
+fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
+    format!("{:x}", <sha2::Sha256 as sha2::Digest>::digest(bytes))
+}
+
+/// Runs work that waits on the filesystem.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|cause| Err(Error::failure(cause)))
+}

@@ -1,0 +1,141 @@
+//! What a provider is given beside the spec.
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use envd_client::{Credential, Host};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::{Category, Error, Result, State};
+
+/// What a provider is given beside the spec.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// Names the environment among all that share a backend: 1 to 128 of `A-Za-z0-9._-`.
+    pub environment_id: String,
+    /// The state to start from. Keep a clone, to read it whatever becomes of the environment.
+    pub state: StateCell,
+    /// Where the backend is. An object, whose keys depend on the provider.
+    pub backend: Value,
+    /// The backend's token or API key.
+    pub credential: Option<Credential>,
+    /// Whether the target is someone else's to manage. It is then never created, replaced or started.
+    pub is_external: bool,
+    /// Where daemons dial in, for `a13n.websocket-envd`.
+    pub host: Option<Host>,
+    progress: Arc<dyn Fn(Progress) + Send + Sync>,
+}
+
+/// A step of entering that may take a while.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Progress {
+    /// An image is being downloaded. The total grows as layers are found.
+    Pulling {
+        /// Bytes so far.
+        done: u64,
+        /// Bytes in all.
+        total: u64,
+    },
+    /// The target is being made.
+    Creating,
+    /// The init script is running.
+    Initializing,
+}
+
+impl Options {
+    /// No state, no credential, and the backend's defaults.
+    pub fn new(environment_id: impl Into<String>) -> Self {
+        Self {
+            environment_id: environment_id.into(),
+            state: StateCell::default(),
+            backend: Value::Object(Default::default()),
+            credential: None,
+            is_external: false,
+            host: None,
+            progress: Arc::new(drop),
+        }
+    }
+
+    /// Has `listener` told of slow steps.
+    pub fn on_progress(&mut self, listener: impl Fn(Progress) + Send + Sync + 'static) {
+        self.progress = Arc::new(listener);
+    }
+
+    /// For a provider: tells the listener.
+    pub fn report(&self, progress: Progress) {
+        (self.progress)(progress);
+    }
+
+    pub(crate) fn required_credential(&self, what: &str) -> Result<Credential> {
+        (self.credential.clone()).ok_or_else(|| {
+            Error::new(
+                Category::Invalid,
+                "provider_credential_invalid",
+                format_args!("this provider needs {what}"),
+            )
+        })
+    }
+
+    pub(crate) fn refuse_state(&self) -> Result<()> {
+        self.state.get().map_or(Ok(()), |_| Err(Error::state("this provider has no state")))
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Options")
+            .field("environment_id", &self.environment_id)
+            .finish_non_exhaustive()
+    }
+}
+
+type Save = dyn Fn(Option<&State>) -> io::Result<()> + Send + Sync;
+
+/// An environment's current state. Clones share it.
+///
+/// A provider sets it as soon as it knows its target, before any step that can still fail. So it is
+/// worth saving after failure and cancellation too.
+#[derive(Clone, Default)]
+pub struct StateCell {
+    current: Arc<Mutex<Option<State>>>,
+    save: Option<Arc<Save>>,
+}
+
+impl StateCell {
+    /// Starts from a state that was saved, or from none.
+    pub fn new(saved: Option<State>) -> Self {
+        Self { current: Arc::new(saved.into()), save: None }
+    }
+
+    /// Has `save` called at each change, before the provider goes on. Its error stops the step.
+    #[must_use]
+    pub fn saved_by(
+        self,
+        save: impl Fn(Option<&State>) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self { save: Some(Arc::new(save)), ..self }
+    }
+
+    /// A copy of the state. It does no I/O.
+    pub fn get(&self) -> Option<State> {
+        self.current.lock().clone()
+    }
+
+    /// Replaces the state, or clears it.
+    pub fn set(&self, state: Option<State>) -> Result<()> {
+        if std::mem::replace(&mut *self.current.lock(), state.clone()) == state {
+            return Ok(());
+        }
+        (self.save.iter().try_for_each(|save| save(state.as_ref())))
+            .map_err(|cause| Error::failure(format_args!("cannot save the state: {cause}")))
+    }
+}
+
+impl fmt::Debug for StateCell {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("StateCell").field(&self.get()).finish()
+    }
+}

@@ -1,0 +1,133 @@
+//! What a provider implements.
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use envd_client::Session;
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Error, Options, Result, Spec};
+
+/// A kind of place. None of its methods does I/O.
+pub trait Provider: Send + Sync + 'static {
+    /// The keys that specs know it by. The first is its name.
+    fn keys(&self) -> Vec<&str>;
+
+    /// The JSON Schema of its configuration.
+    fn schema(&self) -> Value;
+
+    /// Checks a spec's configuration.
+    fn validate(&self, spec: &Spec) -> Result<()>;
+
+    /// Checks the options, and binds them to a spec that has been validated.
+    fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>>;
+}
+
+/// The lifecycle of one environment's target.
+#[async_trait]
+pub trait Place: Send + Sync + 'static {
+    /// Finds, creates or resumes the target, and opens a Session in it.
+    async fn connect(&self) -> Result<Connection>;
+
+    /// Looks at the target, and changes nothing but the state.
+    async fn reconcile(&self) -> Result<Status> {
+        Err(Error::unsupported("this provider only connects, and cannot tell a target's status"))
+    }
+
+    /// Stops the target so that it can be resumed. One that is stopped or absent is left so.
+    async fn stop(&self) -> Result<()> {
+        Err(Error::unsupported("this provider cannot stop its target"))
+    }
+
+    /// Makes the target last for at least `_span`, and gives its expiry if it has one.
+    async fn keep_alive(&self, _span: Duration) -> Result<Option<SystemTime>> {
+        Ok(None)
+    }
+
+    /// Removes the target, if it is this environment's, and clears the state.
+    async fn destroy(&self) -> Result<()> {
+        Err(Error::unsupported("this provider only connects, and cannot destroy its target"))
+    }
+}
+
+/// How a target is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// It can be entered at once.
+    Running,
+    /// It exists, and entering starts it.
+    Stopped,
+    /// It does not exist.
+    Absent,
+}
+
+/// How an entry came by its target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Arrival {
+    /// It was there.
+    Found,
+    /// It was stopped, and has been started.
+    Resumed,
+    /// It is new.
+    Created,
+    /// It is new, and the one in the state was gone, with all that it held.
+    Replaced,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// An open Session, and what closing it involves.
+pub struct Connection {
+    pub(crate) session: Session,
+    pub(crate) arrival: Arrival,
+    pub(crate) parks: bool,
+    pub(crate) shares_device: bool,
+    pub(crate) wind_up: Option<BoxFuture<'static, Result<()>>>,
+}
+
+impl Connection {
+    /// Closing it closes the Session, and then its Device's connection.
+    pub fn new(session: Session) -> Self {
+        Self { session, arrival: Arrival::Found, parks: false, shares_device: false, wind_up: None }
+    }
+
+    /// Says how the target was come by.
+    #[must_use]
+    pub fn arrived(self, arrival: Arrival) -> Self {
+        Self { arrival, ..self }
+    }
+
+    /// Has closing park a Session that has live commands.
+    #[must_use]
+    pub fn keeping_commands(self) -> Self {
+        Self { parks: true, ..self }
+    }
+
+    /// Has closing end with `wind_up`.
+    #[must_use]
+    pub fn then(self, wind_up: impl Future<Output = Result<()>> + Send + 'static) -> Self {
+        Self { wind_up: Some(Box::pin(wind_up)), ..self }
+    }
+
+    /// The Session, for set-up that needs one.
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Connection").field("session", &self.session).finish_non_exhaustive()
+    }
+}

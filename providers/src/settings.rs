@@ -1,0 +1,201 @@
+//! Reading a provider's settings exactly, with errors that name the field.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{Error, Options, Result, Spec};
+
+pub(crate) const KIB: u64 = 1 << 10;
+pub(crate) const MIB: u64 = 1 << 20;
+pub(crate) const GIB: u64 = 1 << 30;
+
+pub(crate) fn parse_json(text: &str) -> Result<Value, String> {
+    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|cause| format!("it is not JSON: {cause}"))
+}
+
+/// `root` names `value` in an error.
+pub(crate) fn read<T: DeserializeOwned + Serialize>(
+    root: &str,
+    value: &Value,
+) -> Result<T, String> {
+    let at = |path: &str, cause: &str| match [root, path].join(".").trim_matches('.') {
+        "" => cause.to_owned(),
+        path => format!("`{path}`: {cause}"),
+    };
+    if !value.is_object() {
+        return Err(at("", "it must be an object"));
+    }
+    let read: T = serde_path_to_error::deserialize(value)
+        .map_err(|error| at(&error.path().to_string(), &suggest(error.inner().to_string())))?;
+    match list_for_object(value, &serde_json::to_value(&read).unwrap_or_default()) {
+        Some(path) => Err(at(&path, "it must be an object")),
+        None => Ok(read),
+    }
+}
+
+/// Serde fills a struct from a list as well.
+fn list_for_object(given: &Value, read: &Value) -> Option<String> {
+    let below =
+        |key: &dyn Display, given, read| Some(format!("{key}.{}", list_for_object(given, read)?));
+    match (given, read) {
+        (Value::Array(_), Value::Object(_)) => Some(String::new()),
+        (Value::Array(given), _) => {
+            given.iter().enumerate().find_map(|(at, item)| below(&at, item, &read[at]))
+        }
+        (Value::Object(given), _) => {
+            given.iter().find_map(|(key, item)| below(key, item, &read[key]))
+        }
+        _ => None,
+    }
+}
+
+fn suggest(message: String) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let name = quoted.next().filter(|_| message.starts_with("unknown field"));
+    match name.and_then(|name| eip_spec::nearest(name, quoted)) {
+        Some(meant) => format!("unknown; did you mean `{meant}`?"),
+        None => message,
+    }
+}
+
+pub(crate) fn configuration<T: DeserializeOwned + Serialize>(spec: &Spec) -> Result<T> {
+    read("configuration", spec.configuration()).map_err(Error::spec)
+}
+
+pub(crate) fn backend<T: DeserializeOwned + Serialize>(options: &Options) -> Result<T> {
+    read("backend", &options.backend).map_err(Error::spec)
+}
+
+pub(crate) fn schema<T: JsonSchema>() -> Value {
+    schemars::schema_for!(T).into()
+}
+
+pub(crate) fn require(holds: bool, field: &str, cause: impl Display) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::spec(format_args!("`configuration.{field}`: {cause}"))) }
+}
+
+pub(crate) fn in_range<T: PartialOrd + Display>(
+    field: &str,
+    value: T,
+    range: RangeInclusive<T>,
+) -> Result<()> {
+    require(
+        range.contains(&value),
+        field,
+        format_args!("must be from {} to {}", range.start(), range.end()),
+    )
+}
+
+pub(crate) fn check_variables(field: &str, variables: &BTreeMap<String, String>) -> Result<()> {
+    let is_valid = |(name, value): (&String, &String)| {
+        !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0')
+    };
+    require(
+        variables.iter().all(is_valid),
+        field,
+        "a name must not be empty or hold `=`, and nothing may hold NUL",
+    )
+}
+
+/// The `limits` of a daemon. A spec's figures are ceilings, so each gives way to one that is lower.
+pub(crate) fn output_limits(preview: u64, stream: u64, spool: u64) -> Value {
+    let spool = spool.max(2);
+    let stream = stream.min(spool / 2);
+    let mut limits = json!({ "max_output_bytes_per_stream": stream, "max_spool_bytes": spool });
+    // The daemon's own is lower than the usual one, and setting it would shrink pages of text too.
+    if preview < 16 * KIB {
+        limits["max_output_preview_bytes"] = preview.min(stream).into();
+    }
+    limits
+}
+
+/// An absolute path on the host. A leading `~` is the home folder.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub(crate) struct HostPath(PathBuf);
+
+impl TryFrom<String> for HostPath {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, &'static str> {
+        let path = match Path::new(&text).strip_prefix("~") {
+            Ok(rest) => {
+                Path::new(&std::env::var("HOME").map_err(|_| "`~` needs the variable HOME")?)
+                    .join(rest)
+            }
+            Err(_) => text.as_str().into(),
+        };
+        if !path.is_absolute() || text.contains('\0') {
+            return Err("must be an absolute path");
+        }
+        Ok(Self(path.components().collect()))
+    }
+}
+
+impl std::ops::Deref for HostPath {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.0
+    }
+}
+
+/// A positive number of seconds, of at most a year.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "f64")]
+pub(crate) struct Seconds(pub(crate) f64);
+
+impl TryFrom<f64> for Seconds {
+    type Error = &'static str;
+
+    fn try_from(seconds: f64) -> Result<Self, &'static str> {
+        let is_valid = seconds > 0.0 && seconds <= 366.0 * 86_400.0;
+        is_valid
+            .then_some(Self(seconds))
+            .ok_or("must be a positive number of seconds, of at most a year")
+    }
+}
+
+impl Seconds {
+    pub(crate) fn duration(self) -> Duration {
+        Duration::from_secs_f64(self.0)
+    }
+}
+
+/// Whether a secret may be sent to `url` in the clear.
+pub(crate) fn is_loopback(url: &url::Url) -> bool {
+    match url.host() {
+        Some(url::Host::Domain(name)) => name == "localhost",
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
+
+/// An `https://` origin, or an `http://` one where that is safe. The error does not repeat it.
+pub(crate) fn origin(field: &str, text: &str, allows_plaintext: bool) -> Result<String> {
+    let refuse = |why| Err(Error::spec(format_args!("`backend.{field}`: {why}")));
+    let is_bare =
+        |url: &url::Url| url.as_str() == format!("{}/", url.origin().ascii_serialization());
+    match url::Url::parse(text).ok().filter(is_bare) {
+        Some(url)
+            if url.scheme() == "https"
+                || url.scheme() == "http" && (allows_plaintext || is_loopback(&url)) =>
+        {
+            Ok(url.origin().ascii_serialization())
+        }
+        Some(url) if url.scheme() == "http" => {
+            refuse("plain HTTP beyond loopback would expose the credential")
+        }
+        _ => refuse("must be https://HOST[:PORT], and no more"),
+    }
+}

@@ -1,0 +1,195 @@
+//! What holds whatever the provider.
+
+use std::time::Duration;
+
+use eip_providers::{Arrival, Category, Status};
+use envd_client::spec::types::{FileFind, FileSearch};
+use tokio::io::AsyncWriteExt;
+
+use crate::rig::*;
+use crate::{Suite, cases};
+
+pub(crate) fn add(suite: &mut Suite) {
+    cases!(suite, Kind::OTHERS.into_iter().chain(Kind::GUESTS) =>
+        files_and_commands_share_one_place,
+        commands_stream_and_end,
+        close_keeps_files,
+    );
+    cases!(suite, Kind::OTHERS => close_ends_commands_and_nothing_is_destroyed);
+    cases!(suite, Kind::GUESTS =>
+        background_commands_outlive_close,
+        stop_resume_and_destroy,
+        a_lost_state_is_found_and_a_stale_one_replaced,
+        an_edited_spec_conflicts_and_can_still_be_destroyed,
+        an_external_target_is_never_made_or_started,
+    );
+}
+
+async fn files_and_commands_share_one_place(rig: &mut Rig) {
+    let entered = rig.enter().await;
+    let session = entered.session();
+    let bytes: Vec<u8> = (0..3_000_000_u32).map(|at| (at ^ at >> 11).to_le_bytes()[0]).collect();
+    session.create_dir_all("a b").await.unwrap();
+    session.write("a b/data", &bytes).await.unwrap();
+    sh(session, "cp 'a b/data' copy; echo needle > 'a b/notes.txt'").await;
+    assert!(session.read("copy").await.unwrap() == bytes);
+    assert!(session.command("cat").arg("copy").output().await.unwrap().stdout == bytes);
+    let here = session.resolve(".").unwrap();
+    let found = session.find(FileFind::new(here.clone(), "**/*.txt".into())).all().await.unwrap();
+    assert_eq!(found[0].relative_path, "a b/notes.txt");
+    let search = FileSearch {
+        include_pattern: "**/*.txt".into(),
+        ..FileSearch::new(here, "needle".into(), envd_client::spec::types::SearchMode::Literal, 80)
+    };
+    assert_eq!(session.search(search).all().await.unwrap().len(), 1);
+    entered.check_ready().await.unwrap();
+    entered.close().await.unwrap();
+}
+
+async fn commands_stream_and_end(rig: &mut Rig) {
+    let entered = rig.enter().await;
+    let session = entered.session();
+    let failed = session
+        .shell("echo \"$GIVEN\" >&2; exit 9")
+        .env("GIVEN", "$(it's text)")
+        .output()
+        .await
+        .unwrap();
+    assert_eq!((failed.status.code(), &failed.stderr[..]), (Some(9), &b"$(it's text)\n"[..]));
+    assert!(
+        session
+            .shell("sleep 600")
+            .timeout(Duration::from_millis(50))
+            .status()
+            .await
+            .unwrap()
+            .timed_out()
+    );
+    let mut cat = session.command("cat").pipe_stdin().spawn().await.unwrap();
+    cat.stdin.as_mut().unwrap().write_all(b"echo\n").await.unwrap();
+    assert_eq!(first_line(&cat).await, "echo");
+    assert!(!cat.kill().await.unwrap().success());
+    entered.close().await.unwrap();
+}
+
+async fn close_keeps_files(rig: &mut Rig) {
+    let first = rig.enter().await;
+    first.session().write("kept", "yes").await.unwrap();
+    let (session, state) = (first.session().clone(), first.state());
+    first.close().await.unwrap();
+    assert!(session.stat("kept").await.is_err());
+    let second = rig.enter().await;
+    assert_eq!((second.arrival(), second.state()), (Arrival::Found, state));
+    assert_eq!(second.session().read("kept").await.unwrap(), b"yes");
+    assert!(second.session().device().parked_sessions().await.unwrap().is_empty());
+    second.close().await.unwrap();
+}
+
+async fn close_ends_commands_and_nothing_is_destroyed(rig: &mut Rig) {
+    let entered = rig.enter().await;
+    let pid = first_line(
+        &entered.session().shell("touch made; echo $$; sleep 600").spawn().await.unwrap(),
+    )
+    .await;
+    assert_eq!(entered.keep_alive(Duration::from_secs(60)).await.unwrap(), None);
+    entered.close().await.unwrap();
+    assert!(!std::fs::exists(format!("/proc/{pid}")).unwrap());
+    let is_remote = matches!(rig.kind, Kind::Http | Kind::WebSocket);
+    assert_eq!(
+        rig.environment().destroy().await.err().map(|error| error.category()),
+        is_remote.then_some(Category::Unsupported)
+    );
+    let left: Vec<_> = std::fs::read_dir(rig.path("work"))
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name())
+        .collect();
+    assert_eq!(left, ["made"]);
+}
+
+async fn background_commands_outlive_close(rig: &mut Rig) {
+    const SCRIPT: &str = "echo before; cat gate";
+    let first = rig.enter().await;
+    sh(first.session(), "mkfifo gate").await;
+    first.session().shell(SCRIPT).spawn().await.unwrap();
+    first.close().await.unwrap();
+
+    let second = rig.enter().await;
+    let [parked] = &second.session().device().parked_sessions().await.unwrap()[..] else {
+        panic!("one is parked")
+    };
+    let [process] = &parked.processes().await.unwrap()[..] else { panic!("one is running") };
+    assert_eq!(process.command_line, SCRIPT);
+    sh(second.session(), "echo after > gate").await;
+    let output = parked.child(&process.handle).await.unwrap().wait_with_output().await.unwrap();
+    assert_eq!((output.status.code(), &output.stdout[..]), (Some(0), &b"before\nafter\n"[..]));
+    second.close().await.unwrap();
+}
+
+async fn stop_resume_and_destroy(rig: &mut Rig) {
+    let status = async || rig.environment().reconcile().await.unwrap();
+    rig.environment().stop().await.unwrap();
+    assert_eq!(status().await, Status::Absent);
+    let first = rig.enter().await;
+    assert_eq!((first.arrival(), status().await), (Arrival::Created, Status::Running));
+    first.session().write("kept", "yes").await.unwrap();
+    first.close().await.unwrap();
+    for _ in 0..2 {
+        rig.environment().stop().await.unwrap();
+        assert_eq!(status().await, Status::Stopped);
+    }
+    let second = rig.enter().await;
+    assert_eq!(
+        (second.arrival(), &*sh(second.session(), "cat kept").await),
+        (Arrival::Resumed, "yes")
+    );
+    second.close().await.unwrap();
+    for _ in 0..2 {
+        rig.environment().destroy().await.unwrap();
+        assert_eq!((status().await, rig.options.state.get()), (Status::Absent, None));
+    }
+}
+
+async fn a_lost_state_is_found_and_a_stale_one_replaced(rig: &mut Rig) {
+    rig.enter().await.close().await.unwrap();
+    let state = rig.options.state.get();
+    rig.lose_state();
+    assert_eq!(rig.environment().reconcile().await.unwrap(), Status::Running);
+    assert_eq!(rig.options.state.get(), state);
+
+    rig.environment().destroy().await.unwrap();
+    rig.options.state.set(state.clone()).unwrap();
+    let entered = rig.enter().await;
+    assert!(entered.arrival() == Arrival::Replaced && entered.state() != state);
+    entered.close().await.unwrap();
+}
+
+async fn an_edited_spec_conflicts_and_can_still_be_destroyed(rig: &mut Rig) {
+    rig.enter().await.close().await.unwrap();
+    let saved = rig.options.state.clone();
+    rig.configuration["environment"] = serde_json::json!({ "EDITED": "1" });
+    assert_eq!(rig.refusal().await.code(), "provider_target_conflict");
+    rig.lose_state();
+    assert_eq!(rig.refusal().await.code(), "provider_target_conflict");
+    assert_eq!(rig.environment().destroy().await.unwrap_err().code(), "provider_target_conflict");
+    rig.options.state = saved;
+    rig.environment().destroy().await.unwrap();
+    let entered = rig.enter().await;
+    assert_eq!(sh(entered.session(), "echo $EDITED").await, "1\n");
+    entered.close().await.unwrap();
+}
+
+async fn an_external_target_is_never_made_or_started(rig: &mut Rig) {
+    rig.options.is_external = true;
+    assert_eq!(rig.refusal().await.code(), "provider_target_missing");
+    rig.options.is_external = false;
+    rig.enter().await.close().await.unwrap();
+
+    let own_id = rig.options.environment_id.clone();
+    rig.options.environment_id += "-borrower";
+    assert_eq!(rig.refusal().await.code(), "provider_target_conflict");
+    rig.options.is_external = true;
+    rig.enter().await.close().await.unwrap();
+    rig.environment().stop().await.unwrap();
+    assert_eq!(rig.refusal().await.code(), "provider_target_stopped");
+    rig.options.environment_id = own_id;
+}

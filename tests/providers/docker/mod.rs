@@ -1,0 +1,189 @@
+//! `docker`, on a real engine.
+
+pub(crate) mod engine;
+
+use std::sync::Arc;
+
+use eip_providers::{Arrival, Category, Certainty, Progress};
+use envd_client::ErrorType;
+use parking_lot::Mutex;
+use serde_json::json;
+
+use self::engine::{Relay, containers, docker};
+use crate::rig::*;
+use crate::stand_in::registry;
+use crate::{Suite, cases};
+
+pub(crate) fn add(suite: &mut Suite) {
+    cases!(suite, [Kind::Docker] =>
+        the_spec_shapes_the_container,
+        the_init_script_runs_once_for_two_hosts,
+        a_failed_init_script_is_never_passed_over,
+        a_container_killed_in_mid_command_is_an_unknown_outcome,
+        a_cut_stream_neither_loses_nor_repeats_a_command,
+        a_lost_create_reply_makes_one_container,
+        a_foreign_container_under_our_name_is_left_alone,
+        a_missing_image_is_pulled,
+        what_cannot_work_is_refused_before_anything_is_made,
+    );
+}
+
+fn name(rig: &Rig) -> String {
+    format!("a13n-{}", rig.options.environment_id)
+}
+
+async fn through_a_relay(rig: &mut Rig) -> Relay {
+    let relay = Relay::start().await;
+    rig.options.backend = json!({ "docker_host": relay.host });
+    relay
+}
+
+async fn the_spec_shapes_the_container(rig: &mut Rig) {
+    let shared = rig.path("work");
+    std::fs::set_permissions(&shared, std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
+    rig.configuration = json!({
+        "image": engine::image(),
+        "user": "1234:567",
+        "mounts": [{ "source": shared, "target": "/workspace/rw", "read_only": false }, { "source": shared, "target": "/ro" }],
+        "cpus": 0.5,
+        "memory_gb": 0.2,
+        "pids_limit": 64,
+        "disable_network": true,
+        "max_file_bytes": 10,
+    });
+    let entered = rig.enter().await;
+    let seen = sh(entered.session(), "touch here /tmp/there rw/made; ! touch /ro/no; id -u; id -g; ls /sys/class/net | grep -c eth; pwd").await;
+    assert_eq!(seen, "1234\n567\n0\n/workspace\n");
+    assert_eq!(
+        entered.session().write("big", "eleven byte").await.unwrap_err().error_type(),
+        Some(ErrorType::QuotaExceeded)
+    );
+    let format = "{{.HostConfig.NanoCpus}} {{.HostConfig.Memory}} {{.HostConfig.PidsLimit}} {{json .HostConfig.PortBindings}}";
+    assert_eq!(docker(&["inspect", "-f", format, &name(rig)]), "500000000 200000000 64 null");
+    entered.close().await.unwrap();
+    rig.environment().destroy().await.unwrap();
+    assert!(shared.join("made").exists());
+}
+
+async fn the_init_script_runs_once_for_two_hosts(rig: &mut Rig) {
+    rig.configuration["init_script"] = "echo ran >> tally".into();
+    let one = rig.environment();
+    rig.lose_state();
+    let (one, other) = tokio::try_join!(one.enter(), rig.environment().enter()).unwrap();
+    assert_eq!(one.state(), other.state());
+    other.close().await.unwrap();
+    one.stop().await.unwrap();
+    assert_eq!(sh(rig.enter().await.session(), "cat tally").await, "ran\n");
+}
+
+async fn a_failed_init_script_is_never_passed_over(rig: &mut Rig) {
+    rig.configuration["init_script"] = "echo no such package >&2; exit 3".into();
+    let error = rig.refusal().await.to_string();
+    assert!(error.contains("exit code 3") && error.contains("no such package"), "{error}");
+    assert!(rig.options.state.get().is_some());
+    assert!(rig.refusal().await.to_string().contains("init script failed"));
+}
+
+async fn a_container_killed_in_mid_command_is_an_unknown_outcome(rig: &mut Rig) {
+    let entered = rig.enter().await;
+    let session = entered.session();
+    sh(session, "mkfifo started").await;
+    let long = session.shell("echo x >> tally; echo > started; sleep 600");
+    let (ended, ()) = tokio::join!(long.status(), async {
+        sh(session, "cat started").await;
+        docker(&["kill", &name(rig)]);
+    });
+    assert_eq!(ended.unwrap_err().error_type(), Some(ErrorType::UnknownOutcome));
+    assert_eq!(entered.check_ready().await.unwrap_err().category(), Category::Unavailable);
+    let again = rig.enter().await;
+    assert_eq!(
+        (again.arrival(), &*sh(again.session(), "cat tally").await),
+        (Arrival::Resumed, "x\n")
+    );
+}
+
+async fn a_cut_stream_neither_loses_nor_repeats_a_command(rig: &mut Rig) {
+    let relay = through_a_relay(rig).await;
+    let entered = rig.enter().await;
+    relay.cut_at("\"exit_code\"");
+    assert_eq!(sh(entered.session(), "echo x >> tally; echo result").await, "result\n");
+    assert!(relay.has_cut());
+    assert_eq!(sh(entered.session(), "cat tally").await, "x\n");
+}
+
+async fn a_lost_create_reply_makes_one_container(rig: &mut Rig) {
+    let relay = through_a_relay(rig).await;
+    relay.cut_at("201 Created");
+    let entered = rig.enter().await;
+    assert!(relay.has_cut() && entered.arrival() == Arrival::Created);
+    assert_eq!(containers(&rig.options.environment_id).len(), 1);
+}
+
+async fn a_foreign_container_under_our_name_is_left_alone(rig: &mut Rig) {
+    docker(&["create", "--name", &name(rig), engine::image(), "true"]);
+    let errors = [
+        rig.refusal().await,
+        rig.environment().stop().await.unwrap_err(),
+        rig.environment().destroy().await.unwrap_err(),
+    ];
+    assert_eq!(errors.map(|error| error.code()), ["provider_target_conflict"; 3]);
+    assert_eq!(
+        (&*docker(&["inspect", "-f", "{{.State.Status}}", &name(rig)]), rig.options.state.get()),
+        ("created", None)
+    );
+}
+
+async fn a_missing_image_is_pulled(rig: &mut Rig) {
+    let own = docker(&["version", "-f", "{{.Server.Arch}}"]);
+    let address =
+        registry::serve_image("eiptest/pulled", &own, engine::layer(), &rig.options.environment_id)
+            .await;
+    rig.configuration["image"] = format!("{address}/eiptest/absent").into();
+    let error = rig.refusal().await;
+    assert_eq!(error.code(), "provider_resource_missing", "{error}");
+
+    let (image, steps) = (format!("{address}/eiptest/pulled"), Arc::new(Mutex::new(Vec::new())));
+    rig.configuration["image"] = image.clone().into();
+    let heard = steps.clone();
+    rig.options.on_progress(move |step| heard.lock().push(step));
+    let entered = rig.enter().await;
+    let said = sh(entered.session(), "echo pulled").await;
+    entered.close().await.unwrap();
+    rig.environment().destroy().await.unwrap();
+    docker(&["rmi", &image]);
+    assert!(
+        said == "pulled\n"
+            && matches!(steps.lock()[..], [Progress::Pulling { .. }, .., Progress::Creating])
+    );
+}
+
+async fn what_cannot_work_is_refused_before_anything_is_made(rig: &mut Rig) {
+    rig.configuration["mounts"] = json!([{ "source": rig.path("absent"), "target": "/data" }]);
+    let error = rig.refusal().await;
+    assert_eq!(
+        (error.category(), error.certainty()),
+        (Category::Invalid, Certainty::Known),
+        "{error}"
+    );
+
+    let address = registry::serve_image(
+        "eiptest/foreign",
+        "s390x",
+        engine::layer(),
+        &rig.options.environment_id,
+    )
+    .await;
+    let foreign = format!("{address}/eiptest/foreign");
+    rig.configuration = json!({ "image": foreign });
+    let error = rig.refusal().await.to_string();
+    docker(&["rmi", &foreign]);
+    assert!(
+        error.contains("--target s390x-unknown-linux-gnu") && error.contains("EIP_GUEST_DAEMON"),
+        "{error}"
+    );
+    assert!(containers(&rig.options.environment_id).is_empty());
+
+    rig.options.backend =
+        json!({ "docker_host": format!("unix://{}", rig.path("no.sock").display()) });
+    assert_eq!(rig.environment().reconcile().await.unwrap_err().category(), Category::Unavailable);
+}
