@@ -121,6 +121,9 @@ pub(crate) struct Run {
     /// Leave it running, and print its id for `logs` and `kill`
     #[arg(short, long)]
     pub(crate) detach: bool,
+    /// Take PROGRAM as a script for the environment's shell
+    #[arg(short = 'c', long)]
+    pub(crate) shell: bool,
     /// The working directory
     #[arg(long, value_name = "DIR")]
     pub(crate) cwd: Option<String>,

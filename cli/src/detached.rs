@@ -34,13 +34,18 @@ pub(crate) async fn start(connection: &Connection, args: Run) -> Result<u8> {
         }
     };
     let mut printer = Printer::new()?;
-    printer.line(id_of(child.handle())).await?;
+    printer.line(id_of(session, child.handle())).await?;
     printer.finish().await?;
     Ok(0)
 }
 
-fn id_of(handle: &str) -> &str {
-    handle.trim_start_matches("process-")
+/// Handles start from 1 at each start of a daemon. An id from before must not name another command.
+fn id_of(session: &Session, handle: &str) -> String {
+    format!(
+        "{:04x}-{}",
+        session.device().descriptor().generation & 0xffff,
+        handle.trim_start_matches("process-")
+    )
 }
 
 /// Oldest first.
@@ -54,7 +59,7 @@ async fn all(session: &Session) -> Result<Vec<(Session, ProcessSummary)>> {
 }
 
 async fn find(all: &[(Session, ProcessSummary)], id: &str) -> Result<Child> {
-    let found = all.iter().find(|(_, process)| id_of(&process.handle) == id_of(id));
+    let found = all.iter().find(|(session, process)| id_of(session, &process.handle) == id);
     let (session, process) =
         found.with_context(|| format!("there is no command {id:?}; `eip ps` lists them"))?;
     Ok(session.child(&process.handle).await?)
@@ -64,7 +69,7 @@ pub(crate) async fn ps(session: &Session, json: bool) -> Result<u8> {
     let (mut printer, mut rows) = (Printer::new()?, Vec::new());
     for (_, ProcessSummary { handle, command_line, status, .. }) in all(session).await? {
         if json {
-            printer.json(&serde_json::json!({ "id": id_of(&handle), "command_line": command_line, "status": status })).await?;
+            printer.json(&serde_json::json!({ "id": id_of(session, &handle), "command_line": command_line, "status": status })).await?;
             continue;
         }
         let started = status
@@ -76,7 +81,7 @@ pub(crate) async fn ps(session: &Session, json: bool) -> Result<u8> {
         } else {
             ExitStatus::from(status).to_string()
         };
-        rows.push([id_of(&handle).into(), started, status, command_line]);
+        rows.push([id_of(session, &handle), started, status, command_line]);
     }
     if !json {
         printer.table(["ID", "STARTED (UTC)", "STATUS", "COMMAND"], &rows).await?;

@@ -28,10 +28,10 @@ pub(crate) async fn manage(target: &Target, action: Env, json: bool) -> Result<u
             }
         }
         Env::Stop { name } => {
-            Named::find(&name)?.act(target, async |found| found.stop().await).await?
+            Named::find_to_end(&name)?.act(target, async |found| found.stop().await).await?
         }
         Env::Destroy { name, yes } => {
-            let named = Named::find(&name)?;
+            let named = Named::find_to_end(&name)?;
             let question = format!("Destroy {name}, with all its files except those on mounts?");
             ensure!(yes || confirm(question, "--yes").await?, "{name} was left alone");
             named.act(target, async |found| found.destroy().await).await?;

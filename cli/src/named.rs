@@ -22,8 +22,18 @@ pub(crate) struct Named {
 
 impl Named {
     pub(crate) fn find(name: &str) -> Result<Self> {
+        Self::found_by(|store, _| store.find(name))
+    }
+
+    pub(crate) fn find_to_end(name: &str) -> Result<Self> {
+        Self::found_by(|store, catalog| store.find_by_state(name, catalog))
+    }
+
+    fn found_by(
+        find: impl FnOnce(&Store, &Catalog) -> eip_providers::Result<Definition>,
+    ) -> Result<Self> {
         let (store, catalog) = (Store::for_user()?, Catalog::builtin());
-        let definition = store.find(name)?;
+        let definition = find(&store, &catalog)?;
         catalog
             .validate(&definition.spec)
             .with_context(|| definition.path.display().to_string())?;
@@ -32,10 +42,22 @@ impl Named {
 
     /// `device` becomes the state, once that Device has been reached.
     pub(crate) async fn enter(&self, target: &Target, device: Option<&str>) -> Result<Entered> {
-        let _turn = self.store.lock(&self.definition).await?;
+        let turn = self.store.lock(&self.definition).await?;
         let mut options = self.options(target).await?;
+        // The address that the daemon dials is ours until we exit.
+        let _turn = match options.host {
+            Some(_) => {
+                std::mem::forget(turn);
+                None
+            }
+            None => Some(turn),
+        };
         let saved = options.state.clone();
         if let Some(id) = device {
+            anyhow::ensure!(
+                self.definition.spec.provider_key().ends_with("envd"),
+                "--device is for a provider that only connects"
+            );
             options.state = StateCell::new(Some(State::for_device(&self.definition.spec, id)?));
         }
         let _spinner = show_progress(&mut options, || {});
@@ -95,13 +117,26 @@ impl Named {
             .or(token_file.as_ref())
             .map(|path| read_token(path))
             .transpose()?;
-        let daemon_token = || from_file.clone().map_or_else(|| token(target), Ok);
+        let daemon_token = || {
+            from_file.clone().map_or_else(
+                || {
+                    token(target).with_context(|| {
+                        format!("{}.backend.json has no `token_file`", self.definition.name)
+                    })
+                },
+                Ok,
+            )
+        };
         match self.catalog.provider(self.definition.spec.provider_key())?.keys()[0] {
             "a13n.http-envd" => options.credential = Some(daemon_token()?.into()),
             "a13n.websocket-envd" => {
                 let address = address.context(
                     "`backend.listen` must say where the daemon dials, as in 127.0.0.1:7448",
                 )?;
+                // A daemon that finds nobody listening waits up to 30 seconds between attempts.
+                if let Some(keys) = options.backend.as_object_mut() {
+                    keys.entry("connection_timeout").or_insert(40.into());
+                }
                 options.host = Some(listen(target, &address, daemon_token()?).await?);
             }
             "e2b" => options.credential = Some(from_file.map_or_else(e2b_key, Ok)?.into()),

@@ -45,7 +45,11 @@ pub(crate) async fn run(session: &Session, args: Run, signals: &mut Signals) -> 
 }
 
 pub(crate) fn command(session: &Session, args: &Run) -> Result<envd_client::Command> {
-    let mut command = session.command(&args.command[0]);
+    let mut command = if args.shell {
+        session.shell(&args.command[0])
+    } else {
+        session.command(&args.command[0])
+    };
     command.args(&args.command[1..]);
     for setting in &args.env {
         match setting.split_once('=') {

@@ -29,6 +29,7 @@ mod error;
 pub mod frame;
 mod method;
 mod params;
+pub mod rules;
 mod scalar;
 mod scan;
 #[cfg(test)]

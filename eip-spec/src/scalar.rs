@@ -280,6 +280,15 @@ mod tests {
         }
     }
 
+    proptest::proptest! {
+        #[test]
+        fn a_path_is_valid_just_when_joining_leaves_it_alone(path in "(/|\\.|a|é|\0){0,8}") {
+            let joined = "/base".parse::<DevicePath>().unwrap().join(&path);
+            let is_unchanged = joined.is_ok_and(|joined| joined.as_str() == path);
+            proptest::prop_assert_eq!(path.parse::<DevicePath>().is_ok(), is_unchanged);
+        }
+    }
+
     #[test]
     fn base64_is_canonical_and_unpadded() {
         let decode = |data| from_value::<Data>(json!({ "encoding": "base64", "data": data })).ok();

@@ -18,6 +18,9 @@ use crate::device::{decode, resolve};
 use crate::retry::Exchange;
 use crate::{Device, Error, Result, in_background, uninterrupted};
 
+/// A keepalive is also how a daemon that has fallen silent is noticed.
+const PROBE_INTERVAL: Duration = Duration::from_secs(30);
+
 /// A workspace on a Device, which owns commands, their output and transfers.
 ///
 /// It is kept alive in the background. Clones share it. It closes, and its commands are killed, when
@@ -247,11 +250,10 @@ impl Binding {
     /// Also reattaches at once when the connection is lost, because the daemon's grace is short.
     async fn keep_alive(&self, interval: Duration) {
         while let Ok(link) = self.device.last_link() {
-            _ = timeout(interval, link.lost()).await;
+            _ = timeout(interval.min(PROBE_INTERVAL), link.lost()).await;
             drop(link);
-            let patience = interval
-                .max(self.device.reconnect_timeout())
-                .saturating_add(Duration::from_secs(5));
+            let patience =
+                self.device.reconnect_timeout().max(PROBE_INTERVAL).saturating_add(PROBE_INTERVAL);
             match timeout(patience, self.send(None, &SessionKeepalive {})).await {
                 Ok(Ok(_)) => {}
                 Ok(Err(error)) if error.is(ErrorType::NotInitialized) => return,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use eip_spec::types::*;
 use eip_spec::{DevicePath, Error, ErrorType, Method, PROTOCOL_VERSION, Scope, Sha256Digest};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -29,7 +29,7 @@ pub(crate) struct Device {
     pub(crate) keepers: Keepers,
     pub(crate) write_locks: files::WriteLocks,
     pub(crate) sessions: Mutex<HashMap<String, Arc<Session>>>,
-    pub(crate) session_closed: Notify,
+    pub(crate) session_closed: watch::Sender<()>,
     pub(crate) stopping: CancellationToken,
     /// Every Session, and every call that belongs to none.
     pub(crate) tasks: TaskTracker,
@@ -50,7 +50,7 @@ impl Device {
             keepers: Keepers::default(),
             write_locks: files::WriteLocks::default(),
             sessions: Mutex::default(),
-            session_closed: Notify::new(),
+            session_closed: watch::Sender::new(()),
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
             cleanup_failed: AtomicBool::new(false),
@@ -163,6 +163,27 @@ impl Device {
         )
     }
 
+    /// Parked Sessions have a count of their own, so that they can always be reached and ended.
+    pub(crate) fn make_room_to_park(&self) -> Outcome<()> {
+        let (sessions, limit) = (self.sessions.lock(), self.settings.limits.max_sessions);
+        let parked = || {
+            sessions
+                .values()
+                .filter(|session| session.is_parked() && !session.closing.is_cancelled())
+        };
+        if (parked().count() as u64) < limit {
+            return Ok(());
+        }
+        let finished = parked().filter_map(|session| Some((session.finished_since()?, session)));
+        let oldest = finished.min_by_key(|&(since, _)| since).ok_or_else(|| {
+            Error::new(
+                ErrorType::Busy,
+                format!("{limit} parked Sessions are running commands already (max_sessions)"),
+            )
+        });
+        oldest.map(|(_, session)| session.closing.cancel())
+    }
+
     pub(crate) fn parked_sessions(&self) -> XSessionListResult {
         let sessions = self.sessions.lock();
         let parked = sessions
@@ -173,10 +194,17 @@ impl Device {
 
     /// Refuses a caller who means another Device, or an earlier start of this one.
     pub(crate) fn expect(&self, device_id: &str, generation: u64) -> Outcome<()> {
-        let refuse =
-            |field, why| Err(Error::new(ErrorType::ProtocolIncompatible, why).with_field(field));
+        let refuse = |field, why: &str| {
+            Err(Error::new(ErrorType::ProtocolIncompatible, why).with_field(field))
+        };
         if device_id != self.settings.device_id {
-            return refuse("expected_device_id", "this is another Device than the one expected");
+            return refuse(
+                "expected_device_id",
+                &format!(
+                    "this Device is `{}`, and not `{device_id:.256}`",
+                    self.settings.device_id
+                ),
+            );
         }
         if generation != self.generation {
             return refuse("expected_generation", "the daemon has restarted since that generation");
@@ -209,15 +237,11 @@ impl Device {
 
         let mut sessions = self.sessions.lock();
         let limit = self.settings.limits.max_sessions;
-        if sessions.len() as u64 >= limit {
-            let finished = sessions
-                .values()
-                .filter_map(|session| Some((session.finished_since()?, &session.id)));
-            let Some(oldest) = finished.min().map(|(_, id)| id.clone()) else {
-                let why = format!("the Device is at its limit of {limit} Sessions (max_sessions)");
-                return Err(Error::new(ErrorType::Busy, why));
-            };
-            sessions.remove(&oldest).inspect(|session| session.closing.cancel());
+        if sessions.len() as u64 >= limit
+            && sessions.values().filter(|session| !session.is_parked()).count() as u64 >= limit
+        {
+            let why = format!("the Device is at its limit of {limit} Sessions (max_sessions)");
+            return Err(Error::new(ErrorType::Busy, why));
         }
         let session = Session::open(self.clone(), origin, directory);
         sessions.insert(session.id.clone(), session.clone());

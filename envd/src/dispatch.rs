@@ -201,7 +201,12 @@ pub(crate) fn params<P: Call>(request: &Request) -> Outcome<P> {
 }
 
 pub(crate) fn unsupported(method: Method) -> Error {
-    Error::new(ErrorType::Unsupported, format!("this Device does not offer `{method}`"))
+    let remedy = if matches!(method, Method::ShellExec | Method::ProcessStart) {
+        " (full_control)"
+    } else {
+        ""
+    };
+    Error::new(ErrorType::Unsupported, format!("this Device does not offer `{method}`{remedy}"))
 }
 
 fn unknown_method(name: &str) -> Error {

@@ -89,7 +89,7 @@ impl Claim {
         }
         if fingerprint != Some(&expected.fingerprint) {
             return Err(Error::conflict(format_args!(
-                "{id:.20} was made from another configuration, and was left alone"
+                "{id:.20} was made from another configuration, and was left alone; restore that, or remove it yourself"
             )));
         }
         if !is_name(id) {

@@ -59,6 +59,12 @@ fn list_for_object(given: &Value, read: &Value) -> Option<String> {
 }
 
 fn suggest(message: String) -> String {
+    // The value may be a secret in the wrong place.
+    if let Some((_, expected)) =
+        message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid "))
+    {
+        return format!("expected {expected}");
+    }
     let mut quoted = message.split('`').skip(1).step_by(2);
     let name = quoted.next().filter(|_| message.starts_with("unknown field"));
     match name.and_then(|name| eip_spec::nearest(name, quoted)) {

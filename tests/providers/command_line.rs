@@ -83,7 +83,10 @@ async fn detached_commands_outlive_eip(rig: &mut Rig) {
 }
 
 async fn detach_is_refused_where_the_daemon_would_end(rig: &mut Rig) {
-    assert_eq!(ok(rig, "echo piped | eip run -- cat").await, "piped\n");
+    assert_eq!(
+        ok(rig, "echo piped | eip run -- cat | eip run --shell 'cat | cat'").await,
+        "piped\n"
+    );
     for target in ["$N", "local", "'stdio:envd stdio'"] {
         fails(rig, &format!("eip --on {target} run -d -- cat"), "--detach needs").await;
     }
@@ -110,7 +113,8 @@ async fn a_failed_entry_keeps_its_state(rig: &mut Rig) {
     assert!(saved.contains(&containers(&rig.options.environment_id)[0]));
     rig.configuration["init_script"] = "true".into();
     fails(rig, "eip env up $N", "another configuration").await;
-    ok(rig, "eip env destroy -y $N; eip env up $N").await;
+    ok(rig, "eip env destroy -y $N; eip env up $N; rm $XDG_CONFIG_HOME/eip/environments/$N.json; eip env destroy -y $N").await;
+    assert!(containers(&rig.options.environment_id).is_empty());
 }
 
 async fn an_image_needs_no_file(rig: &mut Rig) {

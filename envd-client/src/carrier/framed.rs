@@ -1,6 +1,6 @@
 //! A carrier with one ordered stream of messages each way: a pipe, or a WebSocket.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::pin::pin;
 use std::sync::Arc;
@@ -33,6 +33,8 @@ struct Shared {
 #[derive(Debug, Default)]
 struct Routes {
     replies: HashMap<Id, oneshot::Sender<OwnedReply>>,
+    /// Requests whose callers have left.
+    forsaken: HashSet<Id>,
     transfers: HashMap<Address, mpsc::Sender<Frame>>,
     loss: Option<Error>,
 }
@@ -62,7 +64,10 @@ impl Framed {
 
         impl Drop for Awaited<'_> {
             fn drop(&mut self) {
-                self.0.routes.lock().replies.remove(&self.1);
+                let mut routes = self.0.routes.lock();
+                if let Some((id, _)) = routes.replies.remove_entry(&self.1) {
+                    routes.forsaken.insert(id);
+                }
             }
         }
 
@@ -194,8 +199,11 @@ impl Shared {
             Message::Control(text) => {
                 let reply = OwnedReply::parse(&text)?;
                 let id = reply.id.as_ref().ok_or_else(|| Error::protocol("a reply has no id"))?;
-                if let Some(caller) = self.routes.lock().replies.remove(id) {
-                    _ = caller.send(reply);
+                let mut routes = self.routes.lock();
+                match routes.replies.remove(id) {
+                    Some(caller) => _ = caller.send(reply),
+                    None if routes.forsaken.remove(id) => {}
+                    None => return Err(Error::protocol("a reply has an id that no request had")),
                 }
             }
             Message::Data(frame) => {

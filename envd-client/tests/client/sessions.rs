@@ -187,11 +187,21 @@ async fn a_parked_session_outlives_its_connection_and_gives_way_only_when_finish
     tokio::time::resume();
 
     let device = in_memory(&engine).await;
-    assert_eq!(device.open_session().await.unwrap_err().error_type(), Some(ErrorType::Busy));
+    let next = device.open_session().await.unwrap();
+    assert_eq!(next.park().await.unwrap_err().error_type(), Some(ErrorType::Busy));
     let parked = device.parked_sessions().await.unwrap().remove(0);
     let process = parked.processes().await.unwrap().remove(0);
     assert_eq!(process.command_line, "sleep 600 0.5");
     parked.child(process.handle).await.unwrap().kill().await.unwrap();
-    let _next = device.open_session().await.unwrap();
-    assert!(device.parked_sessions().await.unwrap().is_empty());
+    next.park().await.unwrap();
+    assert_eq!(
+        device
+            .parked_sessions()
+            .await
+            .unwrap()
+            .iter()
+            .map(|parked| parked.id())
+            .collect::<Vec<_>>(),
+        [next.id()]
+    );
 }

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,9 +17,10 @@ use hyper::server::conn::http1;
 use hyper::{Method, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{Origin, ServerTls, http_transfer};
@@ -44,22 +46,26 @@ pub(crate) async fn serve(
     tls: Option<ServerTls>,
 ) {
     let server = Arc::new(Server { device, token });
-    let connections = TaskTracker::new();
+    // Ends the connections that have not yet shown the token, so that they cannot keep a host out.
+    let (connections, mut strangers) = (TaskTracker::new(), CancellationToken::new());
     while let Some(accepted) = server.device.stopping.run_until_cancelled(listener.accept()).await {
         // Descriptors may be short for a while.
         let Ok((socket, _)) = accepted else {
+            std::mem::take(&mut strangers).cancel();
             tokio::time::sleep(ACCEPT_RETRY).await;
             continue;
         };
         _ = socket.set_nodelay(true);
-        let (server, tls) = (server.clone(), tls.clone());
+        let (server, tls, evicted) = (server.clone(), tls.clone(), strangers.clone());
         connections.spawn(async move {
-            let Some(ServerTls(acceptor)) = tls else { return server.converse(socket).await };
-            let handshake = timeout(SILENCE, acceptor.accept(socket));
-            if let Some(Ok(Ok(stream))) =
-                server.device.stopping.run_until_cancelled(handshake).await
-            {
-                Box::pin(server.converse(stream)).await;
+            let is_known = AtomicBool::new(false);
+            let mut serving = pin!(server.greet(socket, tls, &is_known));
+            if evicted.run_until_cancelled(&mut serving).await.is_none() {
+                // A host's first request may be on its way.
+                if timeout(ACCEPT_RETRY * 4, &mut serving).await.is_err() && is_known.load(Relaxed)
+                {
+                    serving.await;
+                }
             }
         });
     }
@@ -71,9 +77,17 @@ pub(crate) async fn serve(
 }
 
 impl Server {
-    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
+    async fn greet(&self, socket: TcpStream, tls: Option<ServerTls>, is_known: &AtomicBool) {
+        let Some(ServerTls(acceptor)) = tls else { return self.converse(socket, is_known).await };
+        let handshake = timeout(SILENCE, acceptor.accept(socket));
+        if let Some(Ok(Ok(stream))) = self.device.stopping.run_until_cancelled(handshake).await {
+            Box::pin(self.converse(stream, is_known)).await;
+        }
+    }
+
+    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin, is_known: &AtomicBool) {
         let service = hyper::service::service_fn(async |request| {
-            Ok::<_, Infallible>(self.respond(request).await)
+            Ok::<_, Infallible>(self.respond(request, is_known).await)
         });
         let mut connection = pin!(
             http1::Builder::new()
@@ -88,8 +102,8 @@ impl Server {
         }
     }
 
-    async fn respond(&self, request: Request) -> Response {
-        let mut response = self.route(request).await.unwrap_or_else(|status| {
+    async fn respond(&self, request: Request, is_known: &AtomicBool) -> Response {
+        let mut response = self.route(request, is_known).await.unwrap_or_else(|status| {
             let mut refusal = empty(status);
             // Its body may be unread, and then nothing more can be read from this connection.
             if status != StatusCode::TOO_MANY_REQUESTS {
@@ -101,7 +115,7 @@ impl Server {
         response
     }
 
-    async fn route(&self, request: Request) -> Result<Response, StatusCode> {
+    async fn route(&self, request: Request, is_known: &AtomicBool) -> Result<Response, StatusCode> {
         let (verb, path, headers) = (request.method(), request.uri().path(), request.headers());
         if !matches!(
             (verb, path),
@@ -120,6 +134,7 @@ impl Server {
         {
             return Err(StatusCode::UNAUTHORIZED);
         }
+        is_known.store(true, Relaxed);
         match path {
             "/eip/control" => self.control(request).await,
             "/eip/transfer" => http_transfer::respond(&self.device, request).await,

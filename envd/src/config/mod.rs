@@ -259,6 +259,12 @@ pub(crate) fn unknown<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) 
 
 /// Shortens serde's "unknown field `a`, expected one of `b`, `c`" to a suggestion.
 fn suggest(message: String) -> String {
+    // The value may be a secret in the wrong place.
+    if let Some((_, expected)) =
+        message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid "))
+    {
+        return format!("expected {expected}");
+    }
     let mut quoted = message.split('`').skip(1).step_by(2);
     match quoted.next() {
         Some(name) if message.starts_with("unknown field") => unknown(name, quoted),
@@ -279,7 +285,7 @@ mod tests {
                 json!({ "ful_control": true }),
                 "`ful_control`: unknown; did you mean `full_control`?",
             ),
-            (json!({ "execution": { "uid": "me" } }), "`execution.uid`: invalid type"),
+            (json!({ "execution": { "uid": "me" } }), "`execution.uid`: expected u32"),
             (json!({ "limits": { "max_proceses": 1 } }), "did you mean `max_processes`?"),
             (
                 json!({ "limits": { "max_sessions": 0 } }),

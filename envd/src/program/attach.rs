@@ -8,6 +8,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
+use sha2::{Digest, Sha256};
+
 use super::args::Args;
 use super::layers;
 use super::resident::{self, SOCKET};
@@ -22,7 +24,9 @@ pub(super) fn attach(args: &Args, parent: Option<&Path>) -> Result<(), Error> {
     let keys = layers::keys(args, &mut Variables::default())?;
     Config::from_json(keys.clone())?;
     let parent = parent.map_or_else(std::env::temp_dir, Into::into);
-    let folder = own_folder(&parent, ".envd-resident").map_err(Error::during(format_args!(
+    // A daemon keeps the settings that it started with, so other settings get another.
+    let name = format!(".envd-resident-{:.8x}", Sha256::digest(keys.to_string()));
+    let folder = own_folder(&parent, &name).map_err(Error::during(format_args!(
         "cannot keep a daemon in {parent:?} (--dir chooses the place)"
     )))?;
     let (socket, started) = connect(&folder, &keys.to_string())

@@ -90,6 +90,14 @@ fn run(args: &Args) -> Result<(), Error> {
             stop.cancelled().await;
             stopping.cancel();
         });
+        let mut closings = engine.device.session_closed.subscribe();
+        tokio::spawn(async move {
+            while closings.changed().await.is_ok() {
+                // Once for a whole burst of them.
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                sys::return_free_memory();
+            }
+        });
         let served = transport.serve(&engine).await;
         served.and(engine.shutdown().await)
     })

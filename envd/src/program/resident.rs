@@ -26,12 +26,13 @@ pub(super) async fn serve(engine: &Engine, folder: &Path) -> io::Result<()> {
     let incoming = UnixListener::from_std(listener.try_clone()?)?;
     let (device, mut connections) = (&engine.device, JoinSet::new());
     let linger = 2 * millis(device.settings.lifecycle.disconnect_grace_ms);
+    let mut closings = device.session_closed.subscribe();
     loop {
         let is_unused = connections.is_empty() && device.sessions.lock().is_empty();
         let accepted = tokio::select! {
             accepted = incoming.accept() => accepted.map(|(socket, _)| socket),
             Some(_) = connections.join_next() => continue,
-            () = device.session_closed.notified() => continue,
+            _ = closings.changed() => continue,
             () = device.stopping.cancelled() => {
                 // So that the next daemon starts only once this one has let go of everything.
                 if let Ok(turn) = turn(folder) && turn.try_lock().is_ok() {

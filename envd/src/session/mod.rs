@@ -162,6 +162,9 @@ impl Session {
             }
             Method::XSessionPark => {
                 dispatch::params::<XSessionPark>(request)?;
+                if !self.is_parked() {
+                    self.device.make_room_to_park()?;
+                }
                 self.presence.lock().carrier = Carrier::Parked;
                 self.reattached.notify_one();
                 Ok(Admission::Answered(answer(XDone::new())))
@@ -254,7 +257,7 @@ impl Session {
         _ = tokio::task::spawn_blocking(move || drop(held)).await;
         self.device.cleanup_failed.fetch_or(self.cleanup_failed.load(Relaxed), Relaxed);
         self.device.sessions.lock().remove(&self.id);
-        self.device.session_closed.notify_one();
+        self.device.session_closed.send_replace(());
         self.closed.cancel();
     }
 

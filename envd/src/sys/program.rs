@@ -38,6 +38,15 @@ pub(crate) fn resolve_hosts_without_plugins() {
     }
 }
 
+/// The allocator keeps what has been freed, unless it is asked.
+pub(crate) fn return_free_memory() {
+    // SAFETY: it takes no pointer, and locks the heap itself.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 /// Leaves the terminal and the process group of whoever started this process.
 pub(crate) fn leave_session() {
     _ = nix::unistd::setsid();

@@ -274,6 +274,7 @@ mod tests {
             (mount("/opt/../tmp"), "without `..`"),
             (json!({ "cpus": 0 }), "`configuration.cpus`: must be from 0.001"),
             (json!({ "environment": { "A=B": "" } }), "`configuration.environment`"),
+            (json!({ "environment": "KEY=secret" }), "`configuration.environment`: expected a map"),
             (json!({ "execution": "envd_http" }), "`configuration.execution`"),
         ] {
             let error = read(configuration).err().unwrap().to_string();

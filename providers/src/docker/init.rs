@@ -1,21 +1,26 @@
-//! Setting a container up exactly once, however many hosts enter it.
+//! Setting a container up exactly once, however many hosts enter it and whichever of them leave.
 //!
-//! The marks are folders in [`FOLDER`]. Making `started` is the claim; `done` or `failed` follows.
+//! The script runs in a parked Session, under a fixed operation id. Whoever creates `session` in
+//! [`FOLDER`] chooses that Session. Every host then asks it to start the script, waits, and records the
+//! outcome as `done` or `failed`. The ledger sees to it that only the first request starts anything.
 
 use std::time::Duration;
 
-use eip_spec::types::{FileList, FileMkdir};
-use envd_client::{ErrorType, Session};
-use tokio::time::Instant;
+use eip_spec::types::*;
+use envd_client::{ErrorType, Output, Session};
 
 use super::config::{Config, WORKSPACE};
 use super::container::Container;
 use super::unusable;
-use crate::{Error, Options, Progress, Result};
+use crate::{Options, Progress, Result};
 
 pub(super) const FOLDER: &str = "/.eip/init";
 /// What the published Python provider leaves in a container that it has set up, and looks for.
 const PUBLISHED_MARK: &str = "/tmp/a13n/initialized";
+
+fn mark(name: &str) -> String {
+    format!("{FOLDER}/{name}")
+}
 
 pub(super) async fn once(
     container: &Container,
@@ -23,82 +28,107 @@ pub(super) async fn once(
     config: &Config,
     options: &Options,
 ) -> Result<()> {
-    let mark = async |name| {
-        session.call(FileMkdir::new(session.resolve(format!("{FOLDER}/{name}"))?)).await
-    };
-    let deadline = Instant::now() + Duration::from_secs(config.request_timeout_seconds.into());
-    loop {
-        let marks = match session.list(FileList::new(session.resolve(FOLDER)?)).all().await {
-            Err(error) if error.error_type() == Some(ErrorType::NotFoundOrDenied) => {
-                return session
-                    .stat(PUBLISHED_MARK)
-                    .await
-                    .map(drop)
-                    .map_err(|_| unusable("the container was never set up"));
-            }
-            marks => marks?,
-        };
-        let has = |name| marks.iter().any(|mark| mark.relative_path == name);
-        if has("done") {
-            return Ok(());
-        }
-        if has("failed") {
-            return Err(unusable("the init script failed in this container"));
-        }
-        if !has("started") {
-            match mark("started").await {
-                Ok(_) => break,
-                Err(error) if error.error_type() == Some(ErrorType::Conflict) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-        if Instant::now() >= deadline {
-            return Err(Error::timeout(
-                "the init script is running for another host, or was cut off; try again, or destroy the environment",
-            ));
-        }
-        tokio::time::sleep(Duration::from_millis(50)).await;
+    if is_done(session).await? {
+        return Ok(());
     }
-    let result = set_up(container, session, config, options).await;
-    let marked = mark(if result.is_ok() { "done" } else { "failed" }).await;
-    result.and(marked.map(drop).map_err(Into::into))
+    give_workspace(container, session, config).await?;
+    let Some(script) = &config.init_script else { return record_success(session).await };
+    options.report(Progress::Initializing);
+    let (runner, output) = match run(session, script).await {
+        Ok(ran) => ran,
+        // Another host has seen it through, and closed its Session.
+        Err(_) if is_done(session).await? => return Ok(()),
+        Err(error) if error.error_type() == Some(ErrorType::NotInitialized) => {
+            return Err(unusable("the container was stopped while its init script ran"));
+        }
+        Err(error) => return Err(error.into()),
+    };
+    if output.status.success() {
+        record_success(session).await?;
+    } else {
+        let printed = if output.stderr.is_empty() { &output.stdout } else { &output.stderr };
+        let tail = String::from_utf8_lossy(&printed[printed.len().saturating_sub(1000)..])
+            .replace('\0', "");
+        session.write(mark("failed"), format!("{}: {}", output.status, tail.trim())).await?;
+    }
+    runner.close().await?;
+    is_done(session).await.map(drop)
 }
 
-async fn set_up(
-    container: &Container,
-    session: &Session,
-    config: &Config,
-    options: &Options,
-) -> Result<()> {
-    // The engine makes the workspace as root. One that came filled with the image is left as it is.
-    if let Some(user) = session.descriptor().boundary.identity.as_ref().filter(|user| user.uid != 0)
-    {
-        let listing =
-            FileList { include_hidden: true, ..FileList::new(session.resolve(WORKSPACE)?) };
-        let is_mount = |path: &str| {
-            config.mounts.iter().any(|mount| std::path::Path::new(&mount.target).starts_with(path))
-        };
-        if session.list(listing).all().await?.iter().all(|entry| is_mount(entry.info.path.as_str()))
-        {
-            container.give_workspace_to((user.uid, user.gid)).await?;
+/// Fails if the script has.
+async fn is_done(session: &Session) -> Result<bool> {
+    let marks = match session.list(FileList::new(session.resolve(FOLDER)?)).all().await {
+        Err(error) if error.error_type() == Some(ErrorType::NotFoundOrDenied) => {
+            return session
+                .stat(PUBLISHED_MARK)
+                .await
+                .map(|_| true)
+                .map_err(|_| unusable("the container was never set up"));
         }
+        marks => marks?,
+    };
+    let has = |name| marks.iter().any(|mark| mark.relative_path == name);
+    if has("failed") {
+        let why = session.read(mark("failed")).await?;
+        return Err(unusable(format_args!(
+            "the init script failed with {}",
+            String::from_utf8_lossy(&why)
+        )));
     }
-    if let Some(script) = &config.init_script {
-        options.report(Progress::Initializing);
-        let output = session.shell(script).output().await?;
-        if !output.status.success() {
-            let tail =
-                String::from_utf8_lossy(&output.stderr[output.stderr.len().saturating_sub(1000)..]);
-            return Err(unusable(format_args!(
-                "the init script failed ({}): {}",
-                output.status,
-                tail.trim()
-            )));
+    Ok(has("done"))
+}
+
+/// The engine makes the workspace as root. One that came filled with the image is left as it is.
+async fn give_workspace(container: &Container, session: &Session, config: &Config) -> Result<()> {
+    let Some(user) = session.descriptor().boundary.identity.as_ref().filter(|user| user.uid != 0)
+    else {
+        return Ok(());
+    };
+    let listing = FileList { include_hidden: true, ..FileList::new(session.resolve(WORKSPACE)?) };
+    let is_mount = |path: &str| {
+        config.mounts.iter().any(|mount| std::path::Path::new(&mount.target).starts_with(path))
+    };
+    if session.list(listing).all().await?.iter().all(|entry| is_mount(entry.info.path.as_str())) {
+        container.give_workspace_to((user.uid, user.gid)).await?;
+    }
+    Ok(())
+}
+
+async fn run(session: &Session, script: &str) -> envd_client::Result<(Session, Output)> {
+    let mut runner = session.device().open_session().await?;
+    runner.park().await?;
+    let choose = FileWriteText::new(
+        session.resolve(mark("session"))?,
+        WriteMode::Create,
+        runner.id().into(),
+    );
+    if let Err(error) = session.call(choose).await {
+        runner.close().await?;
+        let chosen = session.read(mark("session")).await.map_err(|_| error)?;
+        runner = session.device().attach_session(String::from_utf8_lossy(&chosen)).await?;
+        runner.detach();
+    }
+    let start = ProcessStart::new(CommandRequest::new(CommandSpec::Shell {
+        profile_id: "default".into(),
+        script: script.into(),
+        login: false,
+    }));
+    let process = loop {
+        match runner.call_with(Context::new("init".into()), start.clone()).await {
+            Err(error) if error.error_type() == Some(ErrorType::OperationInProgress) => {
+                tokio::time::sleep(Duration::from_millis(10)).await
+            }
+            started => break started?.process,
         }
-    }
+    };
+    let output = runner.child(process.handle).await?.wait_with_output().await?;
+    Ok((runner, output))
+}
+
+async fn record_success(session: &Session) -> Result<()> {
     // Only the other provider needs it, so an image whose /tmp is closed is no fault.
     if session.create_dir_all("/tmp/a13n").await.is_ok() {
         _ = session.write(PUBLISHED_MARK, "").await;
     }
-    Ok(())
+    Ok(session.create_dir_all(mark("done")).await.map(drop)?)
 }

@@ -33,8 +33,6 @@ pub(super) struct Agent {
     timeout: Duration,
     user: String,
     home: String,
-    /// A folder to make beside the daemon's.
-    root: Option<String>,
 }
 
 enum Event {
@@ -64,14 +62,12 @@ impl Agent {
                 headers.insert(name, secret(value)?);
             }
         }
-        // A daemon keeps the settings that it started with, so other settings get another daemon.
-        let settings = &crate::sha256_hex(config.daemon_settings().to_string())[..8];
         Ok(Self {
             client: api.client.clone(),
             timeout: api.timeout,
             user: config.user.clone(),
-            home: format!("/tmp/.eip-{}-{settings}", sandbox.id),
-            root: (!config.read_only).then(|| config.root.to_string()),
+            home: format!("/tmp/.eip-{}", sandbox.id),
+
             origin,
             headers,
         })
@@ -181,11 +177,8 @@ impl Guest for Agent {
 
     /// An upload is not atomic, and sets no mode.
     async fn put_program(&self, path: &str, content: Bytes) -> Result<()> {
-        self.script(
-            r#"mkdir -p -- "$1/bin" "$2""#,
-            &[&self.home, self.root.as_ref().unwrap_or(&self.home)],
-        )
-        .await?;
+        // Made here, so that it is the user's.
+        self.script(r#"mkdir -p -- "$1/bin""#, &[&self.home]).await?;
         let draft = format!("{path}.{}", crate::random_name());
         let query = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs([("path", &draft), ("username", &self.user)])

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use envd_client::{Device, Endpoint};
+use envd_client::{Device, Endpoint, ErrorType};
 use futures_util::{Stream, StreamExt};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -152,5 +152,15 @@ pub(crate) async fn attach(
     let device = Device::connect(endpoint)
         .await
         .map_err(|error| Error::from(error).within("cannot reach the daemon in the guest"))?;
-    Ok(Connection::new(device.open_session().await?).keeping_commands())
+    let session = match device.open_session().await {
+        // It may be new, or a command may have removed it.
+        Err(error) if error.error_type() == Some(ErrorType::NotFoundOrDenied) => {
+            let maker = device.open_session_in("/").await.map_err(|_| error)?;
+            maker.create_dir_all(device.descriptor().default_working_directory.as_str()).await?;
+            maker.close().await?;
+            device.open_session().await
+        }
+        opened => opened,
+    };
+    Ok(Connection::new(session?).keeping_commands())
 }

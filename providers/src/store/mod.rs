@@ -61,8 +61,7 @@ impl Store {
     /// The environment with this name.
     pub fn find(&self, name: &str) -> Result<Definition> {
         let folder = self.config.join("environments");
-        let (path, backend) =
-            (folder.join(format!("{name}.json")), folder.join(format!("{name}.backend.json")));
+        let path = folder.join(format!("{name}.json"));
         let Some(text) = is_name(name).then(|| read_text(&path)).transpose()?.flatten() else {
             let known = Some(self.names().join(", "))
                 .filter(|names| !names.is_empty())
@@ -70,15 +69,14 @@ impl Store {
             let why = format!("there is no environment {name:?}; {} has {known}", folder.display());
             return Err(Error::new(Category::Missing, "provider_environment_unknown", why));
         };
-        let in_file = |path: &Path, error: Error| error.within(path.display());
-        let settings = read_text(&backend)?.unwrap_or_else(|| "{}".into());
-        Ok(Definition {
-            name: name.into(),
-            spec: text.parse().map_err(|error| in_file(&path, error))?,
-            backend: settings::parse_json(&settings)
-                .map_err(|why| in_file(&backend, Error::spec(why)))?,
-            path,
-        })
+        let spec = text.parse().map_err(|error: Error| error.within(path.display()))?;
+        Ok(Definition { name: name.into(), spec, backend: self.backend(name)?, path })
+    }
+
+    fn backend(&self, name: &str) -> Result<Value> {
+        let path = self.config.join("environments").join(format!("{name}.backend.json"));
+        settings::parse_json(&read_text(&path)?.unwrap_or_else(|| "{}".into()))
+            .map_err(|why| Error::spec(why).within(path.display()))
     }
 
     fn names(&self) -> Vec<String> {

@@ -5,8 +5,10 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use serde_json::json;
+
 use super::{Definition, Store, read_text};
-use crate::{Error, Options, Result, State, StateCell};
+use crate::{Error, Options, Result, Spec, State, StateCell};
 
 impl Store {
     /// Waits until no other process is entering or changing this environment. Hold what it gives from
@@ -52,6 +54,41 @@ impl Store {
         options.backend = definition.backend.clone();
         options.state = StateCell::new(saved).saved_by(move |state| save(&path, state));
         Ok(options)
+    }
+
+    /// Like [`Store::find`], for stopping and destroying. Those need only the state, so they go on
+    /// working when the spec has been removed, broken or changed to another provider.
+    pub fn find_by_state(&self, name: &str, catalog: &crate::Catalog) -> Result<Definition> {
+        let found = self.find(name);
+        let path = self.config.join("environments").join(format!("{name}.json"));
+        let bare = Spec::new("none", json!({})).map(|spec| Definition {
+            name: name.into(),
+            path,
+            spec,
+            backend: json!({}),
+        })?;
+        let state =
+            crate::catalog::is_name(name).then(|| self.options(&bare).ok()?.state.get()).flatten();
+        match state.filter(|state| state.data().get("configuration_fingerprint").is_some()) {
+            Some(state) => {
+                // The spec also says how patient to be.
+                let usable = found.ok().filter(|found| {
+                    found.spec.provider_key() == state.provider_key()
+                        && catalog.validate(&found.spec).is_ok()
+                });
+                usable.map_or_else(
+                    || {
+                        Ok(Definition {
+                            spec: Spec::new(state.provider_key(), json!({}))?,
+                            backend: self.backend(name)?,
+                            ..bare
+                        })
+                    },
+                    Ok,
+                )
+            }
+            None => found,
+        }
     }
 
     fn state_path(&self, definition: &Definition) -> PathBuf {

@@ -18,6 +18,7 @@ pub(crate) fn add(suite: &mut Suite) {
     cases!(suite, [Kind::Docker] =>
         the_spec_shapes_the_container,
         the_init_script_runs_once_for_two_hosts,
+        the_init_script_outlives_a_host_that_leaves,
         a_failed_init_script_is_never_passed_over,
         a_container_killed_in_mid_command_is_an_unknown_outcome,
         a_cut_stream_neither_loses_nor_repeats_a_command,
@@ -74,6 +75,21 @@ async fn the_init_script_runs_once_for_two_hosts(rig: &mut Rig) {
     other.close().await.unwrap();
     one.stop().await.unwrap();
     assert_eq!(sh(rig.enter().await.session(), "cat tally").await, "ran\n");
+}
+
+async fn the_init_script_outlives_a_host_that_leaves(rig: &mut Rig) {
+    rig.configuration["init_script"] =
+        "echo ran >> tally; touch /shared/started; until [ -e /shared/go ]; do sleep 0.01; done"
+            .into();
+    rig.configuration["mounts"] =
+        json!([{ "source": rig.path("work"), "target": "/shared", "read_only": false }]);
+    tokio::select! {
+        entered = rig.environment().enter() => panic!("{entered:?}"),
+        () = async { while !rig.path("work/started").exists() { tokio::time::sleep(std::time::Duration::from_millis(10)).await } } => {}
+    }
+    std::fs::write(rig.path("work/go"), "").unwrap();
+    assert_eq!(sh(rig.enter().await.session(), "cat tally; rm -r /workspace").await, "ran\n");
+    assert_eq!(sh(rig.enter().await.session(), "pwd").await, "/workspace\n");
 }
 
 async fn a_failed_init_script_is_never_passed_over(rig: &mut Rig) {

@@ -174,12 +174,7 @@ impl World {
             return refuse(400, "no such template");
         }
         assert!(is_secure, "a sandbox would be open to anyone");
-        let id = format!(
-            "i{}x{}x{}",
-            std::process::id(),
-            std::ptr::from_ref(self).addr(),
-            SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos()
-        );
+        let id = format!("i{}", getrandom::u64().unwrap());
         let now = SystemTime::now();
         let sandbox = Sandbox {
             metadata: body["metadata"].clone(),

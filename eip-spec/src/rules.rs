@@ -1,0 +1,45 @@
+//! The rules of the written specification, for a tool that checks them.
+
+const PAGES: [&str; 4] = [
+    include_str!("../spec/messages.md"),
+    include_str!("../spec/carriers.md"),
+    include_str!("../spec/files.md"),
+    include_str!("../spec/commands.md"),
+];
+
+words! {
+    /// How far a host can rely on a rule.
+    #[derive(PartialOrd, Ord)]
+    enum Level {
+        /// Published clients rely on it.
+        Must,
+        /// A good daemon does it.
+        Should,
+        /// It goes beyond EIP 0.3.
+        Extension,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Rule {
+    /// Such as `LED-2`.
+    pub id: &'static str,
+    pub level: Level,
+    /// In Markdown.
+    pub text: &'static str,
+}
+
+/// Every rule, in the order of the specification.
+pub fn all() -> impl Iterator<Item = Rule> {
+    PAGES.into_iter().flat_map(|page| page.split("\n- **").skip(1)).filter_map(|item| {
+        let (id, rest) = item.split_once("** ")?;
+        let ends = |&(at, _): &(usize, &str)| !rest[at..].trim_start_matches('\n').starts_with(' ');
+        let text = &rest[..rest.match_indices('\n').find(ends).map_or(rest.len(), |(at, _)| at)];
+        let marked = [("(should) ", Level::Should), ("(extension) ", Level::Extension)];
+        let marked =
+            marked.into_iter().find_map(|(mark, level)| Some((text.strip_prefix(mark)?, level)));
+        let (text, level) = marked.unwrap_or((text, Level::Must));
+        Some(Rule { id, level, text })
+    })
+}

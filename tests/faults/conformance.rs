@@ -1,0 +1,154 @@
+//! `eip-conformance` on our daemon, launched and running.
+
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Command;
+
+use crate::rig::*;
+use crate::{Suite, cases};
+
+pub(crate) fn add(suite: &mut Suite) {
+    for carrier in ["stdio", "http", "websocket"] {
+        suite.add(
+            format_args!("conformance::every_level_holds_over_{carrier}"),
+            true,
+            async move || every_level_holds(carrier).await,
+        );
+    }
+    cases!(suite => a_listening_daemon_is_left_as_it_was, a_dialling_daemon_is_left_as_it_was, what_is_no_daemon_is_refused);
+}
+
+pub(crate) fn tool() -> Command {
+    let mut tool = Command::new(env!("CARGO_BIN_EXE_eip-conformance"));
+    tool.arg("--json").stdout(Stdio::piped()).kill_on_drop(true);
+    tool
+}
+
+pub(crate) fn with_outcome(output: &std::process::Output, outcome: &str) -> Vec<Value> {
+    let lines = String::from_utf8_lossy(&output.stdout)
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect::<Vec<Value>>();
+    lines.into_iter().filter(|line| line["outcome"] == outcome).collect()
+}
+
+fn assert_passed(output: &std::process::Output, at_least: usize) {
+    assert!(
+        output.status.success(),
+        "{:#}\n{}",
+        json!(with_outcome(output, "failed")),
+        String::from_utf8_lossy(&output.stderr)
+    );
+    assert!(with_outcome(output, "passed").len() >= at_least);
+}
+
+async fn every_level_holds(carrier: &str) {
+    let (scratch, mut tool) = (Scratch::new(json!({})), tool());
+    tool.arg("--daemon")
+        .arg(envd())
+        .args(["--strict", "--timeout", "60", "--carrier", carrier, "--junit"])
+        .arg(scratch.join("report.xml"));
+    let output = tool.output().await.unwrap();
+    assert_passed(&output, 120);
+    // A skip for any other reason would hide a method or a setting that has gone missing.
+    let excuses = [
+        "--slow",
+        "only a WebSocket",
+        "HTTP keeps no",
+        "HTTP has no",
+        "this machine has no ::1",
+        "`x.session.park`",
+    ];
+    let skipped = with_outcome(&output, "skipped");
+    let excuses = &excuses[..excuses.len() - usize::from(carrier != "stdio")];
+    assert!(
+        skipped.iter().all(|case| excuses
+            .iter()
+            .any(|excuse| case["reason"].as_str().unwrap().contains(excuse))),
+        "{skipped:#?}"
+    );
+    assert_eq!(
+        std::fs::read_to_string(scratch.join("report.xml")).unwrap().matches("<skipped ").count(),
+        skipped.len()
+    );
+}
+
+fn on_running_daemon(scratch: &Scratch) -> Command {
+    let mut tool = tool();
+    tool.args(["--strict", "--timeout", "60", "--token-file"])
+        .arg(scratch.join("token"))
+        .arg("--scratch")
+        .arg(scratch.join("work"));
+    tool
+}
+
+async fn assert_left_as_it_was(scratch: &Scratch, daemon: &Daemon) {
+    assert_eq!([scratch.names("work"), scratch.names("runtime/envd-spool")], [[""; 0]; 2]);
+    let is_command = |pid: &u32| {
+        std::fs::read_to_string(format!("/proc/{pid}/comm"))
+            .is_ok_and(|name| !name.starts_with("envd"))
+    };
+    eventually(|| daemon.descendants().into_iter().filter(is_command).count(), |&count| count == 0)
+        .await;
+}
+
+async fn a_listening_daemon_is_left_as_it_was() {
+    let scratch = Scratch::new(json!({}));
+    let (daemon, address) = scratch.serve("exec").await;
+    assert_passed(
+        &on_running_daemon(&scratch)
+            .args(["--url", &format!("http://{address}")])
+            .output()
+            .await
+            .unwrap(),
+        90,
+    );
+    assert_left_as_it_was(&scratch, &daemon).await;
+}
+
+async fn a_dialling_daemon_is_left_as_it_was() {
+    let scratch = Scratch::new(json!({}));
+    // Each case waits for the daemon to dial again, so these are a sample.
+    let mut tool = on_running_daemon(&scratch)
+        .args(["--listen", "127.0.0.1:0", "SES", "LED", "FRM", "WS"])
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let line =
+        BufReader::new(tool.stderr.as_mut().unwrap()).lines().next_line().await.unwrap().unwrap();
+    let daemon = Daemon::new(
+        scratch
+            .command("exec", &["dial", line.rsplit(' ').next().unwrap(), "--token-file", "token"])
+            .spawn()
+            .unwrap(),
+    );
+    assert_passed(&tool.wait_with_output().await.unwrap(), 25);
+    assert_left_as_it_was(&scratch, &daemon).await;
+}
+
+async fn what_is_no_daemon_is_refused() {
+    let scratch = Scratch::new(json!({}));
+    let mut programs = vec!["/bin/true".into(), scratch.join("absent")];
+    for (name, body) in
+        [("echoes", "exec cat"), ("is-silent", "exec sleep 600"), ("babbles", "exec yes")]
+    {
+        let make = format!("printf '#!/bin/sh\\n{body}' > {name}; chmod +x {name}");
+        assert!(
+            Command::new("sh")
+                .args(["-c", &make])
+                .current_dir(scratch.join(""))
+                .status()
+                .await
+                .unwrap()
+                .success()
+        );
+        programs.push(scratch.join(name));
+    }
+    for program in programs {
+        let output =
+            tool().arg("--daemon").arg(&program).args(["--timeout", "2"]).output().await.unwrap();
+        assert_eq!((output.status.code(), output.stdout.len()), (Some(2), 0), "{program:?}");
+    }
+}

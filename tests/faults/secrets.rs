@@ -1,0 +1,71 @@
+//! Where a token, a script or a value must never show.
+
+use std::os::unix::fs::MetadataExt;
+
+use envd_client::{Device, Endpoint, Host};
+use serde_json::json;
+use tokio::io::AsyncWriteExt;
+
+use crate::rig::*;
+use crate::{Suite, cases};
+
+pub(crate) fn add(suite: &mut Suite) {
+    cases!(suite => the_token_reaches_no_log_error_child_or_file, a_malformed_message_is_not_quoted);
+}
+
+async fn the_token_reaches_no_log_error_child_or_file() {
+    let (scratch, host) = (Scratch::new(json!({})), Host::new(token()));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("ws://{}", listener.local_addr().unwrap());
+    let app = axum::Router::new().fallback(host.route());
+    tokio::spawn(async { axum::serve(listener, app).await });
+    let dialling = Daemon::new(
+        scratch.command("exec", &["dial", &url]).env("EIP_TOKEN", TOKEN).spawn().unwrap(),
+    );
+    let other = Scratch::new(json!({}));
+    let (listening, address) = other.serve("exec").await;
+    let sessions =
+        [host.wait_for_any().await.open_session().await.unwrap(), over_http(&address).await];
+
+    let wrong = Endpoint::http(
+        format!("http://{address}"),
+        "a-wrong-secret".parse::<envd_client::Token>().unwrap(),
+    );
+    let mut seen = format!("{wrong:?} {host:?} {sessions:?}");
+    seen += &format!("{:?}", Device::connect(wrong).await.unwrap_err());
+    for ((daemon, scratch), session) in
+        [(dialling, scratch), (listening, other)].into_iter().zip(sessions)
+    {
+        seen += &sh(&session, "env; cat /proc/$PPID/environ # script-secret").await;
+        seen += &session
+            .command("absent")
+            .env("KEY", "value-secret")
+            .arg("argument-secret")
+            .status()
+            .await
+            .unwrap_err()
+            .to_string();
+        seen += &std::fs::read_to_string(format!("/proc/{}/cmdline", daemon.pid)).unwrap();
+        seen += &sh(&session, "cat ../state/* ../runtime/envd-staged").await;
+        assert_eq!(std::fs::metadata(scratch.join("runtime")).unwrap().mode() & 0o777, 0o700);
+        _ = tokio::process::Command::new("sh")
+            .args(["-c", &format!("kill {}", daemon.pid)])
+            .status()
+            .await;
+        seen += &String::from_utf8(daemon.child.wait_with_output().await.unwrap().stderr).unwrap();
+    }
+    assert!(
+        seen.contains("PATH=")
+            && seen.contains("connected to the host")
+            && !seen.contains("-secret"),
+        "{seen}"
+    );
+}
+
+async fn a_malformed_message_is_not_quoted() {
+    let scratch = Scratch::new(json!({}));
+    let mut daemon = scratch.command("exec", &["stdio"]).spawn().unwrap();
+    daemon.stdin.as_mut().unwrap().write_all(b"Content-Length: a-secret\r\n\r\n").await.unwrap();
+    let log = String::from_utf8(daemon.wait_with_output().await.unwrap().stderr).unwrap();
+    assert!(log.contains("Content-Length") && !log.contains("a-secret"), "{log}");
+}
