@@ -133,7 +133,7 @@ pub(crate) struct Staged {
     /// Permission bits, where they are not to be those of the file that is replaced.
     pub(super) bits: Option<u32>,
     file: File,
-    /// Only where the filesystem has no unnamed files.
+    /// Unless the file is unnamed.
     name: Option<StagedName>,
     runtime: Arc<RuntimeDir>,
     len: u64,
@@ -145,6 +145,20 @@ pub(crate) struct Staged {
 impl Staged {
     /// For `Append`, it starts with the bytes that the destination has now.
     pub(crate) fn create(op: &Op, destination: Operand, mode: WriteMode) -> Outcome<Self> {
+        Self::open(op, destination, mode, sys::create_unnamed)
+    }
+
+    /// For content that is at hand. A hidden name for so short a time is cheaper than none.
+    pub(super) fn create_briefly(op: &Op, destination: Operand, mode: WriteMode) -> Outcome<Self> {
+        Self::open(op, destination, mode, |_, _| Ok(None))
+    }
+
+    fn open(
+        op: &Op,
+        destination: Operand,
+        mode: WriteMode,
+        unnamed: fn(&Path, u32) -> io::Result<Option<File>>,
+    ) -> Outcome<Self> {
         let old = existing(&destination, mode)?;
         let account = &op.session.account;
         let object = (account.charge(Resource::StagedObjects, 1))
@@ -152,7 +166,7 @@ impl Staged {
         // Never more open than the file that it will replace.
         let bits = old.map_or(0o666, |old| old.mode() & 0o777);
         let (folder, runtime) = (folder_of(destination.path()), op.session.device.runtime.clone());
-        let open = || match sys::create_unnamed(folder, bits)? {
+        let open = || match unnamed(folder, bits)? {
             Some(file) => Ok((file, None)),
             None => {
                 let name = runtime.staged_name(folder);

@@ -25,7 +25,7 @@ pub(crate) fn write_text(op: &Op, params: FileWriteText) -> Outcome<FileWriteTex
     let metadata = if mode == WriteMode::Append {
         append(op, &file, &text, executable)?
     } else {
-        let mut staged = Staged::create(op, file.clone(), mode)?;
+        let mut staged = Staged::create_briefly(op, file.clone(), mode)?;
         staged.write_all(text.as_bytes()).map_err(|cause| file.failed(cause))?;
         staged.publish(&turn, executable)?
     };

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use eip_spec::credit::WINDOW;
 use eip_spec::frame::{Kind, Reset};
 use eip_spec::types::*;
 use eip_spec::{Error, ErrorType, RetryHint};
@@ -87,21 +88,29 @@ pub(crate) async fn commit_writer(
 }
 
 impl Upload {
-    /// Writes and hashes what has arrived on a thread, while the carrier receives more.
+    /// One thread writes what has arrived and another hashes it, while the carrier receives more.
     async fn pump(mut self: Box<Self>, transfer: Arc<Transfer>) -> Result<(), Reset> {
         loop {
             let chunks = transfer.wait(|state| {
                 let is_due = !state.received.is_empty() || matches!(state.phase, Phase::Ending);
-                is_due.then(|| std::mem::take(&mut state.received))
+                // Half a window, so that the peer can send the other half meanwhile.
+                let batch = state.received.len().min(WINDOW / 2);
+                is_due.then(|| state.received.drain(..batch).collect::<Arc<[_]>>())
             });
             let chunks = chunks.await;
             if chunks.is_empty() {
                 break;
             }
+            let (mut hasher, hashed) = (std::mem::take(&mut self.hasher), chunks.clone());
+            let hash = tokio::task::spawn_blocking(move || {
+                hashed.iter().for_each(|chunk| hasher.update(chunk));
+                hasher
+            });
             let write =
                 tokio::task::spawn_blocking(move || self.write(&chunks).map(|ends| (self, ends)));
             let ends;
             (self, ends) = write.await.map_err(|_| Reset::Internal)??;
+            self.hasher = hash.await.map_err(|_| Reset::Internal)?;
             transfer.update(|state| {
                 for end in ends {
                     _ = state.window.credit(end);
@@ -128,7 +137,6 @@ impl Upload {
                     _ => Reset::Source,
                 }
             })?;
-            self.hasher.update(chunk);
             self.written += chunk.len() as u64;
             ends.push(self.written);
         }
