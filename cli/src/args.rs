@@ -57,7 +57,20 @@ pub(crate) enum Subcommand {
 pub(crate) enum Action {
     /// Run a program, with its input, output and exit code passed through
     Run(Run),
-    /// Copy a file to, from or within the environment
+    /// Open a terminal: a shell, or the program that you name
+    Shell {
+        #[arg(trailing_var_arg = true, value_name = "PROGRAM", value_hint = ValueHint::CommandWithArguments)]
+        command: Vec<String>,
+    },
+    /// Let a port here lead to one on the environment's loopback
+    Forward {
+        /// PORT for the same on both sides; a local 0 takes any free one
+        #[arg(required = true, value_name = "LOCAL:REMOTE", value_parser = ports)]
+        ports: Vec<(u16, u16)>,
+    },
+    /// Print each change below a folder
+    Watch(Watch),
+    /// Copy a file or a folder to, from or within the environment
     Cp(Cp),
     /// Print files
     Cat {
@@ -124,6 +137,9 @@ pub(crate) struct Run {
     /// Take PROGRAM as a script for the environment's shell
     #[arg(short = 'c', long)]
     pub(crate) shell: bool,
+    /// Send its stderr to its stdout, in the order written
+    #[arg(long)]
+    pub(crate) merge: bool,
     /// The working directory
     #[arg(long, value_name = "DIR")]
     pub(crate) cwd: Option<String>,
@@ -151,8 +167,35 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a positive time, such as 30, 1.5s or 5m")
 }
 
+fn ports(text: &str) -> Result<(u16, u16), &'static str> {
+    let (local, remote) = text.split_once(':').unwrap_or((text, text));
+    (local.parse().ok().zip(remote.parse().ok().filter(|&remote| remote > 0)))
+        .ok_or("expected ports, such as 8080:80")
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Watch {
+    #[arg(default_value = ".")]
+    pub(crate) path: String,
+    /// Only what matches this glob
+    #[arg(short, long)]
+    pub(crate) glob: Vec<String>,
+    /// Nothing that matches this glob, or is in a folder that does
+    #[arg(short = 'x', long, value_name = "GLOB")]
+    pub(crate) exclude: Vec<String>,
+}
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct Cp {
+    /// Copy a folder and all that is in it
+    #[arg(short, long, short_alias = 'R')]
+    pub(crate) recursive: bool,
+    /// Leave out what matches this glob
+    #[arg(short = 'x', long, value_name = "GLOB", requires = "recursive")]
+    pub(crate) exclude: Vec<String>,
+    /// Leave out .git, and what .gitignore files exclude
+    #[arg(long, requires = "recursive")]
+    pub(crate) gitignore: bool,
     /// A file here, :FILE in the environment, or - for stdin
     pub(crate) source: PathBuf,
     /// A file or folder here, :PATH in the environment, or - for stdout

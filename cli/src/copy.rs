@@ -16,7 +16,16 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use crate::args::Cp;
 use crate::output::{complain, raw};
 
-pub(crate) async fn copy(session: &Session, Cp { source, destination }: Cp) -> Result<u8> {
+pub(crate) async fn copy(session: &Session, args: Cp) -> Result<u8> {
+    let is_folder = match remote(&args.source)? {
+        Some(from) => session.stat(from).await?.kind == FileKind::Directory,
+        None => args.source.is_dir(),
+    };
+    if is_folder {
+        ensure!(args.recursive, "{:?} is a folder; add -r", args.source);
+        return copy_folder(session, args).await;
+    }
+    let Cp { source, destination, .. } = args;
     match (remote(&source)?, remote(&destination)?) {
         (None, Some(to)) => upload(session, &source, to).await?,
         (Some(from), None) => download(session, from, destination).await?,
@@ -25,6 +34,59 @@ pub(crate) async fn copy(session: &Session, Cp { source, destination }: Cp) -> R
         }
         (None, None) => bail!("one side must be in the environment; start its path with `:`"),
     }
+    Ok(0)
+}
+
+/// As with `cp -r`, a folder that exists receives the source under its name, and `SOURCE/.` is its content.
+async fn copy_folder(
+    session: &Session,
+    Cp { source, destination, exclude, gitignore, .. }: Cp,
+) -> Result<u8> {
+    let spelled = source.to_string_lossy();
+    let name = spelled
+        .strip_prefix(':')
+        .unwrap_or(&spelled)
+        .trim_end_matches('/')
+        .rsplit('/')
+        .next()
+        .filter(|name| !matches!(*name, "" | "." | ".."));
+    let (mut copy, bar) = (session.folder_copy(), progress(None));
+    let shown = bar.downgrade();
+    copy.respect_git_ignore(gitignore).on_progress(move |bytes, total| {
+        let Some(bar) = shown.upgrade() else { return };
+        if total > 0 && bar.length().is_none() {
+            bar.set_length(total);
+            bar.set_style(progress(Some(total)).style());
+        }
+        bar.inc(bytes);
+    });
+    exclude.into_iter().for_each(|glob| _ = copy.exclude(glob));
+    let inside = async |to: &str| match name {
+        Some(name) if session.stat(to).await.is_ok_and(|info| info.kind == FileKind::Directory) => {
+            format!("{to}/{name}")
+        }
+        _ => to.into(),
+    };
+    let skipped = match (remote(&source)?, remote(&destination)?) {
+        (None, Some(to)) => copy.upload(&source, inside(to).await).await?,
+        (Some(from), None) => {
+            copy.download(
+                from,
+                name.filter(|_| destination.is_dir())
+                    .map_or(destination.clone(), |name| destination.join(name)),
+            )
+            .await?
+        }
+        (Some(_), Some(_)) => {
+            bail!("to copy a folder within the environment, use `eip run -- cp -a`")
+        }
+        (None, None) => bail!("one side must be in the environment; start its path with `:`"),
+    };
+    drop(bar);
+    ensure!(
+        skipped == 0,
+        "all was copied but {skipped} entries, which cannot be read or are of a kind that cannot be copied"
+    );
     Ok(0)
 }
 
@@ -78,7 +140,6 @@ async fn upload(session: &Session, source: &Path, to: &str) -> Result<()> {
         File::open(source).await.with_context(cannot_read)?
     };
     let metadata = file.metadata().await?;
-    ensure!(!metadata.is_dir(), "{source:?} is a folder, and cp takes one file");
     let is_program = metadata.is_file() && metadata.permissions().mode() & 0o111 != 0;
     let path = session.resolve(remote_target(session, source, to).await?)?;
     let limit = session.descriptor().limits.max_file_bytes;

@@ -4,9 +4,8 @@ use std::io;
 
 use anyhow::{Context, Result, ensure};
 use envd_client::spec::Method;
-use envd_client::spec::types::{Cleanup, ProcessSummary};
+use envd_client::spec::types::{Cleanup, Overflow, ProcessSummary};
 use envd_client::{Child, ExitStatus, OutputStream, Session};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::args::Run;
 use crate::output::{Printer, raw};
@@ -20,7 +19,8 @@ pub(crate) async fn start(connection: &Connection, args: Run) -> Result<u8> {
         "--detach needs a daemon that outlives `eip` and can keep commands: a named container or sandbox, \
          `envd serve`, `envd dial`, or \"stdio:envd attach\""
     );
-    let command = run::command(session, &args)?;
+    let mut command = run::command(session, &args)?;
+    command.overflow(Overflow::KeepNewest).keep_descendants();
     // First, so that there is no moment at which losing `eip` would end the command.
     session.park().await?;
     let child = match command.spawn().await {
@@ -92,11 +92,7 @@ pub(crate) async fn ps(session: &Session, json: bool) -> Result<u8> {
 
 pub(crate) async fn logs(session: &Session, id: String, follow: bool) -> Result<u8> {
     let child = find(&all(session).await?, &id).await?;
-    let relay = async |from: OutputStream, mut to: tokio::fs::File| {
-        let len = if follow { u64::MAX } else { from.known_len() };
-        tokio::io::copy(&mut from.take(len), &mut to).await?;
-        to.flush().await
-    };
+    let relay = |from: OutputStream, to| run::relay(if follow { from } else { from.so_far() }, to);
     tokio::try_join!(
         relay(child.stdout(), raw(io::stdout())?),
         relay(child.stderr(), raw(io::stderr())?)

@@ -7,14 +7,17 @@ mod call;
 mod copy;
 mod detached;
 mod env;
+mod forward;
 mod info;
 mod listing;
 mod named;
 mod output;
 mod run;
+mod shell;
 mod signals;
 mod target;
 mod throwaway;
+mod watch;
 
 use std::io::{self, Write as _};
 use std::process::ExitCode;
@@ -36,8 +39,12 @@ const READER_LEFT: u8 = 141;
 
 fn main() -> ExitCode {
     let Args { target, json, subcommand } = Args::parse();
-    let failed =
-        if matches!(subcommand, Subcommand::Action(Action::Run(_))) { RUN_FAILED } else { FAILED };
+    let failed = if matches!(subcommand, Subcommand::Action(Action::Run(_) | Action::Shell { .. }))
+    {
+        RUN_FAILED
+    } else {
+        FAILED
+    };
     let result = match subcommand {
         Subcommand::Completions { shell } => {
             let mut script = Vec::new();
@@ -101,6 +108,9 @@ async fn act(
         // It passes signals on.
         Action::Run(args) if !args.detach => return run::run(session, args, signals).await,
         Action::Run(args) => detached::start(connection, args).boxed_local(),
+        Action::Shell { command } => shell::shell(session, command).boxed_local(),
+        Action::Forward { ports } => forward::forward(session, ports).boxed_local(),
+        Action::Watch(args) => watch::watch(session, args, json).boxed_local(),
         Action::Cp(args) => copy::copy(session, args).boxed_local(),
         Action::Cat { paths } => copy::cat(session, paths).boxed_local(),
         Action::Ls(args) => listing::ls(session, args, json).boxed_local(),

@@ -3,7 +3,8 @@
 use std::io;
 
 use anyhow::{Context, Result, bail};
-use envd_client::spec::types::{RequestedSignal, Signal, TerminationReason};
+use envd_client::spec::Method;
+use envd_client::spec::types::{Overflow, RequestedSignal, Signal, TerminationReason};
 use envd_client::{Child, ChildStdin, Error, ErrorType, ExitStatus, OutputStream, Session};
 use futures_util::TryStreamExt;
 use tokio::fs::File;
@@ -19,7 +20,10 @@ const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 pub(crate) async fn run(session: &Session, args: Run, signals: &mut Signals) -> Result<u8> {
-    let command = command(session, &args)?;
+    let mut command = command(session, &args)?;
+    if session.device().offers(Method::XProcessStart).await? {
+        command.overflow(Overflow::Pace);
+    }
     let mut child = match signals.unless_ended(command.spawn()).await {
         Err(code) => return Ok(code),
         Ok(Ok(child)) => child,
@@ -58,6 +62,9 @@ pub(crate) fn command(session: &Session, args: &Run) -> Result<envd_client::Comm
                 .env(setting, std::env::var(setting).with_context(|| format!("--env {setting}"))?),
         };
     }
+    if args.merge {
+        command.merge_stderr();
+    }
     if let Some(directory) = &args.cwd {
         command.current_dir(directory);
     }
@@ -87,14 +94,22 @@ pub(crate) fn not_started(error: Error, program: &str) -> Result<u8> {
     Ok(NOT_FOUND)
 }
 
-async fn relay(mut from: OutputStream, mut to: File) -> Result<()> {
+pub(crate) async fn relay(mut from: OutputStream, mut to: File) -> Result<()> {
+    let mut told = 0;
     loop {
         match from.try_next().await {
             Ok(Some(chunk)) => {
+                if from.dropped() > told {
+                    complain(format_args!(
+                        "{} bytes are left out here: only the newest output is kept",
+                        from.dropped() - told
+                    ));
+                    told = from.dropped();
+                }
                 to.write_all(&chunk).await?;
                 to.flush().await?;
             }
-            // The status will say why output is missing, once the other stream is through as well.
+            // The status will say why the end is missing, once the other stream is through as well.
             Ok(None) | Err(Error::OutputTruncated { .. }) => return Ok(()),
             Err(error) => return Err(error.into()),
         }
@@ -132,7 +147,7 @@ async fn forward(signals: &mut Signals, child: &Child) -> u8 {
     }
 }
 
-fn exit_code(status: &ExitStatus) -> Result<u8> {
+pub(crate) fn exit_code(status: &ExitStatus) -> Result<u8> {
     let details = status.details();
     Ok(match (details.exit_code, details.signal) {
         (Some(code), _) => u8::try_from(code).unwrap_or(u8::MAX),

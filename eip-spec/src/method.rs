@@ -144,6 +144,18 @@ methods! {
     "x.session.list"             Device  Exempt   XSessionList -> XSessionListResult;
     "x.session.park"             Session Exempt   XSessionPark -> XDone;
     "x.process.list"             Session Active   XProcessList -> XProcessListResult;
+    "x.process.start"            Session Replayed XProcessStart -> ProcessChangeResult;
+    "x.terminal.resize"          Session Active   XTerminalResize -> XDone;
+    "x.terminal.screen"          Session Active   XTerminalScreen -> Screen;
+    "x.shell.run"                Session Replayed XShellRun -> XShellRunResult;
+    "x.shell.close"              Session Replayed XShellClose -> XDone;
+    "x.watch.open"               Session Replayed XWatchOpen -> XWatchOpenResult;
+    "x.watch.read"               Session Active   XWatchRead -> XWatchReadResult;
+    "x.watch.close"              Session Active   XWatchClose -> XDone;
+    "x.port.connect"             Session Active   XPortConnect -> XPortConnectResult;
+    "x.archive.open_reader"      Session Active   XArchiveOpenReader -> XArchiveOpenReaderResult;
+    "x.archive.open_writer"      Session Active   XArchiveOpenWriter -> FileOpenWriterResult;
+    "x.file.open_writer"         Session Active   XFileOpenWriter -> FileOpenWriterResult;
 }
 
 impl Method {
@@ -161,6 +173,8 @@ impl Method {
                 | Self::SessionKeepalive
                 | Self::SessionClose
                 | Self::XSessionPark
+                | Self::XShellClose
+                | Self::XWatchClose
                 | Self::OperationCancel
                 | Self::ProcessKill
                 | Self::ProcessRelease

@@ -1,10 +1,11 @@
 //! The rules of the written specification, for a tool that checks them.
 
-const PAGES: [&str; 4] = [
+const PAGES: [&str; 5] = [
     include_str!("../spec/messages.md"),
     include_str!("../spec/carriers.md"),
     include_str!("../spec/files.md"),
     include_str!("../spec/commands.md"),
+    include_str!("../spec/extensions.md"),
 ];
 
 words! {

@@ -46,6 +46,9 @@ pub enum Error {
         /// How many bytes the command wrote.
         produced: u64,
     },
+    /// A file of the host's own could not be read or written.
+    #[error("{0}")]
+    Local(String),
     /// The daemon broke the protocol.
     #[error("the daemon broke the protocol: {0}")]
     Protocol(String),

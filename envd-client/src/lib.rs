@@ -48,16 +48,22 @@ mod files;
 mod host;
 mod retry;
 mod session;
+mod tunnel;
 
-pub use command::{Child, ChildStdin, Command, ExitStatus, Output, OutputStream};
+pub use command::{
+    Child, ChildStdin, Command, ExitStatus, Output, OutputStream, Shell, ShellOutput,
+};
 pub use device::Device;
 pub use eip_spec as spec;
 pub use eip_spec::{ErrorType, Token};
 pub use endpoint::{Credential, Endpoint};
 pub use error::{Error, Result};
-pub use files::{FileReader, FileWriter, Pages};
+#[cfg(feature = "folders")]
+pub use files::FolderCopy;
+pub use files::{FileReader, FileWriter, Pages, Watch};
 pub use host::{Admit, Host};
 pub use session::Session;
+pub use tunnel::Tunnel;
 
 /// Starts clean-up from a `Drop`. With no runtime left, the daemon's own timeouts do it.
 fn in_background(work: impl Future<Output: Send> + Send + 'static) {

@@ -74,7 +74,10 @@ impl<'a> Exchange<'a> {
 
     fn is_wait(&self) -> bool {
         let method = Method::from_name(self.method);
-        matches!(method, Some(Method::ProcessWait | Method::PortWait | Method::OutputRead))
+        matches!(
+            method,
+            Some(Method::ProcessWait | Method::PortWait | Method::OutputRead | Method::XWatchRead)
+        )
     }
 
     /// Gives the result, and the connection that it came by.
@@ -101,6 +104,14 @@ impl<'a> Exchange<'a> {
                     return Err(error.into());
                 }
                 Err(Fault::Refused(error)) if in_doubt && error.is(ErrorType::Busy) => Some(error),
+                Err(Fault::Refused(error))
+                    if error.is(ErrorType::MethodNotFound)
+                        && Method::from_name(self.method).is_some_and(Method::is_extension) =>
+                {
+                    let why =
+                        format!("this daemon lacks the extension `{}`; `envd` has it", self.method);
+                    return Err(eip_spec::Error::new(ErrorType::MethodNotFound, why).into());
+                }
                 Err(Fault::Refused(error)) => break error,
                 Err(Fault::Unsent(error)) => Some(error),
                 Err(Fault::Unanswered(error)) => {

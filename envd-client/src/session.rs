@@ -297,6 +297,8 @@ impl CancelOnDrop {
                 | M::PortWait
                 | M::FileFind
                 | M::FileSearch
+                | M::XShellRun
+                | M::XWatchRead
         );
         Self(is_long.then(|| (binding.clone(), OperationCancel::new(context.operation_id.clone()))))
     }

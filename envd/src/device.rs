@@ -71,7 +71,7 @@ impl Device {
 
     pub(crate) fn offers(&self, method: Method) -> bool {
         match method.name().trim_start_matches("x.").split('.').next() {
-            Some("shell" | "process" | "output") => self.settings.execution.is_some(),
+            Some("shell" | "process" | "output" | "terminal") => self.settings.execution.is_some(),
             Some("directory") => self.settings.directory_discovery,
             Some("computer" | "egress") => false,
             _ if matches!(method, Method::XSessionPark | Method::XSessionList) => {

@@ -47,6 +47,9 @@ resources! {
     SpoolObjects: max_spool_objects, max_device_spool_objects;
     Transfers: max_concurrent_file_transfers, max_device_file_transfers;
     TransferRecords: max_file_transfer_records, max_device_file_transfer_records;
+    Terminals: max_terminals, max_device_terminals;
+    Shells: max_shells, max_device_shells;
+    Watches: max_watches, max_device_watches;
     StagedBytes: max_staged_file_bytes, max_device_staged_file_bytes;
     StagedObjects: max_staged_file_objects, max_device_staged_file_objects;
 }

@@ -58,6 +58,16 @@ pub(crate) const JOBS: &[Job] = &[
     })
     .floor(|fixture| repeated(3, || rg(&fixture.forest(100_000), r"needle \d+")))
     .ours(),
+    Job::new("`eip cp -r` of 10,000 files, in", |fixture, daemon| {
+        copy_folder(fixture, daemon, r#""$0" cp -r "$1" :copy"#)
+    })
+    .floor(tar_to_tar)
+    .ours(),
+    Job::new("`eip cp -r` of 10,000 files, out", |fixture, daemon| {
+        copy_folder(fixture, daemon, r#""$0" cp -r ":$1" copy"#)
+    })
+    .floor(tar_to_tar)
+    .ours(),
     Job::new("idle memory", |_, daemon| memory(daemon, 0)).unit("MiB"),
     Job::new("memory with 32 live commands", |_, daemon| memory(daemon, 32)).unit("MiB"),
     Job::new("size of the executable", |_, daemon| {
@@ -271,6 +281,28 @@ fn search(daemon: &Path, tree: &Path, regex: &str) -> f64 {
     let params =
         json!({ "root": at(tree), "query": regex, "mode": "regex", "max_line_length": 200 });
     listing(daemon, ("file.search", params), ("matches", "/path/path"), &rg(tree, regex))
+}
+
+fn tar_to_tar(fixture: &Fixture) -> f64 {
+    copy_folder(fixture, "".as_ref(), r#"mkdir copy && tar cf - -C "$1" . | tar xf - -C copy"#)
+}
+
+fn copy_folder(fixture: &Fixture, daemon: &Path, script: &str) -> f64 {
+    // It stays until the end: ext4 is slow to make files just after others have been removed.
+    let (source, scratch) =
+        (fixture.forest(10_000), tempfile::tempdir_in(fixture.join("")).unwrap().keep());
+    output(Command::new("sync").arg("-f").arg(&scratch));
+    let took = timed(|| {
+        output(
+            Command::new("sh")
+                .args(["-c", script])
+                .arg(daemon.with_file_name("eip"))
+                .arg(&source)
+                .current_dir(&scratch),
+        )
+    });
+    output(Command::new("diff").arg("-r").arg(source).arg(scratch.join("copy")));
+    took
 }
 
 /// After one command, so that the helpers which stay are counted.

@@ -27,52 +27,54 @@ async fn a_thousand_sessions_and_500_commands_give_everything_back() {
     let (daemon, first) = scratch.stdio("exec").await;
     let (descriptors, threads, memory) =
         (daemon.descriptors(), daemon.status("Threads"), daemon.status("RssAnon"));
-// Twice, so that a leak would add up.
-for _ in 0..2 {
-    let sessions: Vec<_> = stream::iter(0..1000)
-        .map(|_| first.device().open_session())
-        .buffered(50)
-        .try_collect()
-        .await
-        .unwrap();
-    eventually(|| daemon.status("Threads"), |&now| now <= threads + 1).await;
-    assert!(daemon.descriptors() <= descriptors + 17);
-    assert!(daemon.status("RssAnon") - memory < 1000 * 32, "{} KiB", daemon.status("RssAnon"));
-
-    // Any stretch of time will do: there is nothing to wait for.
-    let wakes = daemon.status("voluntary_ctxt_switches");
-    tokio::time::sleep(Duration::from_millis(500)).await;
-    assert!(daemon.status("voluntary_ctxt_switches") <= wakes + 3);
-
-    let start = async |session: &envd_client::Session| {
-        let child = session
-            .shell("printf %100000s >&2; echo up; exec cat")
-            .pipe_stdin()
-            .spawn()
+    // Twice, so that a leak would add up.
+    for _ in 0..2 {
+        let sessions: Vec<_> = stream::iter(0..1000)
+            .map(|_| first.device().open_session())
+            .buffered(50)
+            .try_collect()
             .await
             .unwrap();
-        first_line(&child).await;
-        child
-    };
-    let children: Vec<_> = stream::iter(&sessions[..500]).map(start).buffered(20).collect().await;
-    assert!(daemon.descendants().len() >= 1000);
-    stream::iter(&sessions)
-        .for_each_concurrent(50, async |session| session.close().await.unwrap())
-        .await;
-    drop(children);
+        eventually(|| daemon.status("Threads"), |&now| now <= threads + 1).await;
+        assert!(daemon.descriptors() <= descriptors + 17);
+        assert!(daemon.status("RssAnon") - memory < 1000 * 32, "{} KiB", daemon.status("RssAnon"));
 
-    // Up to 16 idle keepers and their parent stay, each with a socket.
-    eventually(
-        || (daemon.descendants().len(), daemon.descriptors()),
-        |&(helpers, now)| helpers <= 17 && now <= descriptors + helpers + 1,
-    )
-    .await;
-    eventually(|| daemon.status("Threads"), |&now| now <= threads + 1).await;
-tokio::time::sleep(Duration::from_secs(2)).await; eprintln!("MEM {memory} {}", daemon.status("RssAnon"));//X
-// The allocator keeps the pages on which anything lives.
-    eventually(|| daemon.status("RssAnon"), |&now| now < memory + 8192).await;
-    assert_eq!(scratch.names("runtime/envd-spool"), [""; 0]);
-}
+        // Any stretch of time will do: there is nothing to wait for.
+        let wakes = daemon.status("voluntary_ctxt_switches");
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        assert!(daemon.status("voluntary_ctxt_switches") <= wakes + 3);
+
+        let start = async |session: &envd_client::Session| {
+            let child = session
+                .shell("printf %100000s >&2; echo up; exec cat")
+                .pipe_stdin()
+                .spawn()
+                .await
+                .unwrap();
+            first_line(&child).await;
+            child
+        };
+        let children: Vec<_> =
+            stream::iter(&sessions[..500]).map(start).buffered(20).collect().await;
+        assert!(daemon.descendants().len() >= 1000);
+        stream::iter(&sessions)
+            .for_each_concurrent(50, async |session| session.close().await.unwrap())
+            .await;
+        drop(children);
+
+        // Up to 16 idle keepers and their parent stay, each with a socket.
+        eventually(
+            || (daemon.descendants().len(), daemon.descriptors()),
+            |&(helpers, now)| helpers <= 17 && now <= descriptors + helpers + 1,
+        )
+        .await;
+        eventually(|| daemon.status("Threads"), |&now| now <= threads + 1).await;
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        eprintln!("MEM {memory} {}", daemon.status("RssAnon")); //X
+        // The allocator keeps the pages on which anything lives.
+        eventually(|| daemon.status("RssAnon"), |&now| now < memory + 8192).await;
+        assert_eq!(scratch.names("runtime/envd-spool"), [""; 0]);
+    }
 }
 
 async fn memory_does_not_follow_the_size_of_the_job() {

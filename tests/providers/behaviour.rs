@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use eip_providers::{Arrival, Category, Status};
-use envd_client::spec::types::{FileFind, FileSearch};
+use envd_client::spec::types::{FileFind, FileSearch, XWatchOpen};
 use tokio::io::AsyncWriteExt;
 
 use crate::rig::*;
@@ -11,10 +11,12 @@ use crate::{Suite, cases};
 
 pub(crate) fn add(suite: &mut Suite) {
     cases!(suite, Kind::OTHERS.into_iter().chain(Kind::GUESTS) =>
-        files_and_commands_share_one_place,
-        commands_stream_and_end,
-        close_keeps_files,
-    );
+            files_and_commands_share_one_place,
+            commands_stream_and_end,
+            close_keeps_files,
+    terminals_and_lasting_shells_work,
+    folders_watches_and_guards_work,
+        );
     cases!(suite, Kind::OTHERS => close_ends_commands_and_nothing_is_destroyed);
     cases!(suite, Kind::GUESTS =>
         background_commands_outlive_close,
@@ -69,6 +71,60 @@ async fn commands_stream_and_end(rig: &mut Rig) {
     cat.stdin.as_mut().unwrap().write_all(b"echo\n").await.unwrap();
     assert_eq!(first_line(&cat).await, "echo");
     assert!(!cat.kill().await.unwrap().success());
+    entered.close().await.unwrap();
+}
+
+async fn terminals_and_lasting_shells_work(rig: &mut Rig) {
+    let (entered, minute) = (rig.enter().await, Duration::from_secs(60));
+    let (session, shell) = (entered.session(), entered.session().lasting_shell("main"));
+    shell.run("mkdir sub; cd sub; twice() { echo $1$1; }", minute).await.unwrap();
+    assert_ne!(shell.run("echo 'open", minute).await.unwrap().exit_code, Some(0));
+    let ran = shell.run("twice ${PWD##*/}; head -c 100000 /dev/zero >&2", minute).await.unwrap();
+    assert_eq!(
+        (&ran.stdout[..], ran.stderr.len(), ran.state_lost),
+        (&b"subsub\n"[..], 100_000, false)
+    );
+    shell.close().await.unwrap();
+
+    let mut child = session.shell("read word; stty size").terminal(30, 4).spawn().await.unwrap();
+    child.resize(31, 5).await.unwrap();
+    child.stdin.as_mut().unwrap().write_all(b"typed\r").await.unwrap();
+    child.wait().await.unwrap();
+    assert_eq!(child.screen(Duration::ZERO).await.unwrap().lines[..2], ["typed", "5 31"]);
+    let served = session
+        .shell("echo out; echo err >&2; sleep 600 &")
+        .merge_stderr()
+        .keep_descendants()
+        .output()
+        .await
+        .unwrap();
+    assert_eq!(served.stdout, b"out\nerr\n");
+    session.close().await.unwrap();
+}
+
+async fn folders_watches_and_guards_work(rig: &mut Rig) {
+    let entered = rig.enter().await;
+    let session = entered.session();
+    let mut watch = session.watch(XWatchOpen::new(session.resolve(".").unwrap())).await.unwrap();
+    std::fs::create_dir_all(rig.path("sent/inner")).unwrap();
+    std::fs::write(rig.path("sent/inner/f"), "one").unwrap();
+    assert_eq!(session.folder_copy().upload(rig.path("sent"), "tree").await.unwrap(), 0);
+    while !watch
+        .next()
+        .await
+        .unwrap()
+        .changes
+        .iter()
+        .any(|change| change.relative_path == "tree/inner/f")
+    {}
+    session.replace("tree/inner/f", "one", "two").await.unwrap();
+    assert_eq!(
+        session.replace("tree/inner/f", "one", "three").await.unwrap_err().error_type(),
+        Some(envd_client::ErrorType::Conflict)
+    );
+    session.folder_copy().download("tree", rig.path("back")).await.unwrap();
+    assert_eq!(std::fs::read(rig.path("back/inner/f")).unwrap(), b"two");
+    drop(watch);
     entered.close().await.unwrap();
 }
 

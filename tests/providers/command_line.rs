@@ -11,6 +11,15 @@ use crate::{Suite, cases};
 
 pub(crate) fn add(suite: &mut Suite) {
     cases!(suite, [Kind::Docker, Kind::E2b, Kind::Http] => detached_commands_outlive_eip);
+    cases!(suite, [Kind::Docker, Kind::Http] => a_terminal_and_a_flood_pass_through);
+    for kind in [Kind::Docker, Kind::Http] {
+        suite.add(
+            "a_port_is_forwarded",
+            kind,
+            std::path::Path::new("/bin/busybox").exists(),
+            a_port_is_forwarded,
+        );
+    }
     cases!(suite, [Kind::Direct, Kind::Local] => detach_is_refused_where_the_daemon_would_end);
     cases!(suite, [Kind::Docker] => two_callers_get_one_container, a_failed_entry_keeps_its_state, an_image_needs_no_file);
 }
@@ -62,11 +71,41 @@ pub(crate) async fn fails(rig: &Rig, script: &str, complaint: &str) {
     assert!(code != 0 && stderr.contains(complaint), "{script}: {stderr}");
 }
 
-async fn detached_commands_outlive_eip(rig: &mut Rig) {
+async fn name_the_device(rig: &Rig) {
     if rig.kind == Kind::Http {
         fails(rig, "eip info", "--device ID").await;
         ok(rig, "eip env up $N --device rig").await;
     }
+}
+
+async fn a_port_is_forwarded(rig: &mut Rig) {
+    name_the_device(rig).await;
+    let port = listen().await.0.local_addr().unwrap().port();
+    let script = format!(
+        r#"
+        head -c 5000000 /dev/urandom > ../sent; eip cp ../sent :page
+        server=$(eip run -d -- /bin/busybox httpd -f -p 127.0.0.1:{port})
+        eip call port.wait '{{"target": {{"protocol": "tcp", "address": "loopback", "port": {port}}}, "desired_status": "listening",
+            "context": {{"operation_id": "w", "timeout_ms": 60000}}}}' > /dev/null
+        coproc {{ exec eip forward 0:{port}; }}
+        trap "kill $COPROC_PID; eip kill $server" EXIT
+        read address rest <&${{COPROC[0]}}
+        for n in 1 2 3; do /bin/busybox wget -qO- http://$address/page | cmp - ../sent; done
+        echo ${{address%:*}}"#
+    );
+    assert_eq!(ok(rig, &script).await, "127.0.0.1\n");
+}
+
+async fn a_terminal_and_a_flood_pass_through(rig: &mut Rig) {
+    name_the_device(rig).await;
+    let (code, screen, _) = shell(rig, "echo 'tty; exit 7' | eip shell").await;
+    assert!(code == 7 && screen.contains("/dev/pts/"), "{code} {screen}");
+    // More than a stream of Docker's may hold.
+    assert_eq!(ok(rig, "eip run -- head -c 20000000 /dev/zero | wc -c").await, "20000000\n");
+}
+
+async fn detached_commands_outlive_eip(rig: &mut Rig) {
+    name_the_device(rig).await;
     let script = r#"
         eip run -- mkfifo started gate
         id=$(eip run --detach -- sh -c 'echo one; echo > started; cat gate')

@@ -55,6 +55,10 @@ async fn file_calls_stay_inside_the_root(rig: &mut Rig) {
         ]);
     }
     refusals.push(kind(session.list(FileList::new(session.resolve("door").unwrap())).all().await));
+    refusals.push(kind(session.folder_copy().upload(rig.path("outside/inner"), "door").await));
+    refusals.push(kind(session.folder_copy().download("door", rig.path("stolen")).await));
+    refusals.push(kind(session.watch(XWatchOpen::new(session.resolve("door").unwrap())).await));
+    refusals.push(kind(session.replace("window", "hidden", "").await));
     refusals.push(kind(session.device().open_session_in(&outside).await));
     assert!(refusals.iter().all(|&kind| kind == ErrorType::NotFoundOrDenied), "{refusals:?}");
     assert_eq!(kind(session.remove_dir_all(".").await), ErrorType::Denied);
@@ -105,12 +109,13 @@ async fn commands_get_only_what_is_allowed(rig: &mut Rig) {
     port(7).await.unwrap();
     let refusals = [
         kind(port(8).await),
+        kind(session.connect(8).await),
         kind(session.command("true").status().await),
         kind(session.command("/bin/true").status().await),
         kind(session.command("cat").env("LD_PRELOAD", "x").status().await),
         kind(session.command("cat").current_dir("/").status().await),
     ];
-    assert_eq!(refusals, [ErrorType::Denied; 5]);
+    assert_eq!(refusals, [ErrorType::Denied; 6]);
     let _running = session.command("/bin/cat").pipe_stdin().spawn().await.unwrap();
     assert_eq!(kind(session.command("cat").status().await), ErrorType::Busy);
 }

@@ -56,3 +56,29 @@ fn call_reaches_any_method() {
     folder.fails("eip call file.stat", 2, "path: required");
     assert!(folder.ok("eip completions bash").contains("--token-file"));
 }
+
+#[test]
+fn folders_are_copied_and_named_as_cp_does() {
+    let folder = Folder::new();
+    let script = "
+        mkdir -p src/{empty,sub,out} there; echo a > src/sub/a; echo b > src/out/b; echo out > src/.gitignore; touch src/x.tmp
+        ln -s sub/a src/link; chmod 751 src/sub/a src/sub; touch -d 2001-02-03 src/sub/a src/sub
+        list() { (cd $1; find . -type l -printf '%p %l\\n' -o -printf '%p %m %Ts\\n' | sort); }
+        eip cp -r src :new; eip cp -r src :there; eip cp -r :src/ back; eip cp -r :src/. there
+        for copy in new there/src back; do diff <(list src) <(list $copy); done
+        cmp there/link src/sub/a
+        eip cp -r --gitignore -x '*.tmp' src :up; eip cp -r --gitignore -x '*.tmp' :src down
+        diff <(list up) <(list down); ls up | xargs";
+    assert_eq!(folder.ok(script), "empty link sub\n");
+    folder.fails("eip cp src :other", 2, "add -r");
+    folder.fails("mkfifo src/pipe; eip cp -r src :other", 2, "all was copied but 1 entries");
+}
+
+#[test]
+fn watch_prints_each_change() {
+    let folder = Folder::new();
+    let mut watching = folder.start("eip watch -x '*.tmp'");
+    line_from(watching.0.stderr.as_mut(), "watching");
+    folder.ok("touch a.tmp; mkdir b");
+    assert_eq!(line_from(watching.0.stdout.as_mut(), "created"), "created  b");
+}

@@ -1,5 +1,7 @@
 //! A command that has been started.
 
+use std::time::Duration;
+
 use eip_spec::ErrorType;
 use eip_spec::types::*;
 
@@ -69,18 +71,61 @@ impl Child {
 
     /// Waits until the command's whole tree is gone. It does not close stdin.
     pub async fn wait(&self) -> Result<ExitStatus> {
+        Ok(ExitStatus(self.wait_for(WaitCondition::TreeCleaned).await?.status))
+    }
+
+    /// Waits only until the command's first process has ended.
+    pub async fn exited(&self) -> Result<ExitStatus> {
+        Ok(ExitStatus(self.wait_for(WaitCondition::InitialTerminal).await?.status))
+    }
+
+    async fn wait_for(&self, condition: WaitCondition) -> Result<ProcessInfo> {
         loop {
-            match self
-                .owner
-                .session
-                .call(ProcessWait::new(self.handle().into(), WaitCondition::TreeCleaned))
-                .await
-            {
+            match self.owner.session.call(ProcessWait::new(self.handle().into(), condition)).await {
                 // The Device bounds every call, and that one has reached the bound.
                 Err(error) if error.is(ErrorType::Timeout) => {}
-                result => return Ok(ExitStatus(result?.process.status)),
+                result => return Ok(result?.process),
             }
         }
+    }
+
+    /// Waits, and gives all that has been printed by then.
+    pub(super) async fn collect(mut self, keeps_descendants: bool) -> Result<Output> {
+        let condition = if keeps_descendants {
+            WaitCondition::InitialTerminal
+        } else {
+            WaitCondition::TreeCleaned
+        };
+        let ProcessInfo { status, output, .. } = self.wait_for(condition).await?;
+        self.owner.kills_on_drop = false;
+        let so_far = |stream: OutputInfo| {
+            OutputStream::of_range(
+                self.owner.session.clone(),
+                stream.reference,
+                0..stream.retained_bytes,
+                stream.preview.0,
+            )
+            .all()
+        };
+        let (stdout, stderr) = tokio::try_join!(so_far(output.stdout), so_far(output.stderr))?;
+        Ok(Output { status: ExitStatus(status), stdout, stderr })
+    }
+
+    /// Changes the size of the command's terminal.
+    pub async fn resize(&self, columns: u16, rows: u16) -> Result<()> {
+        self.owner
+            .session
+            .call(XTerminalResize::new(self.handle().into(), TerminalSize::new(columns, rows)))
+            .await
+            .map(drop)
+    }
+
+    /// What the command's terminal shows, once it has printed nothing for `quiet`. A command that keeps
+    /// printing is looked at after ten times that.
+    pub async fn screen(&self, quiet: Duration) -> Result<Screen> {
+        let mut look = XTerminalScreen::new(self.handle().into());
+        look.quiet_ms = quiet.as_millis().try_into().unwrap_or(u64::MAX);
+        self.owner.session.call(look).await
     }
 
     /// The status, if the command's whole tree is gone.

@@ -2,6 +2,7 @@
 
 mod child;
 mod output;
+mod shell;
 mod stdin;
 
 use std::fmt;
@@ -13,6 +14,7 @@ use eip_spec::types::*;
 
 pub use self::child::Child;
 pub use self::output::{ExitStatus, Output, OutputStream};
+pub use self::shell::{Shell, ShellOutput};
 pub use self::stdin::ChildStdin;
 use crate::{Error, Result, Session, millis};
 
@@ -72,6 +74,10 @@ pub struct Command {
     input: Option<Bytes>,
     pipes_stdin: bool,
     kills_on_drop: bool,
+    terminal: Option<TerminalSize>,
+    merges_stderr: bool,
+    keeps_descendants: bool,
+    overflow: Option<Overflow>,
 }
 
 #[derive(Clone)]
@@ -92,6 +98,10 @@ impl Command {
             input: None,
             pipes_stdin: false,
             kills_on_drop: false,
+            terminal: None,
+            merges_stderr: false,
+            keeps_descendants: false,
+            overflow: None,
         }
     }
 
@@ -162,8 +172,44 @@ impl Command {
         self
     }
 
+    /// Runs it on a terminal, which takes [`Child::stdin`] as typing and prints to stdout. Unless told
+    /// otherwise, it keeps the newest output.
+    ///
+    /// This and the next three need a daemon with the extension `x.process.start`.
+    pub fn terminal(&mut self, columns: u16, rows: u16) -> &mut Self {
+        self.terminal = Some(TerminalSize::new(columns, rows));
+        self.overflow.get_or_insert(Overflow::KeepNewest);
+        self.pipe_stdin()
+    }
+
+    /// Sends stderr to stdout, in the order in which both are written.
+    pub fn merge_stderr(&mut self) -> &mut Self {
+        self.merges_stderr = true;
+        self
+    }
+
+    /// Lets what the command leaves behind, such as `nohup server &`, run until the Session closes.
+    /// [`output`](Self::output) and [`status`](Self::status) then wait for the first process only.
+    pub fn keep_descendants(&mut self) -> &mut Self {
+        self.keeps_descendants = true;
+        self
+    }
+
+    /// Says what a flood of output does. With [`Overflow::Pace`], read both streams, and each once.
+    pub fn overflow(&mut self, overflow: Overflow) -> &mut Self {
+        self.overflow = Some(overflow);
+        self
+    }
+
+    fn is_standard(&self) -> bool {
+        !self.merges_stderr && !self.keeps_descendants && self.overflow.is_none()
+    }
+
     /// Runs the command to its end, and collects its output.
     pub async fn output(&self) -> Result<Output> {
+        if !self.is_standard() {
+            return self.spawn_to_finish().await?.collect(self.keeps_descendants).await;
+        }
         let ShellExecResult { status, output, .. } =
             self.session.call(ShellExec::new(self.request(false)?)).await?;
         let collect = |stream| output::collect_and_release(&self.session, stream);
@@ -173,17 +219,40 @@ impl Command {
 
     /// Runs the command to its end, and leaves its output unread.
     pub async fn status(&self) -> Result<ExitStatus> {
+        if !self.is_standard() {
+            let mut child = self.spawn_to_finish().await?;
+            let status =
+                if self.keeps_descendants { child.exited().await } else { child.wait().await }?;
+            child.set_kill_on_drop(false);
+            return Ok(status);
+        }
         Ok(ExitStatus(self.session.call(ShellExec::new(self.request(false)?)).await?.status))
+    }
+
+    /// Nobody reads or types while such a command runs.
+    async fn spawn_to_finish(&self) -> Result<Child> {
+        let overflow = self.overflow.map(|overflow| {
+            if overflow == Overflow::Pace { Overflow::KeepNewest } else { overflow }
+        });
+        Self { overflow, pipes_stdin: false, kills_on_drop: true, ..self.clone() }.spawn().await
     }
 
     /// Starts the command.
     pub async fn spawn(&self) -> Result<Child> {
-        let (session, start) =
-            (self.session.clone(), ProcessStart::new(self.request(self.pipes_stdin)?));
-        let pipes_stdin = self.pipes_stdin;
+        let (session, mut start) =
+            (self.session.clone(), XProcessStart::new(self.request(self.pipes_stdin)?));
+        (start.terminal, start.overflow) =
+            (self.terminal.clone(), self.overflow.unwrap_or(Overflow::Kill));
+        (start.merge_stderr, start.keep_descendants) = (self.merges_stderr, self.keeps_descendants);
+        let (pipes_stdin, is_standard) = (self.pipes_stdin, self.is_standard());
         // If the caller leaves meanwhile, nobody will have the handle, and the command is killed.
         let mut child = crate::uninterrupted(async move {
-            let process = session.call(start).await?.process;
+            let process = if is_standard {
+                session.call(ProcessStart::new(start.request)).await
+            } else {
+                session.call(start).await
+            }?
+            .process;
             Ok(Child::new(session, process, pipes_stdin))
         })
         .await?;

@@ -1,12 +1,17 @@
 //! What a command leaves: a status and two streams.
 
+use std::ops::Range;
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::{fmt, io};
 
 use bytes::Bytes;
+use eip_spec::Data;
 use eip_spec::types::{
-    OutputInfo, OutputRead, OutputRelease, Phase, ProcessStatus, TerminationReason,
+    OutputInfo, OutputRead, OutputReadResult, OutputRelease, Phase, ProcessStatus,
+    TerminationReason,
 };
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use tokio::io::{AsyncRead, ReadBuf};
@@ -77,22 +82,74 @@ pub struct Output {
 ///
 /// It carries on across a lost connection, and neither skips nor repeats a byte. If the daemon had to
 /// drop output, it ends with [`Error::OutputTruncated`].
-pub struct OutputStream(ChunkReader, u64);
+pub struct OutputStream {
+    content: ChunkReader,
+    dropped: Arc<AtomicU64>,
+    cursor: Cursor,
+}
 
 impl OutputStream {
-    pub(super) fn new(session: Session, mut known: OutputInfo) -> Self {
-        let (preview, len) = (std::mem::take(&mut known.preview.0), known.retained_bytes);
-        let cursor = Cursor { session, offset: preview.len() as u64, known };
-        let rest = futures_util::stream::try_unfold(cursor, async |mut cursor| {
-            Ok(cursor.next().await?.map(|page| (page, cursor)))
-        });
-        Self(ChunkReader::new(futures_util::stream::iter([Ok(preview)]).chain(rest).boxed()), len)
+    pub(super) fn new(session: Session, known: OutputInfo) -> Self {
+        let end = known.producer_complete.then_some(known.retained_bytes);
+        let OutputInfo {
+            reference,
+            preview,
+            retained_bytes: retained,
+            produced_bytes: produced,
+            ..
+        } = known;
+        Self::from(Cursor {
+            session,
+            reference,
+            start: 0,
+            preview: preview.0,
+            offset: 0,
+            end,
+            retained,
+            produced,
+        })
     }
 
-    /// How many bytes the daemon held when the [`Child`](super::Child) was obtained. Reading that many
-    /// never waits for the command.
-    pub fn known_len(&self) -> u64 {
-        self.1
+    pub(super) fn of_range(
+        session: Session,
+        reference: String,
+        range: Range<u64>,
+        preview: Bytes,
+    ) -> Self {
+        let (start, end) = (range.start, range.end);
+        Self::from(Cursor {
+            session,
+            reference,
+            start,
+            preview,
+            offset: start,
+            end: Some(end),
+            retained: end,
+            produced: end,
+        })
+    }
+
+    fn from(cursor: Cursor) -> Self {
+        let dropped = Arc::new(AtomicU64::new(0));
+        let pages = futures_util::stream::try_unfold(
+            (cursor.clone(), dropped.clone()),
+            async |(mut cursor, dropped)| {
+                Ok(cursor.next(&dropped).await?.map(|page| (page, (cursor, dropped))))
+            },
+        );
+        Self { content: ChunkReader::new(pages.boxed()), dropped, cursor }
+    }
+
+    /// Just what the daemon held when the [`Child`](super::Child) was obtained, so it never waits.
+    #[must_use]
+    pub fn so_far(self) -> Self {
+        let Cursor { session, reference, start, preview, retained, .. } = self.cursor;
+        Self::of_range(session, reference, start..retained, preview)
+    }
+
+    /// How many bytes it has passed over so far, because the daemon keeps only the newest.
+    pub fn dropped(&self) -> u64 {
+        self.dropped.load(Relaxed)
     }
 
     pub(super) async fn all(self) -> Result<Vec<u8>> {
@@ -115,41 +172,58 @@ pub(super) async fn collect_and_release(session: &Session, stream: OutputInfo) -
     Ok(bytes)
 }
 
+#[derive(Clone)]
 struct Cursor {
     session: Session,
+    reference: String,
+    /// The bytes from `start` on that came with an earlier answer.
+    preview: Bytes,
+    start: u64,
     offset: u64,
-    known: OutputInfo,
+    /// Where to stop, once that is known.
+    end: Option<u64>,
+    retained: u64,
+    produced: u64,
 }
 
 impl Cursor {
     /// A page is empty when the command has been silent.
-    async fn next(&mut self) -> Result<Option<Bytes>> {
-        let OutputInfo {
-            producer_complete,
-            retained_bytes: retained,
-            produced_bytes: produced,
-            ..
-        } = self.known;
-        if producer_complete && self.offset >= retained {
-            return if self.known.content_complete {
+    async fn next(&mut self, dropped: &AtomicU64) -> Result<Option<Bytes>> {
+        if !self.preview.is_empty() {
+            self.offset += self.preview.len() as u64;
+            return Ok(Some(std::mem::take(&mut self.preview)));
+        }
+        let Self { retained, produced, .. } = *self;
+        if self.end.is_some_and(|end| self.offset >= end) {
+            return if produced == retained {
                 Ok(None)
             } else {
                 Err(Error::OutputTruncated { retained, produced })
             };
         }
         let read = OutputRead {
-            reference: self.known.reference.clone(),
+            reference: self.reference.clone(),
             start_offset: self.offset,
             wait_ms: LONG_POLL_MS,
         };
-        let page = self.session.call(read).await?;
-        let end = self.offset + page.data.0.len() as u64;
-        let is_stuck = end == self.offset && end < retained;
-        if (page.start_offset, page.next_offset) != (self.offset, end) || is_stuck {
+        let OutputReadResult { start_offset, next_offset, data: Data(mut data), output } =
+            self.session.call(read).await?;
+        let is_stuck = next_offset == self.offset && self.offset < retained;
+        if start_offset < self.offset
+            || start_offset.checked_add(data.len() as u64) != Some(next_offset)
+            || is_stuck
+        {
             return Err(Error::protocol("a page of output is not the one asked for"));
         }
-        (self.offset, self.known) = (end, page.output);
-        Ok(Some(page.data.0))
+        if self.end.is_none() {
+            (self.retained, self.produced) = (output.retained_bytes, output.produced_bytes);
+            self.end = output.producer_complete.then_some(output.retained_bytes);
+        }
+        let end = self.end.unwrap_or(u64::MAX);
+        dropped.fetch_add(start_offset.min(end).saturating_sub(self.offset), Relaxed);
+        data.truncate(crate::size(end.saturating_sub(start_offset)));
+        self.offset = next_offset;
+        Ok(Some(data))
     }
 }
 
@@ -159,7 +233,7 @@ impl AsyncRead for OutputStream {
         cx: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        self.0.poll_read(cx, buffer)
+        self.content.poll_read(cx, buffer)
     }
 }
 
@@ -167,7 +241,7 @@ impl Stream for OutputStream {
     type Item = Result<Bytes>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Result<Bytes>>> {
-        self.0.poll_chunk(cx)
+        self.content.poll_chunk(cx)
     }
 }
 

@@ -1,14 +1,20 @@
 //! Files, in the manner of `std::fs`. Relative paths start at the Session's working directory.
 
+#[cfg(feature = "folders")]
+mod folder;
 mod pages;
 mod reader;
+mod watch;
 mod writer;
 
 use eip_spec::types::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+#[cfg(feature = "folders")]
+pub use self::folder::FolderCopy;
 pub use self::pages::Pages;
 pub use self::reader::FileReader;
+pub use self::watch::Watch;
 pub use self::writer::FileWriter;
 use crate::{Error, Result, Session};
 
@@ -69,6 +75,23 @@ impl Session {
     /// Starts an upload, with any mode.
     pub async fn open_writer(&self, params: FileOpenWriter) -> Result<FileWriter> {
         crate::uninterrupted(FileWriter::open(self.clone(), params)).await
+    }
+
+    /// Replaces a file only if it still holds `old`, and otherwise fails with a conflict. A link to it
+    /// stays a link. It needs the extension `x.file.open_writer`.
+    pub async fn replace(
+        &self,
+        path: impl AsRef<str>,
+        old: impl AsRef<[u8]>,
+        new: impl AsRef<[u8]>,
+    ) -> Result<FileInfo> {
+        let guarded = XFileOpenWriter::new(
+            self.resolve(path)?,
+            ContentDigest::sha256(<sha2::Sha256 as sha2::Digest>::digest(old)),
+        );
+        let mut writer = crate::uninterrupted(FileWriter::open(self.clone(), guarded)).await?;
+        writer.write_all(new.as_ref()).await.map_err(from_io)?;
+        writer.commit().await
     }
 
     /// Applies a unified diff to a text file: every hunk or none.

@@ -8,7 +8,9 @@ use std::{fmt, io};
 use bytes::Bytes;
 use eip_spec::ErrorType;
 use eip_spec::frame::Address;
-use eip_spec::types::{ContentDigest, FileCloseReader, FileInfo, FileOpenReader, ReadCompletion};
+use eip_spec::types::{
+    ContentDigest, FileCloseReader, FileInfo, FileOpenReader, FileOpenReaderResult, ReadCompletion,
+};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use sha2::{Digest, Sha256};
 use tokio::io::{AsyncRead, ReadBuf};
@@ -29,6 +31,14 @@ pub struct FileReader {
 impl FileReader {
     pub(super) async fn open(session: Session, params: FileOpenReader) -> Result<Self> {
         let (opened, link) = session.open_transfer(params).await?;
+        Self::attach(session, opened, link).await
+    }
+
+    pub(super) async fn attach(
+        session: Session,
+        opened: FileOpenReaderResult,
+        link: Arc<Link>,
+    ) -> Result<Self> {
         let address = Address::new(session.id(), &opened.reader).map_err(Error::protocol)?;
         let download = Download {
             session,

@@ -6,8 +6,11 @@ use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
 use bytes::{Bytes, BytesMut};
+use eip_spec::Call;
 use eip_spec::frame::Address;
-use eip_spec::types::{ContentDigest, FileAbortWriter, FileCommitWriter, FileInfo, FileOpenWriter};
+use eip_spec::types::{
+    ContentDigest, FileAbortWriter, FileCommitWriter, FileInfo, FileOpenWriterResult,
+};
 use futures_util::future::{MaybeDone, maybe_done};
 use futures_util::{FutureExt, StreamExt};
 use sha2::{Digest, Sha256};
@@ -54,7 +57,10 @@ pub struct FileWriter {
 }
 
 impl FileWriter {
-    pub(super) async fn open(session: Session, params: FileOpenWriter) -> Result<Self> {
+    pub(super) async fn open(
+        session: Session,
+        params: impl Call<Result = FileOpenWriterResult>,
+    ) -> Result<Self> {
         let (opened, link) = session.open_transfer(params).await?;
         let address = Address::new(session.id(), &opened.writer).map_err(Error::protocol)?;
         let room = size(session.descriptor().limits.max_transfer_frame_bytes)

@@ -134,3 +134,34 @@ async fn stdin_waits_for_capacity_and_stays_failed_after_an_error() {
     assert!(stdin.flush().await.is_err() && stdin.shutdown().await.is_err());
     assert_eq!(rig.get("got"), "ok");
 }
+
+#[tokio::test]
+async fn a_paced_terminal_and_a_watch_lose_nothing_across_breaks() {
+    use envd_client::spec::types::{Overflow, XWatchOpen};
+    use futures_util::TryStreamExt;
+    for carrier in CARRIERS {
+        let rig = Rig::new(carrier).await;
+        let mut watch =
+            rig.session.watch(XWatchOpen::new(rig.session.resolve(".").unwrap())).await.unwrap();
+        let child = rig
+            .session
+            .shell("head -c 6000000 /dev/zero; mkdir made")
+            .terminal(9, 9)
+            .overflow(Overflow::Pace)
+            .spawn()
+            .await
+            .unwrap();
+        let (mut output, mut len, mut next_cut) = (child.stdout(), 0, 0);
+        while let Some(chunk) = output.try_next().await.unwrap() {
+            len += chunk.len();
+            if len > next_cut {
+                next_cut += 2_000_000;
+                rig.relay.cut();
+            }
+        }
+        assert_eq!(
+            (len, &*watch.next().await.unwrap().changes[0].relative_path),
+            (6_000_000, "made")
+        );
+    }
+}

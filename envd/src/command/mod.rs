@@ -6,26 +6,31 @@ mod launch;
 mod output;
 mod plan;
 mod process;
+mod shell;
 mod stdin;
+mod store;
 mod supervisor;
 mod table;
+mod terminal;
 
 use eip_spec::types::*;
 use eip_spec::{Data, Error, ErrorType};
 use tokio::time::Instant;
 
 pub(crate) use self::keepers::Keepers;
-use self::launch::{Handle, launch};
+use self::launch::{Manner, Wiring, launch};
 pub(crate) use self::plan::is_executable_file;
 use self::process::Ending;
 pub(crate) use self::process::Process;
+pub(crate) use self::shell::{Shells, close_shell, run_in_shell};
 pub(crate) use self::table::Commands;
 use self::table::Lease;
+pub(crate) use self::terminal::{resize, screen};
 use crate::session::Op;
 use crate::{Outcome, millis, page};
 
 pub(crate) async fn exec(op: Op, params: ShellExec) -> Outcome<ShellExecResult> {
-    let process = launch(&op, params.request, Handle::None).await?;
+    let process = launch(&op, params.request, Manner::EXEC).await?;
     if let Err(interruption) = op.unless_interrupted(process.settled()).await {
         process.stop(match interruption.kind() {
             _ if op.session.closing.is_cancelled() => Ending::KILLED,
@@ -52,7 +57,35 @@ pub(crate) async fn exec(op: Op, params: ShellExec) -> Outcome<ShellExecResult> 
 }
 
 pub(crate) async fn start(op: Op, params: ProcessStart) -> Outcome<ProcessChangeResult> {
-    let process = launch(&op, params.request, Handle::Kept).await?;
+    start_with(op, XProcessStart::new(params.request)).await
+}
+
+pub(crate) async fn start_with(op: Op, params: XProcessStart) -> Outcome<ProcessChangeResult> {
+    let XProcessStart { mut request, terminal, merge_stderr, keep_descendants, overflow, .. } =
+        params;
+    let wiring = match terminal {
+        Some(size) => {
+            let allowed = op
+                .session
+                .device
+                .settings
+                .execution
+                .as_ref()
+                .and_then(|execution| execution.allowed_variables.as_ref());
+            if allowed.is_none_or(|allowed| allowed.iter().any(|name| name == "TERM")) {
+                request
+                    .environment
+                    .set
+                    .entry("TERM".into())
+                    .or_insert_with(|| "xterm-256color".into());
+            }
+            Wiring::Terminal(size)
+        }
+        None if merge_stderr => Wiring::MergedPipes,
+        None => Wiring::Pipes,
+    };
+    let manner = Manner { has_handle: true, wiring, overflow, keeps_descendants: keep_descendants };
+    let process = launch(&op, request, manner).await?;
     op.pin_to(&process);
     let receipt = op.conclude(ReceiptStage::ExecConfirmed, ReceiptOutcome::Succeeded);
     Ok(ProcessChangeResult { process: process.info(&op.session)?, receipt })
@@ -150,22 +183,27 @@ pub(crate) async fn release_output(op: Op, params: OutputRelease) -> Outcome<Rel
 pub(crate) async fn read_output(op: Op, params: OutputRead) -> Outcome<OutputReadResult> {
     let (process, stream) = op.session.commands.lock().by_reference(&params.reference)?;
     let (output, start_offset) = (&process.streams[stream], params.start_offset);
+    output.note_read_from(start_offset);
     if params.wait_ms > 0 {
         // Running out of either time is an empty page, not an error.
         let until = op.deadline.min(Instant::now() + millis(params.wait_ms));
         _ = tokio::time::timeout_at(until, output.moves_from(start_offset)).await;
     }
     let output_info = output.info()?;
-    let Some(available) = output_info.retained_bytes.checked_sub(start_offset) else {
-        let why = format!("start_offset: the stream has {} bytes", output_info.retained_bytes);
+    let end = output_info.retained_bytes;
+    if start_offset > end {
+        let why = format!("start_offset: the stream has {end} bytes");
         return Err(Error::new(ErrorType::InvalidParams, why).with_field("start_offset"));
-    };
-    let len = available.min(page::output_bytes(op.limits(), output_info.preview.0.len()));
-    let data = Data(output.read(start_offset, len)?);
+    }
+    let (start_offset, data) = output.read(
+        start_offset,
+        end,
+        page::output_bytes(op.limits(), output_info.preview.0.len()),
+    )?;
     Ok(OutputReadResult {
         start_offset,
-        next_offset: start_offset + len,
-        data,
+        next_offset: start_offset + data.len() as u64,
+        data: Data(data),
         output: output_info,
     })
 }

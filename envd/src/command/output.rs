@@ -1,103 +1,120 @@
-//! One stream of a command's output: in memory while it is small, then in the spool.
+//! One stream of a command's output: taking it from the pipe, and giving it to readers.
 
-use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use eip_spec::types::OutputInfo;
+use eip_spec::types::{OutputInfo, OutputSlice, Overflow};
 use eip_spec::{Data, Error, ErrorType};
 use parking_lot::Mutex;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use super::store::Store;
+use super::terminal::Terminal;
 use crate::quota::{Charge, Resource};
-use crate::runtime_dir::RuntimeDir;
 use crate::session::Session;
 use crate::{Outcome, size, sys};
 
-const MAX_IN_MEMORY: usize = 64 << 10;
 const READ_BYTES: usize = 16 << 10;
 const BUSY_PIPE_BYTES: i32 = 512 << 10;
+/// A paced command waits when half of this is unread. The rest takes what its pipe holds when it ends.
+const PACED_BYTES: u64 = 4 << 20;
 
 #[derive(Debug)]
 pub(super) struct Output {
     reference: String,
-    spool_path: PathBuf,
     preview_bytes: u64,
+    overflow: Overflow,
+    /// The most that is stored.
+    capacity: u64,
     state: Mutex<State>,
     moved: Notify,
 }
 
+/// `first <= end <= produced <= taken`
 #[derive(Debug)]
 struct State {
     store: Store,
     spool_bytes: Option<Charge>,
+    /// Until the stream has ended.
+    pipe: Option<Arc<Receiver>>,
+    /// The offsets of what is stored.
+    first: u64,
+    end: u64,
+    /// Bytes that have been stored or passed over.
     produced: u64,
-    retained: u64,
-    is_complete: bool,
-}
-
-#[derive(Debug)]
-enum Store {
-    Memory(Vec<u8>, Charge),
-    Writing(File),
-    /// A finished stream holds no descriptor.
-    Written,
-    Released,
+    /// Bytes that have left the pipe.
+    taken: u64,
+    /// The furthest offset from which a read has started.
+    read_from: u64,
 }
 
 impl Output {
-    pub(super) fn new(session: &Session, reference: String) -> Self {
-        let store = Store::Memory(Vec::new(), session.account.overdraw(Resource::OutputMemory, 0));
+    pub(super) fn new(
+        session: &Session,
+        reference: String,
+        overflow: Overflow,
+        pipe: Receiver,
+    ) -> Self {
+        let (limits, path) = (session.limits(), session.device.runtime.spool_path(&reference));
+        let store = Store::new(path, session.account.overdraw(Resource::OutputMemory, 0));
+        let state = State {
+            store,
+            spool_bytes: None,
+            pipe: Some(pipe.into()),
+            first: 0,
+            end: 0,
+            produced: 0,
+            taken: 0,
+            read_from: 0,
+        };
+        let most = if overflow == Overflow::Pace { PACED_BYTES } else { u64::MAX };
         Self {
-            spool_path: session.device.runtime.spool_path(&reference),
-            preview_bytes: session.limits().max_output_preview_bytes,
-            state: Mutex::new(State {
-                store,
-                spool_bytes: None,
-                produced: 0,
-                retained: 0,
-                is_complete: false,
-            }),
+            preview_bytes: limits.max_output_preview_bytes,
+            capacity: limits.max_output_bytes_per_stream.min(most),
+            state: state.into(),
             moved: Notify::new(),
+            overflow,
             reference,
         }
     }
 
     pub(super) fn info(&self) -> Outcome<OutputInfo> {
-        let State { produced, retained, is_complete, .. } = *self.state.lock();
+        let state = self.state.lock();
+        let len = if state.first == 0 { state.end.min(self.preview_bytes) } else { 0 };
         // A command's status must stay known when its stored output has been lost.
-        let preview = match self.read(0, retained.min(self.preview_bytes)) {
+        let preview = match self.read_stored(&state, 0, len) {
             Err(error) if error.kind() == ErrorType::ProviderUnavailable => Bytes::new(),
             preview => preview?,
         };
         Ok(OutputInfo {
             reference: self.reference.clone(),
-            producer_complete: is_complete,
-            content_complete: is_complete && produced == retained,
-            produced_bytes: produced,
-            retained_bytes: retained,
+            producer_complete: state.pipe.is_none(),
+            content_complete: state.pipe.is_none()
+                && state.produced == state.end
+                && state.first == 0,
+            produced_bytes: state.produced,
+            retained_bytes: state.end,
             preview: Data(preview),
         })
     }
 
-    /// The range must be retained.
-    pub(super) fn read(&self, offset: u64, len: u64) -> Outcome<Bytes> {
-        let from_file = |file: &File| {
-            let mut bytes = vec![0; size(len)];
-            file.read_exact_at(&mut bytes, offset).map(|()| bytes)
-        };
-        let bytes = match &self.state.lock().store {
-            Store::Released => return Err(super::table::unknown_reference()),
-            _ if len == 0 => Ok(Vec::new()),
-            Store::Memory(bytes, _) => Ok(bytes[size(offset)..][..size(len)].to_vec()),
-            Store::Writing(file) => from_file(file),
-            Store::Written => File::open(&self.spool_path).and_then(|file| from_file(&file)),
-        };
+    /// Some of the bytes from `offset` to `until`, and where they start: later, if the oldest are gone.
+    pub(super) fn read(&self, offset: u64, until: u64, most: u64) -> Outcome<(u64, Bytes)> {
+        let state = self.state.lock();
+        let start = offset.max(state.first).min(until);
+        Ok((start, self.read_stored(&state, start, (until - start).min(most))?))
+    }
+
+    fn read_stored(&self, state: &State, offset: u64, len: u64) -> Outcome<Bytes> {
+        if state.store.is_released() {
+            return Err(super::table::unknown_reference());
+        }
+        let position = offset % self.capacity;
+        let bytes = state.store.read(position, len.min(self.capacity - position));
         bytes.map(Bytes::from).map_err(|cause| {
             Error::new(
                 ErrorType::ProviderUnavailable,
@@ -106,16 +123,46 @@ impl Output {
         })
     }
 
-    /// Waits while `offset` is the end of an open stream.
-    pub(super) async fn moves_from(&self, offset: u64) {
+    /// All from `offset` to the present end.
+    pub(super) fn slice_from(&self, offset: u64) -> Outcome<OutputSlice> {
+        let end = self.state.lock().end;
+        let (start, preview) = self.read(offset, end, self.preview_bytes)?;
+        Ok(OutputSlice::new(self.reference.clone(), start, end, start - offset, Data(preview)))
+    }
+
+    /// Lets a paced command go on.
+    pub(super) fn note_read_from(&self, offset: u64) {
+        let mut state = self.state.lock();
+        if self.overflow == Overflow::Pace && (state.read_from..=state.end).contains(&offset) {
+            state.read_from = offset;
+            self.moved.notify_waiters();
+        }
+    }
+
+    async fn wait(&self, is_due: impl Fn(&State) -> bool) {
         loop {
             let moved = self.moved.notified();
-            let State { retained, is_complete, .. } = *self.state.lock();
-            if retained != offset || is_complete {
+            if is_due(&self.state.lock()) {
                 return;
             }
             moved.await;
         }
+    }
+
+    /// Waits while `offset` is the end of an open stream.
+    pub(super) async fn moves_from(&self, offset: u64) {
+        self.wait(|state| state.end != offset || state.pipe.is_none()).await;
+    }
+
+    /// Waits until all that has been written so far is stored.
+    pub(super) fn caught_up(&self) -> impl Future<Output = ()> {
+        let state = self.state.lock();
+        let written = state.taken + state.pipe.as_deref().map_or(0, sys::waiting);
+        self.wait(move |state| state.produced >= written || state.pipe.is_none())
+    }
+
+    pub(super) fn end(&self) -> u64 {
+        self.state.lock().end
     }
 
     pub(super) fn holds_bytes(&self) -> bool {
@@ -126,43 +173,44 @@ impl Output {
     pub(super) fn release(&self) {
         let mut state = self.state.lock();
         state.spool_bytes = None;
-        if let Store::Writing(_) | Store::Written =
-            std::mem::replace(&mut state.store, Store::Released)
-        {
-            _ = fs::remove_file(&self.spool_path);
-        }
+        state.store.release();
     }
 
-    /// Stores what comes through `pipe`, until it closes. Once the `writers_gone`, it takes only what
+    /// Stores what comes through the pipe, until it closes. Once the `writers_gone`, it takes only what
     /// the pipe holds: a stranger may have been handed the other end.
     pub(super) async fn capture(
         &self,
-        pipe: Receiver,
+        terminal: Option<&Terminal>,
         session: &Session,
         writers_gone: &CancellationToken,
         fail: impl Fn(Error),
     ) {
-        let cap = session.limits().max_output_bytes_per_stream;
-        let mut last_bytes = None;
+        let Some(pipe) = self.state.lock().pipe.clone() else { return };
+        let (mut last_bytes, may_splice) = (None, terminal.is_none());
         while last_bytes != Some(0) {
-            let room = self.room(cap);
-            let taken = match writers_gone.run_until_cancelled(pipe.readable()).await {
-                Some(ready) => ready.and_then(|()| pipe.try_io(|| self.take(&pipe, room))),
+            let ready = async {
+                self.wait(|state| self.overflow != Overflow::Pace || self.room(state, true) > 0)
+                    .await;
+                pipe.readable().await
+            };
+            let taken = match writers_gone.run_until_cancelled(ready).await {
+                Some(ready) => {
+                    ready.and_then(|()| pipe.try_io(|| self.take(&pipe, may_splice, true)))
+                }
                 None => {
                     last_bytes.get_or_insert_with(|| sys::capacity(&pipe) + 1);
-                    self.take(&pipe, room)
+                    self.take(&pipe, may_splice, false)
                 }
             };
-            let (len, mut unwritten) = match taken {
+            let Taken { len, kept, unwritten } = match taken {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock && last_bytes.is_none() => {
                     continue;
                 }
-                Ok((0, _)) | Err(_) => break,
+                Ok(Taken { len: 0, .. }) | Err(_) => break,
                 Ok(taken) => taken,
             };
             last_bytes = last_bytes.map(|left| left.saturating_sub(len as u64));
-            let kept = len.min(room);
-            unwritten.truncate(kept);
+            terminal.inspect(|terminal| terminal.draw(&unwritten));
             let stored = match kept {
                 0 => None,
                 _ => self.store(&unwritten, kept, &pipe, session).await.map_err(&fail).ok(),
@@ -170,7 +218,8 @@ impl Output {
             self.count(len, stored.map(|charge| (kept, charge)));
             if kept < len {
                 let why = format!(
-                    "the command wrote more than {cap} bytes to one stream (max_output_bytes_per_stream)"
+                    "the command wrote more than {} bytes to one stream (max_output_bytes_per_stream)",
+                    self.capacity
                 );
                 fail(Error::new(ErrorType::OutputLimitExceeded, why));
             }
@@ -178,40 +227,52 @@ impl Output {
             tokio::task::yield_now().await;
         }
         let mut state = self.state.lock();
-        state.is_complete = true;
-        match &mut state.store {
-            Store::Memory(bytes, _) => bytes.shrink_to_fit(),
-            store => *store = Store::Written,
-        }
+        state.pipe = None;
+        state.store.finish();
         self.moved.notify_waiters();
     }
 
-    /// How many more bytes may be stored. Those after a gap are only counted.
-    fn room(&self, cap: u64) -> usize {
-        let State { produced, retained, .. } = *self.state.lock();
-        if produced == retained { size(cap - retained) } else { 0 }
+    /// How many more bytes may be stored in one piece.
+    fn room(&self, state: &State, may_wait: bool) -> usize {
+        let to_ring_end = self.capacity - state.end % self.capacity;
+        size(match self.overflow {
+            Overflow::Kill => self.capacity - state.end,
+            Overflow::Pace if may_wait => to_ring_end
+                .min(self.capacity.div_ceil(2).saturating_sub(state.end - state.read_from)),
+            _ => to_ring_end,
+        })
     }
 
-    /// Takes some bytes from the pipe. Gives their count, and those not spliced straight to the spool.
-    fn take(&self, pipe: &Receiver, room: usize) -> io::Result<(usize, Vec<u8>)> {
-        if let (State { store: Store::Writing(file), retained, .. }, 1..) =
-            (&*self.state.lock(), room)
+    fn take(&self, pipe: &Receiver, may_splice: bool, may_wait: bool) -> io::Result<Taken> {
+        let mut state = self.state.lock();
+        // Bytes after a gap are only counted.
+        let room = if state.produced == state.end { self.room(&state, may_wait) } else { 0 };
+        let file = state.store.file().filter(|_| may_splice && room > 0);
+        let taken = match file
+            .map(|file| sys::splice_into(pipe, file, state.end % self.capacity, room.min(1 << 20)))
         {
-            match sys::splice_into(pipe, file, *retained, room.min(1 << 20)) {
-                // A plain read and write will tell whose fault it is.
-                Err(error) if error.kind() != io::ErrorKind::WouldBlock => {}
-                spliced => return spliced.map(|len| (len, Vec::new())),
+            Some(Ok(len)) => Taken { len, kept: len, unwritten: Vec::new() },
+            Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
+            // After any other error, a plain read and write will tell whose fault it is.
+            _ => {
+                let mut buffer = [0; READ_BYTES];
+                let len = sys::read(
+                    pipe,
+                    &mut buffer[..if room == 0 { READ_BYTES } else { room.min(READ_BYTES) }],
+                )?;
+                Taken { len, kept: len.min(room), unwritten: buffer[..len.min(room)].to_vec() }
             }
-        }
-        let mut buffer = [0; READ_BYTES];
-        sys::read(pipe, &mut buffer).map(|len| (len, buffer[..len].to_vec()))
+        };
+        state.taken += taken.len as u64;
+        state.first = (state.end + taken.kept as u64).saturating_sub(self.capacity);
+        Ok(taken)
     }
 
-    fn count(&self, produced: usize, retained: Option<(usize, Charge)>) {
+    fn count(&self, produced: usize, stored: Option<(usize, Charge)>) {
         let mut state = self.state.lock();
         state.produced += produced as u64;
-        if let Some((len, charge)) = retained {
-            state.retained += len as u64;
+        if let Some((len, charge)) = stored {
+            state.end += len as u64;
             match &mut state.spool_bytes {
                 Some(held) => held.absorb(charge),
                 none => *none = Some(charge),
@@ -220,7 +281,7 @@ impl Output {
         self.moved.notify_waiters();
     }
 
-    /// Pays for `len` more bytes, and appends `unwritten`: those of them that were not spliced.
+    /// Pays for `len` more bytes, and writes `unwritten`: those of them that were not spliced.
     async fn store(
         &self,
         unwritten: &[u8],
@@ -228,11 +289,27 @@ impl Output {
         pipe: &Receiver,
         session: &Session,
     ) -> Outcome<Charge> {
-        let charge = (session.reserve(Resource::SpoolBytes, len as u64))
+        let end = self.end();
+        let growth = if end < self.capacity { len as u64 } else { 0 };
+        let charge = (session.reserve(Resource::SpoolBytes, growth))
             .map_err(|limit| limit.into_error(ErrorType::OutputLimitExceeded))?;
+        let write = || {
+            let store = &mut self.state.lock().store;
+            let was_in_memory = store.file().is_none();
+            store.write(end % self.capacity, unwritten)?;
+            if was_in_memory && store.file().is_some() {
+                sys::enlarge(
+                    pipe,
+                    i32::try_from(self.capacity / 2)
+                        .unwrap_or(i32::MAX)
+                        .clamp(64 << 10, BUSY_PIPE_BYTES),
+                );
+            }
+            io::Result::Ok(())
+        };
         // While descriptors are short, the command waits on its pipe, and loses nothing.
         for tries_left in (0..200).rev() {
-            match self.append(unwritten, pipe) {
+            match write() {
                 Ok(()) => break,
                 Err(cause)
                     if sys::is_out_of_descriptors(&cause)
@@ -251,29 +328,13 @@ impl Output {
         }
         Ok(charge)
     }
-
-    fn append(&self, bytes: &[u8], pipe: &Receiver) -> io::Result<()> {
-        let state = &mut *self.state.lock();
-        if let Store::Memory(held, charge) = &mut state.store {
-            if held.len() + bytes.len() <= MAX_IN_MEMORY && charge.grow(bytes.len() as u64).is_ok()
-            {
-                held.extend_from_slice(bytes);
-                return Ok(());
-            }
-            let file = RuntimeDir::create_spool_file(&self.spool_path)?;
-            file.write_all_at(held, 0).inspect_err(|_| _ = fs::remove_file(&self.spool_path))?;
-            sys::enlarge(pipe, BUSY_PIPE_BYTES);
-            state.store = Store::Writing(file);
-        }
-        match &state.store {
-            Store::Writing(file) => file.write_all_at(bytes, state.retained),
-            _ => Ok(()),
-        }
-    }
 }
 
-impl Drop for Output {
-    fn drop(&mut self) {
-        self.release();
-    }
+/// Bytes that have left the pipe.
+struct Taken {
+    len: usize,
+    /// How many of them there is room for.
+    kept: usize,
+    /// Those, unless they were spliced straight to the spool.
+    unwritten: Vec<u8>,
 }

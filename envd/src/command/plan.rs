@@ -85,6 +85,7 @@ pub(super) fn plan(session: &Session, request: CommandRequest) -> Outcome<Plan> 
             .collect::<Outcome<_>>()?,
         cpu_seconds: limits.cpu_time_ms.map(|ms| ms.div_ceil(1000).min(u32::MAX.into())),
         memory_bytes: limits.memory_bytes,
+        has_terminal: false,
     };
     let feed = Feed { initial, keep_open: keep_stdin_open, limit: limits.stdin_bytes };
     Ok(Plan { launch, wall_time: millis(limits.wall_time_ms.unwrap_or(longest)), feed })

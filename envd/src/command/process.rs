@@ -4,11 +4,13 @@ use std::sync::OnceLock;
 
 use eip_spec::types::*;
 use eip_spec::{Error, ErrorType};
+use tokio::net::unix::pipe::Receiver;
 use tokio::sync::{mpsc, watch};
 
 use super::output::Output;
 use super::stdin::{Feed, Stdin};
 use super::table;
+use super::terminal::Terminal;
 use crate::Outcome;
 use crate::session::Session;
 
@@ -21,6 +23,7 @@ pub(crate) struct Process {
     /// Empty for a command without a handle, which is never listed.
     pub(super) command_line: String,
     pub(super) stdin: Stdin,
+    pub(super) terminal: Option<Terminal>,
     /// Stdout and stderr.
     pub(super) streams: [Output; 2],
     status: watch::Sender<ProcessStatus>,
@@ -54,15 +57,21 @@ impl Process {
         session: &Session,
         feed: &Feed,
         command_line: String,
+        (pipes, overflow): ([Receiver; 2], Overflow),
+        terminal: Option<Terminal>,
     ) -> (Self, mpsc::UnboundedReceiver<Request>) {
         let serial = session.device.next_serial();
         let running = ProcessStatus::new(Phase::Running, Cleanup::Pending);
         let (requests, receiver) = mpsc::unbounded_channel();
+        let [stdout, stderr] = pipes;
         let process = Self {
+            terminal,
             serial,
             command_line,
             stdin: Stdin::new(feed),
-            streams: [0, 1].map(|stream| Output::new(session, table::reference(serial, stream))),
+            streams: [(0, stdout), (1, stderr)].map(|(stream, pipe)| {
+                Output::new(session, table::reference(serial, stream), overflow, pipe)
+            }),
             status: watch::Sender::new(ProcessStatus { started_at: Some(crate::now()), ..running }),
             requests,
             failure: OnceLock::new(),
@@ -84,6 +93,11 @@ impl Process {
 
     pub(super) async fn settled(&self) {
         _ = self.status.subscribe().wait_for(|status| status.cleanup != Cleanup::Pending).await;
+    }
+
+    /// Waits until all that has been printed so far is stored.
+    pub(super) async fn caught_up(&self) {
+        futures_util::future::join_all(self.streams.iter().map(Output::caught_up)).await;
     }
 
     /// Tells whether the command was still running.

@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use eip_spec::types::{Cleanup, RequestedSignal};
 use futures_util::FutureExt;
-use futures_util::future::{FusedFuture, join};
-use tokio::net::unix::pipe;
+use futures_util::future::{Fuse, FusedFuture, join};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::process::{Ending, Process, Request};
+use super::terminal::Terminal;
 use crate::quota::Charge;
 use crate::session::Session;
 use crate::sys::keeper::{self, Keeper, Order, Report};
@@ -31,6 +31,7 @@ pub(super) struct Supervisor {
     pub(super) pid: i32,
     pub(super) requests: mpsc::UnboundedReceiver<Request>,
     pub(super) wall_time: Duration,
+    pub(super) keeps_descendants: bool,
     pub(super) slot: Charge,
 }
 
@@ -42,14 +43,25 @@ enum Tree {
 }
 
 impl Supervisor {
-    pub(super) async fn run(self, [stdout, stderr]: [pipe::Receiver; 2]) {
-        let Self { session, process, mut keeper, pid, mut requests, wall_time, slot } = self;
+    pub(super) async fn run(self) {
+        let Self {
+            session,
+            process,
+            mut keeper,
+            pid,
+            mut requests,
+            wall_time,
+            keeps_descendants,
+            slot,
+        } = self;
         let writers_gone = CancellationToken::new();
-        let capture = |stream: usize, pipe| {
+        let capture = |stream: usize, terminal| {
             process.streams[stream]
-                .capture(pipe, &session, &writers_gone, |failure| process.fail(failure))
+                .capture(terminal, &session, &writers_gone, |failure| process.fail(failure))
         };
-        let mut captured = pin!(join(capture(0, stdout), capture(1, stderr)).fuse());
+        let mut captured =
+            pin!(join(capture(0, process.terminal.as_ref()), capture(1, None)).fuse());
+        let mut caught_up = pin!(Fuse::terminated());
         // First the wall time, then the grace.
         let mut timer = pin!(sleep(wall_time));
         let (mut ending, mut forced) = (None, None);
@@ -61,6 +73,10 @@ impl Supervisor {
                         ending = Some(interpret(status, forced));
                         if last {
                             break Tree::Gone;
+                        }
+                        if keeps_descendants {
+                            caught_up.set(process.caught_up().fuse());
+                            continue;
                         }
                         if forced.is_none() {
                             process.publish(ending, Cleanup::Pending);
@@ -79,8 +95,12 @@ impl Supervisor {
                         None
                     }
                 },
-                _ = &mut captured, if !captured.is_terminated() => ending.map(|_| Ending::KILLED),
-                () = &mut timer, if forced.is_none() => Some(Ending::TimedOut),
+                _ = &mut captured, if !captured.is_terminated() => ending.filter(|_| !keeps_descendants).map(|_| Ending::KILLED),
+                () = &mut caught_up, if !caught_up.is_terminated() && forced.is_none() => {
+                    process.publish(ending, Cleanup::Pending);
+                    None
+                }
+                () = &mut timer, if forced.is_none() && !(keeps_descendants && ending.is_some()) => Some(Ending::TimedOut),
                 () = session.closing.cancelled(), if forced.is_none() => Some(Ending::KILLED),
             };
             if forced.is_none() && stop.is_some() {
@@ -105,6 +125,7 @@ impl Supervisor {
         if !captured.is_terminated() {
             captured.await;
         }
+        process.terminal.iter().for_each(Terminal::hang_up);
         session.cleanup_failed.fetch_or(!is_clean, Relaxed);
         session.note_command_end();
         drop(slot);

@@ -63,6 +63,7 @@ impl Record {
         match resource {
             Resource::ProcessRecords => self.handle.is_some(),
             Resource::SpoolBytes => self.lease.streams.iter().any(Output::holds_bytes),
+            Resource::Terminals => self.lease.terminal.is_some(),
             _ => true,
         }
     }

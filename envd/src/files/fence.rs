@@ -67,6 +67,17 @@ impl Fence {
         }
     }
 
+    /// The folder that `path` leads to, if entries may be made in it.
+    pub(super) fn folder_to_fill(&self, path: &Path) -> io::Result<Pinned> {
+        let folder = self.target(path)?;
+        self.entry(&crate::runtime_dir::hidden_name_in(&folder), Access::ReadWrite).map(|_| folder)
+    }
+
+    /// Likewise for one that is open: a writable folder may hold a read-only one.
+    pub(super) fn admits_folder(&self, folder: &File) -> io::Result<()> {
+        if self.is_open() { Ok(()) } else { self.folder_to_fill(&sys::path_of(folder)).map(drop) }
+    }
+
     fn pin(&self, path: &Path, name: Option<&Path>, access: Access) -> io::Result<Pinned> {
         let Some(roots) = &self.0 else { return Ok(Pinned { path: path.into(), anchor: None }) };
         let (anchor, mut path) = sys::pin(path)?;

@@ -1,7 +1,9 @@
 //! The `file.*` methods and `directory.list`. Every handler here runs on a thread of its own.
 
+mod archive;
 mod diff;
 mod fence;
+mod filter;
 mod git_ignore;
 mod glob;
 mod line_search;
@@ -13,11 +15,13 @@ mod stage;
 mod text;
 mod tree;
 mod walk;
+mod watch;
 mod write;
 
 use eip_spec::DevicePath;
 use eip_spec::types::{Access, FileStat, FileStatResult};
 
+pub(crate) use self::archive::{pack, unpack};
 pub(crate) use self::fence::Fence;
 pub(crate) use self::list::{find, list, list_directories};
 pub(crate) use self::operand::Operand;
@@ -25,6 +29,7 @@ pub(crate) use self::read_text::read_text;
 pub(crate) use self::search::search;
 pub(crate) use self::stage::{Staged, WriteLocks};
 pub(crate) use self::tree::{mkdir, remove, rename};
+pub(crate) use self::watch::{Watches, close_watch, open_watch, read_watch};
 pub(crate) use self::write::{copy, patch_text, write_text};
 use crate::Outcome;
 use crate::session::Op;

@@ -73,7 +73,7 @@ impl Operand {
         failure(self.field, &self.spelled, cause)
     }
 
-    pub(super) fn metadata(&self) -> Outcome<Metadata> {
+    pub(crate) fn metadata(&self) -> Outcome<Metadata> {
         fs::metadata(self.path()).map_err(|cause| self.failed(cause))
     }
 
@@ -106,7 +106,7 @@ impl Operand {
     }
 
     /// The path with every link followed.
-    pub(super) fn resolve(&self) -> Outcome<FilePath> {
+    pub(crate) fn resolve(&self) -> Outcome<FilePath> {
         self.canonical(self.path()).map(Into::into)
     }
 

@@ -3,15 +3,16 @@
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eip_spec::types::WriteMode;
+use eip_spec::types::{ContentDigest, WriteMode};
 use eip_spec::{Error, ErrorType};
 use parking_lot::{Condvar, Mutex};
+use sha2::{Digest, Sha256};
 
 use super::Operand;
 use crate::quota::{Charge, Resource};
@@ -132,6 +133,8 @@ pub(crate) struct Staged {
     mode: WriteMode,
     /// Permission bits, where they are not to be those of the file that is replaced.
     pub(super) bits: Option<u32>,
+    /// The content that the destination must still have.
+    pub(crate) expected: Option<ContentDigest>,
     file: File,
     /// Unless the file is unnamed.
     name: Option<StagedName>,
@@ -160,9 +163,6 @@ impl Staged {
         unnamed: fn(&Path, u32) -> io::Result<Option<File>>,
     ) -> Outcome<Self> {
         let old = existing(&destination, mode)?;
-        let account = &op.session.account;
-        let object = (account.charge(Resource::StagedObjects, 1))
-            .map_err(|limit| limit.into_error(ErrorType::QuotaExceeded))?;
         // Never more open than the file that it will replace.
         let bits = old.map_or(0o666, |old| old.mode() & 0o777);
         let (folder, runtime) = (folder_of(destination.path()), op.session.device.runtime.clone());
@@ -177,25 +177,60 @@ impl Staged {
             }
         };
         let (file, name) = open().map_err(|cause| destination.failed(cause))?;
-        let (max_len, bytes) =
-            (op.limits().max_file_bytes, account.overdraw(Resource::StagedBytes, 0));
-        let mut staged = Self {
-            destination,
-            mode,
-            bits: None,
-            file,
-            name,
-            runtime,
-            len: 0,
-            max_len,
-            bytes,
-            _object: object,
-        };
+        let mut staged =
+            Self { name, ..Self::around(op, file, destination, mode, op.limits().max_file_bytes)? };
         if mode == WriteMode::Append {
             let (old, metadata) = staged.destination.open()?;
             staged.copy_from(op, &old, metadata.len())?;
         }
         Ok(staged)
+    }
+
+    /// Room in the spool for an archive of `folder`. It is read back, and never published.
+    pub(crate) fn for_archive(op: &Op, folder: Operand) -> Outcome<Self> {
+        let path = op.session.device.runtime.spool_path(&crate::random_name());
+        let file = RuntimeDir::create_spool_file(&path)
+            .and_then(|file| fs::remove_file(&path).map(|()| file));
+        Self::around(
+            op,
+            file.map_err(|cause| folder.failed(cause))?,
+            folder,
+            WriteMode::Create,
+            op.limits().max_staged_file_bytes,
+        )
+    }
+
+    fn around(
+        op: &Op,
+        file: File,
+        destination: Operand,
+        mode: WriteMode,
+        max_len: u64,
+    ) -> Outcome<Self> {
+        let account = &op.session.account;
+        let object = (account.charge(Resource::StagedObjects, 1))
+            .map_err(|limit| limit.into_error(ErrorType::QuotaExceeded))?;
+        let (runtime, bytes) =
+            (op.session.device.runtime.clone(), account.overdraw(Resource::StagedBytes, 0));
+        Ok(Self {
+            destination,
+            mode,
+            bits: None,
+            expected: None,
+            file,
+            name: None,
+            runtime,
+            len: 0,
+            max_len,
+            bytes,
+            _object: object,
+        })
+    }
+
+    /// What has been written, from its start, and its length.
+    pub(crate) fn read_back(&self) -> Outcome<(File, u64)> {
+        let rewound = self.file.try_clone().and_then(|mut file| file.rewind().map(|()| file));
+        Ok((rewound.map_err(|cause| self.destination.failed(cause))?, self.len))
     }
 
     /// How many more bytes the file may take.
@@ -240,9 +275,20 @@ impl Staged {
 
     pub(super) fn publish(mut self, _: &Turn, executable: Option<bool>) -> Outcome<Metadata> {
         let old = existing(&self.destination, self.mode)?;
-        let metadata = (self.finish(old.as_ref(), executable))
-            .and_then(|metadata| self.rename().map(|()| metadata))
+        let metadata = self
+            .finish(old.as_ref(), executable)
             .map_err(|cause| self.destination.failed(cause))?;
+        // After the sync, so that a command has the least time to come between.
+        if let Some(expected) = &self.expected {
+            let (mut current, mut hasher) = (self.destination.open()?.0, Sha256::new());
+            io::copy(&mut current, &mut hasher).map_err(|cause| self.destination.failed(cause))?;
+            if ContentDigest::sha256(hasher.finalize()) != *expected {
+                return Err(self
+                    .destination
+                    .refuse(ErrorType::Conflict, "has changed since it was read"));
+            }
+        }
+        self.rename().map_err(|cause| self.destination.failed(cause))?;
         sync_folder(&self.destination, self.destination.path())?;
         Ok(metadata)
     }

@@ -36,7 +36,7 @@ pub(crate) fn mkdir(op: &Op, params: FileMkdir) -> Outcome<FileMkdirResult> {
 }
 
 /// Says how much was done before a failure.
-fn partial(mut error: eip_spec::Error, done: u64) -> eip_spec::Error {
+pub(super) fn partial(mut error: eip_spec::Error, done: u64) -> eip_spec::Error {
     if done > 0 {
         error.data.emitted_items = Some(done);
         error.data.retry_hint = RetryHint::ReconcileFirst;

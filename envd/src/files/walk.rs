@@ -4,6 +4,7 @@ use std::fs;
 use std::io;
 
 use eip_spec::types::FileKind;
+use globset::GlobSet;
 
 use super::git_ignore::IgnoreStack;
 use super::{Operand, operand};
@@ -26,6 +27,10 @@ pub(super) struct Walk<'a> {
     ignore: Option<IgnoreStack>,
     /// How many names were left out so far, because they are not UTF-8.
     pub(super) unrepresentable: u64,
+    /// How many folders could not be entered.
+    pub(super) unreadable: u64,
+    /// Folders that are not to be entered.
+    pub(super) pruned: GlobSet,
 }
 
 /// A folder takes two steps: `a` to list it, and `a/` to enter it. Sorting those among its siblings
@@ -38,7 +43,16 @@ struct Step {
 impl<'a> Walk<'a> {
     pub(super) fn new(op: &'a Op, root: &'a Operand, rules: Rules) -> Outcome<Self> {
         let ignore = rules.respect_git_ignore.then(|| IgnoreStack::new(root.path()));
-        let mut walk = Self { op, root, rules, folders: Vec::new(), ignore, unrepresentable: 0 };
+        let mut walk = Self {
+            op,
+            root,
+            rules,
+            folders: Vec::new(),
+            ignore,
+            unrepresentable: 0,
+            unreadable: 0,
+            pruned: GlobSet::empty(),
+        };
         walk.enter("").map_err(|cause| root.failed(cause))?;
         Ok(walk)
     }
@@ -47,6 +61,11 @@ impl<'a> Walk<'a> {
     pub(super) fn next(&mut self) -> Outcome<Option<(String, FileKind)>> {
         while let Some(folder) = self.folders.last_mut() {
             match folder.next() {
+                Some(step)
+                    if step
+                        .relative
+                        .strip_suffix('/')
+                        .is_some_and(|folder| self.pruned.is_match(folder)) => {}
                 Some(step) if step.relative.ends_with('/') => {
                     self.op.check()?;
                     match self.enter(&step.relative) {
@@ -55,7 +74,7 @@ impl<'a> Walk<'a> {
                             return Err(self.root.failed(cause));
                         }
                         // What cannot be read below the root is passed over.
-                        Ok(()) | Err(_) => {}
+                        entered => self.unreadable += u64::from(entered.is_err()),
                     }
                 }
                 Some(Step { relative, kind }) => return Ok(Some((relative, kind))),

@@ -82,7 +82,7 @@ fn run(args: &Args) -> Result<(), Error> {
         Transport::Http(_) => {}
     }
     sys::raise_descriptor_limit();
-    
+
     until_signalled(async |stop| {
         sys::survive_file_size_limit().map_err(Error::during("cannot handle signals"))?;
         let engine = Engine::start(config)?;

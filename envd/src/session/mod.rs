@@ -26,10 +26,11 @@ use self::ledger::Ledger;
 pub(crate) use self::ledger::REMEMBERED_IDS;
 pub(crate) use self::operation::{Op, blocking};
 use crate::carrier::Origin;
-use crate::command::Commands;
+use crate::command::{Commands, Shells};
 use crate::config::Limits;
 use crate::device::Device;
 use crate::dispatch::{self, Admission, answer};
+use crate::files::Watches;
 use crate::quota::{Account, Charge, Exhausted, Resource};
 use crate::transfer::Transfers;
 use crate::{Outcome, millis};
@@ -44,6 +45,8 @@ pub(crate) struct Session {
     pub(crate) working_directory: DevicePath,
     pub(crate) account: Arc<Account>,
     pub(crate) commands: Mutex<Commands>,
+    pub(crate) shells: Mutex<Shells>,
+    pub(crate) watches: Mutex<Watches>,
     pub(crate) transfers: Mutex<Transfers>,
     /// Everything that runs for this Session watches this token, and is tracked by `tasks`.
     pub(crate) closing: CancellationToken,
@@ -87,6 +90,8 @@ impl Session {
             working_directory: directory,
             account: Account::for_session(&device.account),
             commands: Mutex::default(),
+            shells: Mutex::default(),
+            watches: Mutex::default(),
             transfers: Mutex::default(),
             closing: device.stopping.child_token(),
             tasks: TaskTracker::new(),
@@ -218,9 +223,10 @@ impl Session {
     fn evict(&self, resource: Resource) -> bool {
         match resource {
             Resource::OperationRecords | Resource::LedgerBytes => self.ledger.lock().evict(),
-            Resource::ProcessRecords | Resource::SpoolBytes | Resource::SpoolObjects => {
-                self.commands.lock().evict(resource)
-            }
+            Resource::ProcessRecords
+            | Resource::SpoolBytes
+            | Resource::SpoolObjects
+            | Resource::Terminals => self.commands.lock().evict(resource),
             Resource::TransferRecords => self.transfers.lock().evict(),
             _ => false,
         }
@@ -250,6 +256,8 @@ impl Session {
         }
         let held = (
             std::mem::take(&mut *self.commands.lock()),
+            std::mem::take(&mut *self.shells.lock()),
+            std::mem::take(&mut *self.watches.lock()),
             std::mem::take(&mut *self.transfers.lock()),
             std::mem::take(&mut *self.ledger.lock()),
         );

@@ -46,6 +46,18 @@ pub(super) fn route(method: Method, request: &Request) -> Outcome<Job> {
         Method::OutputRead => job(request, command::read_output),
         Method::OutputRelease => job(request, command::release_output),
         Method::XProcessList => job(request, command::list),
+        Method::XProcessStart => job(request, command::start_with),
+        Method::XTerminalResize => job(request, command::resize),
+        Method::XTerminalScreen => job(request, command::screen),
+        Method::XShellRun => job(request, command::run_in_shell),
+        Method::XShellClose => job(request, command::close_shell),
+        Method::XWatchOpen => blocking_job(request, files::open_watch),
+        Method::XWatchRead => job(request, files::read_watch),
+        Method::XWatchClose => job(request, files::close_watch),
+        Method::XPortConnect => job(request, transfer::connect),
+        Method::XArchiveOpenReader => job(request, transfer::open_archive_reader),
+        Method::XArchiveOpenWriter => job(request, transfer::open_archive_writer),
+        Method::XFileOpenWriter => job(request, transfer::open_guarded_writer),
         _ => Err(unsupported(method)),
     }
 }

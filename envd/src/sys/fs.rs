@@ -29,17 +29,20 @@ pub(crate) fn create_unnamed(folder: &Path, mode: u32) -> io::Result<Option<File
 
 /// Names a file from [`create_unnamed`]. It fails if the name is taken.
 pub(crate) fn link(file: &File, name: &Path) -> io::Result<()> {
-    let by_descriptor = format!("/proc/self/fd/{}", file.as_raw_fd());
     let follow = AtFlags::AT_SYMLINK_FOLLOW;
-    Ok(nix::unistd::linkat(AT_FDCWD, by_descriptor.as_str(), AT_FDCWD, name, follow)?)
+    Ok(nix::unistd::linkat(AT_FDCWD, &path_of(file), AT_FDCWD, name, follow)?)
 }
 
 /// Holds on to what `path` leads to, without opening it. Gives a path that means just that thing, for
 /// as long as the descriptor is open.
 pub(crate) fn pin(path: &Path) -> io::Result<(File, std::path::PathBuf)> {
     let anchor = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
-    let path = format!("/proc/self/fd/{}", anchor.as_raw_fd());
-    Ok((anchor, path.into()))
+    let path = path_of(&anchor);
+    Ok((anchor, path))
+}
+
+pub(crate) fn path_of(file: &File) -> std::path::PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 /// Renames, unless the new name is taken.

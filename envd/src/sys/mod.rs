@@ -3,13 +3,17 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("the engine runs on Linux only");
 
+mod folder;
 mod fs;
 mod host;
 pub(crate) mod keeper;
 mod pipe;
 mod program;
+mod pty;
 
+pub(crate) use self::folder::Folder;
 pub(crate) use self::fs::*;
 pub(crate) use self::host::*;
 pub(crate) use self::pipe::*;
 pub(crate) use self::program::*;
+pub(crate) use self::pty::Pty;

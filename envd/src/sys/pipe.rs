@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice};
 
@@ -23,6 +23,14 @@ pub(crate) fn enlarge(pipe: impl AsFd, bytes: i32) {
 /// The most that can be waiting in a pipe.
 pub(crate) fn capacity(pipe: impl AsFd) -> u64 {
     fcntl(pipe, FcntlArg::F_GETPIPE_SZ).map_or(1 << 20, |bytes| bytes.unsigned_abs().into())
+}
+
+/// How many bytes are waiting in a pipe.
+pub(crate) fn waiting(pipe: impl AsFd) -> u64 {
+    let mut len: libc::c_int = 0;
+    // SAFETY: this request writes one `int`.
+    unsafe { libc::ioctl(pipe.as_fd().as_raw_fd(), libc::FIONREAD, &raw mut len) };
+    len.unsigned_abs().into()
 }
 
 /// Moves up to `len` bytes to `file` at `offset`, without a copy through this process.

@@ -2,6 +2,7 @@
 
 mod reader;
 mod state;
+mod tunnel;
 mod writer;
 
 use std::sync::Arc;
@@ -11,10 +12,13 @@ use eip_spec::frame::{Address, Frame, Kind, Reset};
 use eip_spec::{Error, ErrorType, RetryHint, Timestamp};
 use tokio::time::Instant;
 
-pub(crate) use self::reader::{close_reader, open_reader};
+pub(crate) use self::reader::{close_reader, open_archive_reader, open_reader};
 pub(crate) use self::state::Direction;
 use self::state::{Phase, Transfer};
-pub(crate) use self::writer::{abort_writer, commit_writer, open_writer};
+pub(crate) use self::tunnel::connect;
+pub(crate) use self::writer::{
+    abort_writer, commit_writer, open_archive_writer, open_guarded_writer, open_writer,
+};
 use crate::carrier::Outbox;
 use crate::lru::Lru;
 use crate::quota::{Charge, Resource};
@@ -73,6 +77,8 @@ struct Opening {
     slot: Charge,
     record: Charge,
     lifetime: Duration,
+    /// Whether it expires only while nobody has attached it.
+    is_lasting: bool,
 }
 
 impl Opening {
@@ -82,6 +88,7 @@ impl Opening {
             slot: op.session.reserve(Resource::Transfers, 1)?,
             record: op.session.reserve(Resource::TransferRecords, 1)?,
             lifetime: millis(timeout_ms.unwrap_or(longest).min(longest)),
+            is_lasting: false,
         })
     }
 
@@ -116,10 +123,11 @@ impl Opening {
         let (pump, closing) = (pump(transfer.clone()), session.closing.clone());
         let (deadline, idle) =
             (Instant::now() + self.lifetime, millis(op.limits().file_transfer_idle_ttl_ms));
+        let is_lasting = self.is_lasting;
         session.tasks.spawn(async move {
             tokio::select! {
                 Err(reset) = pump => transfer.abort(reset),
-                () = transfer.expired(deadline, idle) => transfer.abort(Reset::Expired),
+                () = transfer.expired(deadline, idle, is_lasting) => transfer.abort(Reset::Expired),
                 () = closing.cancelled() => transfer.abort(Reset::Cancelled),
                 () = transfer.wait(|state| matches!(state.phase, Phase::Over(_)).then_some(())) => {}
             }

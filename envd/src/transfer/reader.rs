@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::state::{Direction, Phase, Transfer};
 use super::{Opening, find, invalid_handle, with_opening_hint};
-use crate::files::Operand;
+use crate::files::{self, Operand, Staged};
 use crate::session::{Op, blocking};
 use crate::{Outcome, size};
 
@@ -53,6 +53,32 @@ pub(crate) async fn open_reader(op: Op, params: FileOpenReader) -> Outcome<FileO
     let (reader, expires_at) =
         opening.start(&op, Direction::Read, |transfer| download.pump(transfer, frame_bytes))?;
     Ok(FileOpenReaderResult { reader, info: source.info(&metadata), expires_at })
+}
+
+/// The archive is packed whole first, so that the reply can tell its size, or what went wrong.
+pub(crate) async fn open_archive_reader(
+    op: Op,
+    params: XArchiveOpenReader,
+) -> Outcome<XArchiveOpenReaderResult> {
+    let (opening, packing) = (Opening::new(&op, None)?, op.clone());
+    let pack = move || {
+        let root = Operand::target(packing.fence(), "path", params.path.clone())?;
+        let mut archive = Staged::for_archive(&packing, root.clone())?;
+        let skipped = files::pack(&packing, &root, &params, &mut archive)?;
+        Ok((root.info(&root.metadata()?), archive, skipped))
+    };
+    let (info, archive, skipped) = blocking(pack).await.map_err(with_opening_hint)?;
+    let ((file, len), frame_bytes) = (archive.read_back()?, op.limits().max_transfer_frame_bytes);
+    let download = Download { file, range: 0..len, limit: len, sent: 0, hasher: Sha256::new() };
+    let (reader, expires_at) = opening.start(&op, Direction::Read, async move |transfer| {
+        let _charged = archive;
+        download.pump(transfer, frame_bytes).await
+    })?;
+    Ok(XArchiveOpenReaderResult::new(
+        FileOpenReaderResult { reader, info, expires_at },
+        len,
+        skipped,
+    ))
 }
 
 pub(crate) async fn close_reader(

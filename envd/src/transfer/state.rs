@@ -117,8 +117,11 @@ impl Transfer {
     }
 
     /// Waits for the `deadline`, or until nothing has happened for `idle`.
-    pub(super) async fn expired(&self, deadline: Instant, idle: Duration) {
+    pub(super) async fn expired(&self, deadline: Instant, idle: Duration, is_lasting: bool) {
         loop {
+            if is_lasting && !matches!(self.state.lock().phase, Phase::Open) {
+                return std::future::pending().await;
+            }
             let due = deadline.min(self.state.lock().last_activity + idle);
             if due <= Instant::now() {
                 return;

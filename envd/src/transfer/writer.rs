@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use super::state::{Direction, Phase, Transfer};
 use super::{Opening, find, invalid_handle, with_opening_hint};
 use crate::Outcome;
-use crate::files::{Operand, Staged};
+use crate::files::{self, Operand, Staged};
 use crate::session::{Op, blocking};
 
 /// The disk starts on each stretch of this size while the next one arrives.
@@ -22,21 +22,59 @@ const WRITEBACK_BYTES: u64 = 4 << 20;
 #[derive(Debug)]
 pub(super) struct Upload {
     staged: Staged,
-    executable: Option<bool>,
+    purpose: Purpose,
     written: u64,
     hasher: Sha256,
 }
 
+/// What the commit does with the bytes.
+#[derive(Debug)]
+enum Purpose {
+    Publish { executable: Option<bool> },
+    Unpack,
+}
+
 pub(crate) async fn open_writer(op: Op, params: FileOpenWriter) -> Outcome<FileOpenWriterResult> {
     let FileOpenWriter { path, mode, executable, transfer_timeout_ms } = params;
-    let opening = Opening::new(&op, transfer_timeout_ms)?;
-    let staging = op.clone();
-    let staged = blocking(move || {
-        Staged::create(&staging, Operand::to_change(&staging, "path", path)?, mode)
-    });
-    let staged = staged.await.map_err(with_opening_hint)?;
+    let stage = move |op: &Op| Staged::create(op, Operand::to_change(op, "path", path)?, mode);
+    open(op, transfer_timeout_ms, Purpose::Publish { executable }, stage).await
+}
+
+pub(crate) async fn open_guarded_writer(
+    op: Op,
+    params: XFileOpenWriter,
+) -> Outcome<FileOpenWriterResult> {
+    let stage = move |op: &Op| {
+        // Like a patch, it leaves a link in place, and replaces what was read through it.
+        let file = Operand::target(op.fence(), "path", params.path)?.resolve()?;
+        let mut staged =
+            Staged::create(op, Operand::to_change(op, "path", file)?, WriteMode::Replace)?;
+        staged.expected = Some(params.expected_digest);
+        Ok(staged)
+    };
+    open(op, None, Purpose::Publish { executable: None }, stage).await
+}
+
+pub(crate) async fn open_archive_writer(
+    op: Op,
+    params: XArchiveOpenWriter,
+) -> Outcome<FileOpenWriterResult> {
+    let stage = move |op: &Op| {
+        Staged::for_archive(op, Operand::entry(op.fence(), "path", params.path, Access::ReadOnly)?)
+    };
+    open(op, None, Purpose::Unpack, stage).await
+}
+
+async fn open(
+    op: Op,
+    timeout_ms: Option<u64>,
+    purpose: Purpose,
+    stage: impl FnOnce(&Op) -> Outcome<Staged> + Send + 'static,
+) -> Outcome<FileOpenWriterResult> {
+    let (opening, staging) = (Opening::new(&op, timeout_ms)?, op.clone());
+    let staged = blocking(move || stage(&staging)).await.map_err(with_opening_hint)?;
     let max_transfer_bytes = staged.room();
-    let upload = Box::new(Upload { staged, executable, written: 0, hasher: Sha256::new() });
+    let upload = Box::new(Upload { staged, purpose, written: 0, hasher: Sha256::new() });
     let (writer, expires_at) =
         opening.start(&op, Direction::Write, |transfer| upload.pump(transfer))?;
     Ok(FileOpenWriterResult { writer, max_transfer_bytes, expires_at })
@@ -140,14 +178,16 @@ impl Upload {
             self.written += chunk.len() as u64;
             ends.push(self.written);
         }
-        if before / WRITEBACK_BYTES != self.written / WRITEBACK_BYTES {
+        if before / WRITEBACK_BYTES != self.written / WRITEBACK_BYTES
+            && !matches!(self.purpose, Purpose::Unpack)
+        {
             self.staged.start_writeback();
         }
         Ok(ends)
     }
 
     fn commit(self, op: &Op, params: FileCommitWriter) -> Outcome<FileCommitWriterResult> {
-        let Self { staged, executable, written, hasher } = self;
+        let Self { staged, purpose, written, hasher } = self;
         let FileCommitWriter { transferred_bytes, transfer_digest, .. } = params;
         if (transferred_bytes, &transfer_digest)
             != (written, &ContentDigest::sha256(hasher.finalize()))
@@ -158,14 +198,19 @@ impl Upload {
             return Err(Error::new(ErrorType::IntegrityMismatch, why).with_field(field));
         }
         let destination = staged.destination.clone();
-        let metadata = staged.publish_in_turn(op, executable).map_err(|mut error| {
-            // The mode held when the writer was opened, so the destination has changed since.
-            if matches!(error.kind(), ErrorType::Conflict | ErrorType::NotFoundOrDenied) {
-                (error.data.error_type, error.data.retry_hint) =
-                    (ErrorType::Conflict, RetryHint::AfterRefresh);
+        let metadata = match purpose {
+            Purpose::Unpack => files::unpack(op, staged.read_back()?.0, &destination)?,
+            Purpose::Publish { executable } => {
+                staged.publish_in_turn(op, executable).map_err(|mut error| {
+                    // The mode held when the writer was opened, so the destination has changed since.
+                    if matches!(error.kind(), ErrorType::Conflict | ErrorType::NotFoundOrDenied) {
+                        (error.data.error_type, error.data.retry_hint) =
+                            (ErrorType::Conflict, RetryHint::AfterRefresh);
+                    }
+                    error
+                })?
             }
-            error
-        })?;
+        };
         let info = destination.info(&metadata);
         Ok(FileCommitWriterResult {
             info,

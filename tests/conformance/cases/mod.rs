@@ -9,7 +9,9 @@ macro_rules! cases {
 
 mod carriers;
 mod commands;
+mod folders;
 mod frames;
+mod interactive;
 mod ledger;
 mod listings;
 mod messages;
@@ -38,7 +40,9 @@ type Row = (&'static str, &'static str, fn(&Lab) -> Check);
 const TABLES: &[&[Row]] = &[
     carriers::CASES,
     commands::CASES,
+    folders::CASES,
     frames::CASES,
+    interactive::CASES,
     ledger::CASES,
     listings::CASES,
     messages::CASES,

@@ -66,6 +66,10 @@ fn prepare(Shared { launch, stdio, .. }: &Shared) -> nix::Result<()> {
         // SAFETY: the child has its own descriptor table, and no use for what 0 to 2 were.
         Errno::result(unsafe { libc::dup2(source.as_raw_fd(), target) })?;
     }
+    if launch.has_terminal {
+        // SAFETY: this request takes a number, and no pointer.
+        Errno::result(unsafe { libc::ioctl(0, libc::TIOCSCTTY, 0) })?;
+    }
     chdir(launch.directory.as_c_str())?;
     let limits =
         [(Resource::RLIMIT_CPU, launch.cpu_seconds), (Resource::RLIMIT_DATA, launch.memory_bytes)];

@@ -101,6 +101,8 @@ pub(crate) struct Launch {
     pub(crate) environment: Vec<CString>,
     pub(crate) cpu_seconds: Option<u64>,
     pub(crate) memory_bytes: Option<u64>,
+    /// Whether its stdin is to be its controlling terminal.
+    pub(crate) has_terminal: bool,
 }
 
 impl Launch {
@@ -109,6 +111,7 @@ impl Launch {
         let mut body = Vec::new();
         body.put_u64(self.cpu_seconds.unwrap_or(0));
         body.put_u64(self.memory_bytes.unwrap_or(0));
+        body.put_u64(self.has_terminal.into());
         body.put_u64(self.arguments.len() as u64);
         for text in [&self.directory].into_iter().chain(&self.arguments).chain(&self.environment) {
             body.put_slice(text.as_bytes_with_nul());
@@ -118,8 +121,8 @@ impl Launch {
     }
 
     pub(super) fn decode(mut body: &[u8]) -> Option<Self> {
-        let [cpu_seconds, memory_bytes, arguments] =
-            [(); 3].map(|()| body.try_get_u64().ok().filter(|&number| number > 0));
+        let [cpu_seconds, memory_bytes, terminal, arguments] =
+            [(); 4].map(|()| body.try_get_u64().ok().filter(|&number| number > 0));
         let texts = body.split_inclusive(|&byte| byte == 0);
         let mut texts = texts.flat_map(CStr::from_bytes_with_nul).map(CString::from);
         Some(Self {
@@ -128,6 +131,7 @@ impl Launch {
             environment: texts.collect(),
             cpu_seconds,
             memory_bytes,
+            has_terminal: terminal.is_some(),
         })
     }
 }
