@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueHint;
+use envd_client::tools::Tool;
 
 /// Run commands and move files in any EIP environment.
 #[derive(Debug, clap::Parser)]
@@ -21,7 +22,7 @@ pub(crate) struct Args {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub(crate) struct Target {
-    /// Where to work: local, a name, docker:IMAGE, an http(s):// URL, "stdio:PROGRAM ARGS" or listen:ADDR
+    /// Where to work: local, a name, docker:IMAGE, ssh://HOST, an http(s):// URL, "stdio:PROGRAM ARGS" or listen:ADDR
     #[arg(
         long,
         global = true,
@@ -40,6 +41,24 @@ pub(crate) struct Target {
     /// Let listen: go beyond loopback, where others on the network can read the token
     #[arg(long, global = true)]
     pub(crate) allow_plaintext: bool,
+    /// For a name: use this image instead
+    #[arg(long, global = true, conflicts_with = "url")]
+    pub(crate) image: Option<String>,
+    /// For a name: use the daemon at this URL instead
+    #[arg(long, global = true)]
+    pub(crate) url: Option<String>,
+    /// Set a variable for every command; NAME alone passes on its value here
+    #[arg(long = "var", global = true, value_name = "NAME[=VALUE]", value_parser = variable)]
+    pub(crate) variables: Vec<(String, String)>,
+    /// Give up if the environment is not ready within this long
+    #[arg(long, global = true, value_name = "TIME", value_parser = duration)]
+    pub(crate) start_timeout: Option<Duration>,
+    /// Use an environment that came from elsewhere, without asking [or set EIP_TRUST=1]
+    #[arg(long, global = true)]
+    pub(crate) trust: bool,
+    /// Print all that a module logs, as JSON
+    #[arg(long, global = true)]
+    pub(crate) verbose: bool,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -99,6 +118,8 @@ pub(crate) enum Action {
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
     },
+    /// Serve the tools of an agent to an MCP client, on stdin and stdout
+    Mcp(Tools),
     /// Describe the environment
     Info,
     /// Call any EIP method
@@ -127,6 +148,38 @@ pub(crate) enum Env {
         #[arg(short, long)]
         yes: bool,
     },
+    /// Describe one for a model, in Markdown
+    Docs {
+        name: String,
+        #[command(flatten)]
+        tools: Tools,
+    },
+    /// Install those of a git repository, as they are at one commit
+    Add {
+        /// A git URL, a path, or a Hub id such as owner/name
+        source: String,
+        /// A branch, a tag or a whole commit id [default: the newest commit]
+        #[arg(long)]
+        rev: Option<String>,
+    },
+    /// Uninstall one, with all that was added beside it
+    Remove { name: String },
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Tools {
+    /// Only these tools [default: read,find,grep,patch,write,bash]
+    #[arg(long, value_name = "TOOLS", value_delimiter = ',')]
+    pub(crate) include: Vec<Tool>,
+    /// Not these tools
+    #[arg(long, value_name = "TOOLS", value_delimiter = ',')]
+    pub(crate) exclude: Vec<Tool>,
+    /// Also a lasting shell, background jobs and their screens
+    #[arg(long, conflicts_with = "include")]
+    pub(crate) all_tools: bool,
+    /// Where relative paths and commands start
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub(crate) cwd: String,
 }
 
 #[derive(Debug, clap::Args)]
@@ -144,8 +197,8 @@ pub(crate) struct Run {
     #[arg(long, value_name = "DIR")]
     pub(crate) cwd: Option<String>,
     /// Set a variable; NAME alone passes on its value here, which keeps a secret out of the command line
-    #[arg(short, long, value_name = "NAME[=VALUE]")]
-    pub(crate) env: Vec<String>,
+    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = variable)]
+    pub(crate) env: Vec<(String, String)>,
     /// Kill it after this long, such as 30, 1.5s or 5m, and exit with 124
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub(crate) timeout: Option<Duration>,
@@ -165,6 +218,13 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
     duration
         .filter(|duration| !duration.is_zero())
         .ok_or("expected a positive time, such as 30, 1.5s or 5m")
+}
+
+fn variable(text: &str) -> Result<(String, String), std::env::VarError> {
+    match text.split_once('=') {
+        Some((name, value)) => Ok((name.into(), value.into())),
+        None => Ok((text.into(), std::env::var(text)?)),
+    }
 }
 
 fn ports(text: &str) -> Result<(u16, u16), &'static str> {

@@ -19,7 +19,7 @@ pub(crate) async fn start(connection: &Connection, args: Run) -> Result<u8> {
         "--detach needs a daemon that outlives `eip` and can keep commands: a named container or sandbox, \
          `envd serve`, `envd dial`, or \"stdio:envd attach\""
     );
-    let mut command = run::command(session, &args)?;
+    let mut command = run::command(session, &args);
     command.overflow(Overflow::KeepNewest).keep_descendants();
     // First, so that there is no moment at which losing `eip` would end the command.
     session.park().await?;

@@ -1,20 +1,22 @@
 //! `eip env`.
 
 use anyhow::{Result, ensure};
-use eip_providers::{Arrival, Catalog, Category, Store};
-use serde_json::json;
+use eip_providers::{Arrival, Category, Definition, Store};
+use serde_json::{Value, json};
 
 use crate::args::{Env, Target};
-use crate::named::Named;
+use crate::named::{Named, consent, trusts_all};
 use crate::output::{Printer, complain, confirm};
 
 pub(crate) async fn manage(target: &Target, action: Env, json: bool) -> Result<u8> {
     let (mut printer, mut code) = (Printer::new()?, 0);
     match action {
         Env::List => code = list(&mut printer, json).await?,
-        Env::Info { name } => info(&Named::find(&name)?, target, &mut printer, json).await?,
+        Env::Info { name } => {
+            info(&Named::find(&name, target)?, target, &mut printer, json).await?
+        }
         Env::Up { name, device } => {
-            let entered = Named::find(&name)?.enter(target, device.as_deref()).await?;
+            let entered = Named::find(&name, target)?.enter(device.as_deref()).await?;
             let arrival = entered.arrival();
             entered.close().await?;
             let said = match arrival {
@@ -28,36 +30,72 @@ pub(crate) async fn manage(target: &Target, action: Env, json: bool) -> Result<u
             }
         }
         Env::Stop { name } => {
-            Named::find_to_end(&name)?.act(target, async |found| found.stop().await).await?
+            Named::find_to_end(&name, target)?.act(async |found| found.stop().await).await?
         }
         Env::Destroy { name, yes } => {
-            let named = Named::find_to_end(&name)?;
+            let named = Named::find_to_end(&name, target)?;
             let question = format!("Destroy {name}, with all its files except those on mounts?");
             ensure!(yes || confirm(question, "--yes").await?, "{name} was left alone");
-            named.act(target, async |found| found.destroy().await).await?;
+            named.act(async |found| found.destroy().await).await?;
+        }
+        Env::Docs { name, tools } => {
+            let named = Named::find(&name, target)?;
+            let entered = named.enter(None).await?;
+            let toolbox = crate::mcp::toolbox(entered.session(), &tools).await;
+            entered.close().await?;
+            for line in (named.definition.docs() + &toolbox?.instructions()).lines() {
+                printer.line(line).await?;
+            }
+        }
+        Env::Add { source, rev } => {
+            let download = Store::for_user()?.download(&source, rev.as_deref()).await?;
+            consent(target, download.definitions()).await?;
+            for added in download.install()? {
+                match json {
+                    true => printer.json(&summary(&added)).await?,
+                    false => {
+                        printer
+                            .line(format_args!(
+                                "added {} from {}",
+                                added.name,
+                                added.source.unwrap_or_default()
+                            ))
+                            .await?
+                    }
+                }
+            }
+        }
+        Env::Remove { name } => {
+            printer
+                .line(format_args!("removed {}", Store::for_user()?.uninstall(&name)?.join(", ")))
+                .await?;
         }
     }
     printer.finish().await?;
     Ok(code)
 }
 
+fn summary(found: &Definition) -> Value {
+    json!({
+        "name": found.name,
+        "version": found.version,
+        "description": found.description,
+        "provider": found.spec.provider_key(),
+        "path": found.path.to_string_lossy(),
+        "source": found.source,
+    })
+}
+
 async fn list(printer: &mut Printer, json: bool) -> Result<u8> {
-    let (catalog, mut rows, mut code) = (Catalog::builtin(), Vec::new(), 0);
+    let (mut rows, mut code) = (Vec::new(), 0);
     for found in Store::for_user()?.list() {
-        let checked = found.map_err(|error| error.to_string()).and_then(|found| {
-            match catalog.validate(&found.spec) {
-                Ok(()) => Ok(found),
-                Err(error) => Err(format!("{}: {error}", found.path.display())),
-            }
-        });
-        match checked {
-            Ok(found) if json => {
-                printer.json(&json!({ "name": found.name, "provider": found.spec.provider_key(), "path": found.path.to_string_lossy() })).await?;
-            }
+        match found {
+            Ok(found) if json => printer.json(&summary(&found)).await?,
             Ok(found) => rows.push([
                 found.name,
                 found.spec.provider_key().into(),
-                found.path.display().to_string(),
+                found.version.unwrap_or_default(),
+                found.description.unwrap_or_default(),
             ]),
             Err(fault) => {
                 complain(fault);
@@ -66,41 +104,51 @@ async fn list(printer: &mut Printer, json: bool) -> Result<u8> {
         }
     }
     if !json {
-        printer.table(["NAME", "PROVIDER", "FILE"], &rows).await?;
+        printer.table(["NAME", "PROVIDER", "VERSION", "DESCRIPTION"], &rows).await?;
     }
     Ok(code)
 }
 
-async fn info(named: &Named, target: &Target, printer: &mut Printer, json: bool) -> Result<()> {
-    let status = named.act(target, async |found| match found.reconcile().await {
+async fn info(named: &Named<'_>, target: &Target, printer: &mut Printer, json: bool) -> Result<()> {
+    let found = &named.definition;
+    let is_trusted = trusts_all(target) || named.store.is_trusted(found)?;
+    let reconcile = named.act(async |found| match found.reconcile().await {
         Err(error) if error.category() == Category::Unsupported => Ok(None),
         status => status.map(Some),
     });
     // What is in the files is worth showing even when the backend cannot be asked.
-    let status = status.await;
-    let (found, known) = (&named.definition, status.as_ref().ok().copied().flatten());
-    let state = named.store.options(found)?.state.get();
+    let status = if is_trusted { reconcile.await } else { Ok(None) };
+    let status = status.inspect_err(|error| complain(format_args!("{error:#}"))).ok().flatten();
+    let state = named.store.state(found)?;
     if json {
-        let path = found.path.to_string_lossy();
-        printer.json(&json!({ "name": found.name, "path": path, "spec": found.spec, "status": known, "state": state })).await?;
-    } else {
-        let mut rows = vec![
-            ("name", found.name.clone()),
-            ("file", found.path.display().to_string()),
-            ("provider", found.spec.provider_key().into()),
-            ("status", known.map_or("unknown".into(), |status| status.to_string())),
-        ];
-        let data = state.iter().filter_map(|state| state.data().as_object()).flatten();
-        rows.extend(
-            data.filter(|(key, _)| key.ends_with("_id"))
-                .map(|(key, id)| (&**key, id.as_str().unwrap_or_default().into())),
-        );
-        for (label, value) in rows {
-            printer.line(format_args!("{label:15} {value}")).await?;
+        let mut all = summary(found);
+        for (key, value) in [
+            ("spec", json!(found.spec)),
+            ("status", json!(status)),
+            ("state", json!(state)),
+            ("trusted", json!(is_trusted)),
+        ] {
+            all[key] = value;
         }
+        return Ok(printer.json(&all).await?);
     }
-    status.map(drop).or_else(|error| {
-        complain(format_args!("{error:#}"));
-        Ok(())
-    })
+    let mut rows = vec![
+        ("name", Some(found.name.clone())),
+        ("version", found.version.clone()),
+        ("description", found.description.clone()),
+        ("file", Some(found.path.display().to_string())),
+        ("source", found.source.clone()),
+        ("provider", Some(found.spec.provider_key().into())),
+        ("trusted", (!is_trusted).then(|| "no".into())),
+        ("status", Some(status.map_or("unknown".into(), |status| status.to_string()))),
+    ];
+    let data = state.iter().filter_map(|state| state.data().as_object()).flatten();
+    rows.extend(
+        data.filter(|(key, _)| key.ends_with("_id"))
+            .map(|(key, id)| (&**key, id.as_str().map(String::from))),
+    );
+    for (label, value) in rows.into_iter().filter_map(|(label, value)| Some((label, value?))) {
+        printer.line(format_args!("{label:15} {value}")).await?;
+    }
+    Ok(())
 }

@@ -10,6 +10,7 @@ mod env;
 mod forward;
 mod info;
 mod listing;
+mod mcp;
 mod named;
 mod output;
 mod run;
@@ -119,6 +120,7 @@ async fn act(
         Action::Ps => detached::ps(session, json).boxed_local(),
         Action::Logs { id, follow } => detached::logs(session, id, follow).boxed_local(),
         Action::Kill { ids } => detached::kill(session, ids).boxed_local(),
+        Action::Mcp(tools) => mcp::serve(connection, tools).boxed_local(),
         Action::Info => info::info(session, json).boxed_local(),
         Action::Call(args) => call::call(session, args).boxed_local(),
     };

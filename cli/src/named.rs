@@ -1,49 +1,42 @@
-//! A named environment, with the credential and the listener that its provider needs.
+//! A named environment, with the consent, the credential and the listener that it needs.
 
-use std::path::PathBuf;
+use std::io::Write as _;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use eip_providers::{
-    Arrival, Catalog, Definition, Entered, Environment, Options, Progress, State, StateCell, Store,
+    Arrival, Definition, Entered, Environment, Options, Overrides, Progress, State, StateCell,
+    Store,
 };
 use envd_client::Token;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::args::Target;
-use crate::output::complain;
+use crate::output::{complain, confirm, show};
 use crate::target::{listen, read_token, token};
 
-pub(crate) struct Named {
+pub(crate) struct Named<'a> {
     pub(crate) store: Store,
     pub(crate) definition: Definition,
-    catalog: Catalog,
+    target: &'a Target,
 }
 
-impl Named {
-    pub(crate) fn find(name: &str) -> Result<Self> {
-        Self::found_by(|store, _| store.find(name))
+impl<'a> Named<'a> {
+    pub(crate) fn find(name: &str, target: &'a Target) -> Result<Self> {
+        let store = Store::for_user()?;
+        Ok(Self { definition: store.find(name)?.with(&overrides(target)?), store, target })
     }
 
-    pub(crate) fn find_to_end(name: &str) -> Result<Self> {
-        Self::found_by(|store, catalog| store.find_by_state(name, catalog))
-    }
-
-    fn found_by(
-        find: impl FnOnce(&Store, &Catalog) -> eip_providers::Result<Definition>,
-    ) -> Result<Self> {
-        let (store, catalog) = (Store::for_user()?, Catalog::builtin());
-        let definition = find(&store, &catalog)?;
-        catalog
-            .validate(&definition.spec)
-            .with_context(|| definition.path.display().to_string())?;
-        Ok(Self { store, definition, catalog })
+    pub(crate) fn find_to_end(name: &str, target: &'a Target) -> Result<Self> {
+        let store = Store::for_user()?;
+        Ok(Self { definition: store.find_by_state(name, &overrides(target)?)?, store, target })
     }
 
     /// `device` becomes the state, once that Device has been reached.
-    pub(crate) async fn enter(&self, target: &Target, device: Option<&str>) -> Result<Entered> {
+    pub(crate) async fn enter(&self, device: Option<&str>) -> Result<Entered> {
+        self.ask_for_trust().await?;
         let turn = self.store.lock(&self.definition).await?;
-        let mut options = self.options(target).await?;
+        let mut options = self.options().await?;
         // The address that the daemon dials is ours until we exit.
         let _turn = match options.host {
             Some(_) => {
@@ -54,7 +47,7 @@ impl Named {
         };
         let saved = options.state.clone();
         if let Some(id) = device {
-            anyhow::ensure!(
+            ensure!(
                 self.definition.spec.provider_key().ends_with("envd"),
                 "--device is for a provider that only connects"
             );
@@ -76,74 +69,104 @@ impl Named {
     /// Runs a step of the lifecycle, while no other `eip` does.
     pub(crate) async fn act<T>(
         &self,
-        target: &Target,
         step: impl AsyncFnOnce(Environment) -> eip_providers::Result<T>,
     ) -> Result<T> {
+        self.ask_for_trust().await?;
         let _turn = self.store.lock(&self.definition).await?;
-        step(self.bind(self.options(target).await?)?)
-            .await
-            .with_context(|| self.definition.name.clone())
+        step(self.bind(self.options().await?)?).await.with_context(|| self.definition.name.clone())
+    }
+
+    async fn ask_for_trust(&self) -> Result<()> {
+        if !self.store.is_trusted(&self.definition)? {
+            consent(self.target, std::slice::from_ref(&self.definition)).await?;
+            self.store.trust(&self.definition)?;
+        }
+        Ok(())
     }
 
     fn bind(&self, options: Options) -> Result<Environment> {
         let name = &self.definition.name;
-        self.catalog.environment(&self.definition.spec, options).map_err(|error| {
-            match error.code() {
-                "provider_state_required" => anyhow::anyhow!(
-                    "{name}: say once which Device it is, with `eip env up {name} --device ID`"
-                ),
-                _ => anyhow::Error::from(error).context(name.clone()),
-            }
+        self.store.environment(&self.definition, options).map_err(|error| match error.code() {
+            "provider_state_required" => anyhow::anyhow!(
+                "{name}: say once which Device it is, with `eip env up {name} --device ID`"
+            ),
+            _ => anyhow::Error::from(error).context(name.clone()),
         })
     }
 
-    async fn options(&self, target: &Target) -> Result<Options> {
-        let mut options = self.store.options(&self.definition)?;
-        // These two keys of the backend's file are ours.
-        let mut take =
-            |key: &str| match options.backend.as_object_mut().and_then(|keys| keys.remove(key)) {
-                Some(value) => value
-                    .as_str()
-                    .map(|text| Some(text.to_owned()))
-                    .with_context(|| format!("`backend.{key}` must be text")),
-                None => Ok(None),
-            };
-        let (token_file, address) = (take("token_file")?, take("listen")?);
-        let token_file =
-            token_file.map(|path| self.definition.path.with_file_name(PathBuf::from(path)));
-        let from_file = target
-            .token_file
-            .as_ref()
-            .or(token_file.as_ref())
-            .map(|path| read_token(path))
-            .transpose()?;
+    async fn options(&self) -> Result<Options> {
+        let mut options =
+            self.store.options(&self.definition).with_context(|| self.definition.name.clone())?;
+        let is_verbose = self.target.verbose;
+        options.on_log(move |record| match record["level"].as_str() {
+            _ if is_verbose => _ = writeln!(std::io::stderr(), "{record}"),
+            Some("warn" | "error" | "fatal") => {
+                let [module, message] =
+                    ["module", "message"].map(|key| record[key].as_str().unwrap_or_default());
+                complain(format_args!("{module}: {message}"));
+            }
+            _ => {}
+        });
         let daemon_token = || {
-            from_file.clone().map_or_else(
-                || {
-                    token(target).with_context(|| {
-                        format!("{}.backend.json has no `token_file`", self.definition.name)
-                    })
-                },
-                Ok,
-            )
+            token(self.target)
+                .with_context(|| format!("{} has no `backend.token_file`", self.definition.name))
         };
-        match self.catalog.provider(self.definition.spec.provider_key())?.keys()[0] {
-            "a13n.http-envd" => options.credential = Some(daemon_token()?.into()),
-            "a13n.websocket-envd" => {
-                let address = address.context(
+        let provider =
+            self.target.url.as_ref().map_or(self.definition.spec.provider_key(), |_| "http_envd");
+        match provider {
+            "a13n.websocket-envd" | "websocket_envd" => {
+                let keys =
+                    options.backend.as_object_mut().context("`backend` must be an object")?;
+                let address = keys.remove("listen").unwrap_or_default();
+                let address = address.as_str().context(
                     "`backend.listen` must say where the daemon dials, as in 127.0.0.1:7448",
                 )?;
                 // A daemon that finds nobody listening waits up to 30 seconds between attempts.
-                if let Some(keys) = options.backend.as_object_mut() {
-                    keys.entry("connection_timeout").or_insert(40.into());
-                }
-                options.host = Some(listen(target, &address, daemon_token()?).await?);
+                keys.entry("connection_timeout").or_insert(40.into());
+                let token = match options.credential.take() {
+                    Some(credential) => credential.token().await?,
+                    None => daemon_token()?,
+                };
+                options.host = Some(listen(self.target, address, token).await?);
             }
-            "e2b" => options.credential = Some(from_file.map_or_else(e2b_key, Ok)?.into()),
-            _ => options.credential = from_file.map(Into::into),
+            _ if options.credential.is_some() => {}
+            "a13n.http-envd" | "http_envd" => options.credential = Some(daemon_token()?.into()),
+            "e2b" => options.credential = Some(e2b_key()?.into()),
+            _ => {}
         }
         Ok(options)
     }
+}
+
+fn overrides(target: &Target) -> Result<Overrides> {
+    let mut overrides = Overrides::default();
+    (overrides.image, overrides.url) = (target.image.clone(), target.url.clone());
+    overrides.variables = target.variables.iter().cloned().collect();
+    overrides.start_timeout = target.start_timeout;
+    overrides.credential =
+        target.token_file.as_deref().map(read_token).transpose()?.map(Into::into);
+    Ok(overrides)
+}
+
+pub(crate) fn trusts_all(target: &Target) -> bool {
+    let value = std::env::var("EIP_TRUST").unwrap_or_default().to_lowercase();
+    target.trust || matches!(&*value, "1" | "true" | "yes")
+}
+
+/// Fails unless the user agrees to what these will do.
+pub(crate) async fn consent(target: &Target, definitions: &[Definition]) -> Result<()> {
+    if trusts_all(target) {
+        return Ok(());
+    }
+    let effects: String = definitions.iter().map(Definition::effects).collect();
+    effects.lines().for_each(show);
+    let agreed =
+        confirm("This came from elsewhere. Trust it?".into(), "--trust, or set EIP_TRUST=1").await;
+    ensure!(
+        agreed.context("it came from elsewhere, and has not been trusted as it is now")?,
+        "it was not trusted"
+    );
+    Ok(())
 }
 
 fn e2b_key() -> Result<Token> {

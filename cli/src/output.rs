@@ -15,14 +15,18 @@ pub(crate) fn raw(stream: impl AsFd) -> io::Result<File> {
 }
 
 pub(crate) fn complain(message: impl Display) {
-    _ = writeln!(io::stderr(), "eip: {}", defused(&message.to_string()));
+    show(&format!("eip: {message}"));
+}
+
+/// One line on stderr.
+pub(crate) fn show(line: &str) {
+    _ = writeln!(io::stderr(), "{}", defused(line));
 }
 
 /// Asks on the terminal. Without one it fails, and names the `flag` that says yes.
 pub(crate) async fn confirm(question: String, flag: &str) -> anyhow::Result<bool> {
     anyhow::ensure!(io::stdin().is_terminal(), "there is no terminal to ask on; give {flag}");
-    let shown: Vec<_> = question.lines().map(defused).collect();
-    write!(io::stderr(), "{} [y/N] ", shown.join("\n"))?;
+    write!(io::stderr(), "{} [y/N] ", defused(&question))?;
     let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await?.transpose()?;
     Ok(answer.is_some_and(|answer| matches!(&*answer.trim().to_lowercase(), "y" | "yes")))
 }

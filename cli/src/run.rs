@@ -20,7 +20,10 @@ const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 pub(crate) async fn run(session: &Session, args: Run, signals: &mut Signals) -> Result<u8> {
-    let mut command = command(session, &args)?;
+    let mut command = command(session, &args);
+    if let Some(timeout) = session.default_timeout().filter(|_| args.timeout.is_none()) {
+        command.timeout(timeout);
+    }
     if session.device().offers(Method::XProcessStart).await? {
         command.overflow(Overflow::Pace);
     }
@@ -48,19 +51,15 @@ pub(crate) async fn run(session: &Session, args: Run, signals: &mut Signals) -> 
     }
 }
 
-pub(crate) fn command(session: &Session, args: &Run) -> Result<envd_client::Command> {
+pub(crate) fn command(session: &Session, args: &Run) -> envd_client::Command {
     let mut command = if args.shell {
         session.shell(&args.command[0])
     } else {
         session.command(&args.command[0])
     };
     command.args(&args.command[1..]);
-    for setting in &args.env {
-        match setting.split_once('=') {
-            Some((name, value)) => command.env(name, value),
-            None => command
-                .env(setting, std::env::var(setting).with_context(|| format!("--env {setting}"))?),
-        };
+    for (name, value) in &args.env {
+        command.env(name, value);
     }
     if args.merge {
         command.merge_stderr();
@@ -74,7 +73,7 @@ pub(crate) fn command(session: &Session, args: &Run) -> Result<envd_client::Comm
     if !args.no_stdin && !args.detach {
         command.pipe_stdin();
     }
-    Ok(command)
+    command
 }
 
 pub(crate) fn not_started(error: Error, program: &str) -> Result<u8> {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::serve::ListenerExt;
 use eip_envd::{Config, Engine};
-use eip_providers::Entered;
+use eip_providers::{Catalog, Entered, Options, Spec};
 use envd_client::{Device, Endpoint, Host, Session, Token};
 
 use crate::args::Target;
@@ -25,6 +25,8 @@ pub(crate) struct Connection {
     pub(crate) session: Session,
     /// Whether a command can outlive `eip` here, if the daemon allows.
     pub(crate) may_last: bool,
+    /// What a named environment tells a model of itself.
+    pub(crate) docs: String,
     owner: Owner,
 }
 
@@ -32,22 +34,44 @@ pub(crate) struct Connection {
 enum Owner {
     Nobody,
     Engine(Engine),
-    Provider(Entered),
+    Provider(Box<Entered>),
 }
 
 impl Connection {
     pub(crate) async fn open(target: &Target, throwaway: &mut Throwaway) -> Result<Self> {
+        if target.on != "local" && !target.on.contains(':') {
+            let named = Named::find(&target.on, target)?;
+            return Ok(Self {
+                docs: named.definition.docs(),
+                ..Self::within(named.enter(None).await?, true)
+            });
+        }
+        ensure!(
+            target.image.is_none() && target.url.is_none(),
+            "--image and --url are for a named environment"
+        );
+        let patience = target.start_timeout.unwrap_or(Duration::MAX);
+        let connection =
+            (tokio::time::timeout(patience, Self::reach(target, throwaway)).await)
+                .map_err(|_| anyhow!("the environment was not ready within {patience:?}"))??;
+        target.variables.iter().for_each(|(name, value)| connection.session.set_env(name, value));
+        Ok(connection)
+    }
+
+    async fn reach(target: &Target, throwaway: &mut Throwaway) -> Result<Self> {
         let mut owner = Owner::Nobody;
         let device = match target.on.split_once(':') {
-            None if target.on == "local" => {
+            None => {
                 let engine =
                     Engine::start(Config::full_control().device_id("local").without_parking())?;
                 let endpoint = Endpoint::pipe(engine.connect());
                 owner = Owner::Engine(engine);
                 Device::connect(endpoint).await?
             }
-            None => {
-                return Ok(Self::within(Named::find(&target.on)?.enter(target, None).await?, true));
+            Some(("ssh", _)) => {
+                let spec = Spec::new("command", serde_json::json!({ "ssh": target.on }))?;
+                let environment = Catalog::builtin().environment(&spec, Options::new("ssh"))?;
+                return Ok(Self::within(environment.enter().await?, true));
             }
             Some(("docker", image)) => {
                 return Ok(Self::within(throwaway.enter(image).await?, false));
@@ -58,14 +82,24 @@ impl Connection {
                 listen(target, address, token(target)?).await?.wait_for_any().await
             }
             _ => bail!(
-                "--on must be local, a name, docker:IMAGE, an http(s):// URL, \"stdio:PROGRAM ARGS\" or listen:ADDR"
+                "--on must be local, a name, docker:IMAGE, ssh://HOST, an http(s):// URL, \"stdio:PROGRAM ARGS\" or listen:ADDR"
             ),
         };
-        Ok(Self { session: device.open_session().await?, may_last: true, owner })
+        Ok(Self {
+            session: device.open_session().await?,
+            may_last: true,
+            docs: String::new(),
+            owner,
+        })
     }
 
     fn within(entered: Entered, may_last: bool) -> Self {
-        Self { session: entered.session().clone(), may_last, owner: Owner::Provider(entered) }
+        Self {
+            session: entered.session().clone(),
+            may_last,
+            docs: String::new(),
+            owner: Owner::Provider(entered.into()),
+        }
     }
 
     /// Keeps a sandbox from expiring under a long command.

@@ -63,3 +63,12 @@ pub fn nearest<'a>(
         .min_by_key(|&(distance, _)| distance)
         .map(|(_, candidate)| candidate)
 }
+
+/// One word, as a person would type it to a POSIX shell.
+pub fn shell_quoted(word: &str) -> String {
+    let is_plain = |next: char| next.is_alphanumeric() || "/:._-=,+@".contains(next);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        return word.into();
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
+}

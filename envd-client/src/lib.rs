@@ -48,6 +48,8 @@ mod files;
 mod host;
 mod retry;
 mod session;
+#[cfg(feature = "tools")]
+pub mod tools;
 mod tunnel;
 
 pub use command::{

@@ -32,6 +32,19 @@ pub struct Session(Arc<Owner>);
 struct Owner {
     binding: Arc<Binding>,
     descriptor: SessionDescriptor,
+    defaults: Mutex<Defaults>,
+}
+
+/// What this client gives the Session's commands, unless they say otherwise.
+pub(crate) struct Defaults {
+    pub(crate) environment: CommandEnvironment,
+    pub(crate) timeout: Option<Duration>,
+}
+
+impl Defaults {
+    fn none() -> Self {
+        Self { environment: CommandEnvironment::new(), timeout: None }
+    }
 }
 
 /// A Session's place on its Device's current connection.
@@ -54,7 +67,8 @@ impl Session {
             let binding =
                 Binding::new(device, descriptor.session_id.clone(), Arc::downgrade(&link));
             // From here on, a failure closes it.
-            let session = Self(Arc::new(Owner { binding, descriptor }));
+            let session =
+                Self(Arc::new(Owner { binding, descriptor, defaults: Defaults::none().into() }));
             session.0.binding.check_ready().await.map(|()| session.kept_alive())
         })
         .await
@@ -65,7 +79,8 @@ impl Session {
         let SessionResult { descriptor } = decode(&binding.send(None, &SessionAttach {}).await?)?;
         // Until it is handed over, a failure leaves the Session and its commands alone.
         binding.check_ready().await?;
-        Ok(Self(Arc::new(Owner { binding, descriptor })).kept_alive())
+        Ok(Self(Arc::new(Owner { binding, descriptor, defaults: Defaults::none().into() }))
+            .kept_alive())
     }
 
     fn kept_alive(self) -> Self {
@@ -90,6 +105,10 @@ impl Session {
     /// The Session's directory, methods, limits and shells.
     pub fn descriptor(&self) -> &SessionDescriptor {
         &self.0.descriptor
+    }
+
+    pub(crate) fn defaults(&self) -> parking_lot::MutexGuard<'_, Defaults> {
+        self.0.defaults.lock()
     }
 
     /// Makes a path absolute, from the Session's working directory.

@@ -86,13 +86,3 @@ fn millis(ms: u64) -> std::time::Duration {
 fn size(count: u64) -> usize {
     count.try_into().unwrap_or(usize::MAX)
 }
-
-/// One word, as a person would type it to a shell.
-fn shell_quoted(word: &str) -> String {
-    if !word.is_empty()
-        && word.chars().all(|next| next.is_alphanumeric() || "/:._-=,+@".contains(next))
-    {
-        return word.into();
-    }
-    format!("'{}'", word.replace('\'', r"'\''"))
-}

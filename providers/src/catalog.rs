@@ -29,6 +29,8 @@ impl Catalog {
             Arc::new(crate::docker::Docker),
             #[cfg(feature = "e2b")]
             Arc::new(crate::e2b::E2b),
+            #[cfg(feature = "command")]
+            Arc::new(crate::command::CommandProvider),
         ])
     }
 
@@ -89,7 +91,7 @@ impl Catalog {
     /// Checks a spec and its options, and binds them. It does no I/O.
     pub fn environment(&self, spec: &Spec, options: Options) -> Result<Environment> {
         self.validate(spec)?;
-        let (key, state) = (spec.provider_key(), options.state.clone());
+        let (key, state) = (spec.provider_key(), &options.state);
         let provider = self.provider(key)?;
         let place = || {
             if !is_name(&options.environment_id) {
@@ -105,9 +107,10 @@ impl Catalog {
                     state.provider_key()
                 )));
             }
-            provider.place(spec, options)
+            provider.place(spec, options.clone())
         };
-        Ok(Environment::new(key, place().map_err(|error| error.during(key, "validate"))?, state))
+        let place = place().map_err(|error| error.during(key, "validate"))?;
+        Ok(Environment::new(key, place, options))
     }
 }
 

@@ -10,33 +10,43 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::{Duration, SystemTime};
 
+use eip_spec::Method;
 use eip_spec::types::{Cleanup, EnvironmentReadiness};
 use envd_client::{ErrorType, Session};
 use parking_lot::Mutex;
 
-use crate::{Arrival, Connection, Error, Place, Result, State, StateCell, Status};
+use crate::{
+    Arrival, Certainty, Connection, Error, Options, Place, Recovery, Result, State, Status,
+};
 
 /// An environment that has not been entered.
 pub struct Environment {
     provider_key: String,
     place: Box<dyn Place>,
-    state: StateCell,
+    options: Options,
 }
 
 impl Environment {
-    pub(crate) fn new(provider_key: &str, place: Box<dyn Place>, state: StateCell) -> Self {
-        Self { provider_key: provider_key.into(), place, state }
+    pub(crate) fn new(provider_key: &str, place: Box<dyn Place>, options: Options) -> Self {
+        Self { provider_key: provider_key.into(), place, options }
     }
 
     /// A copy of the state, to save. It does no I/O.
     pub fn state(&self) -> Option<State> {
-        self.state.get()
+        self.options.state.get()
     }
 
     /// Finds, creates or resumes the target, and opens a Session that is ready.
     pub async fn enter(self) -> Result<Entered> {
-        let connection = self.noted("enter", self.place.connect().await)?;
+        let patience = self.options.start_timeout.unwrap_or(Duration::MAX);
+        let connected =
+            tokio::time::timeout(patience, self.place.connect()).await.unwrap_or_else(|_| {
+                let late = Error::timeout(format_args!("it was not ready within {patience:?}"));
+                Err(late.with_certainty(Certainty::Unknown).with_recovery(Recovery::Reconcile))
+            });
+        let connection = self.noted("enter", connected)?;
         let (session, arrival) = (connection.session.clone(), connection.arrival);
+        self.options.variables.iter().for_each(|(name, value)| session.set_env(name, value));
         Ok(Entered { environment: self, session, arrival, connection: Some(connection).into() })
     }
 
@@ -125,6 +135,7 @@ async fn close(connection: Connection) -> Result<()> {
         }
         let is_live =
             |process: &eip_spec::types::ProcessSummary| process.status.cleanup == Cleanup::Pending;
+        let parks = parks && session.device().offers(Method::XSessionPark).await?;
         match parks && session.processes().await?.iter().any(is_live) {
             true => session.park().await,
             false => session.close().await,

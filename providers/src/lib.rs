@@ -19,13 +19,15 @@
 //! # Map
 //! A [`Provider`] checks a spec and makes a [`Place`], which has the lifecycle and no operation.
 //! [`guest`] is what the providers of containers and sandboxes share. A [`Store`] has a user's
-//! environments by name. Each provider has a folder and a cargo feature.
+//! environments by name, and the modules that add providers. Each provider has a folder and a cargo feature.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 // Each shared helper serves some of the providers.
 #![cfg_attr(
     not(all(
+        feature = "command",
+        feature = "modules",
         feature = "docker",
         feature = "e2b",
         feature = "direct-local",
@@ -36,6 +38,8 @@
 
 mod catalog;
 mod claim;
+#[cfg(feature = "command")]
+mod command;
 #[cfg(feature = "direct-local")]
 mod direct_local;
 #[cfg(feature = "docker")]
@@ -50,7 +54,10 @@ pub mod guest;
 mod http_envd;
 #[cfg(feature = "local-envd")]
 mod local_envd;
+#[cfg(feature = "modules")]
+mod module;
 mod options;
+mod piped;
 mod provider;
 mod remote;
 mod settings;
@@ -66,9 +73,11 @@ pub use envd_client as client;
 pub use envelope::{Spec, State};
 pub use environment::{Entered, Environment};
 pub use error::{Category, Certainty, Error, Recovery, Result};
+#[cfg(feature = "modules")]
+pub use module::Module;
 pub use options::{Options, Progress, StateCell};
 pub use provider::{Arrival, Connection, Place, Provider, Status};
-pub use store::{Definition, Store};
+pub use store::{Definition, Download, Overrides, Store};
 
 fn random_name() -> String {
     format!("{:016x}", getrandom::u64().expect("the system supplies random bytes"))

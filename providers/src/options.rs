@@ -1,10 +1,13 @@
 //! What a provider is given beside the spec.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, io};
 
 use envd_client::{Credential, Host};
 use parking_lot::Mutex;
+use secrecy::SecretString;
 use serde_json::Value;
 
 use crate::{Category, Error, Result, State};
@@ -25,6 +28,14 @@ pub struct Options {
     pub is_external: bool,
     /// Where daemons dial in, for `a13n.websocket-envd`.
     pub host: Option<Host>,
+    /// Set for every command that the Session is asked to run.
+    pub variables: BTreeMap<String, String>,
+    /// How long entering may take, in place of the provider's own limit for reaching its daemon.
+    pub start_timeout: Option<Duration>,
+    pub(crate) secrets: BTreeMap<String, SecretString>,
+    /// A connect-only provider then needs no state.
+    pub(crate) takes_any_device: bool,
+    pub(crate) log: Arc<dyn Fn(&Value) + Send + Sync>,
     progress: Arc<dyn Fn(Progress) + Send + Sync>,
 }
 
@@ -55,8 +66,23 @@ impl Options {
             credential: None,
             is_external: false,
             host: None,
+            variables: BTreeMap::new(),
+            start_timeout: None,
+            secrets: BTreeMap::new(),
+            takes_any_device: false,
+            log: Arc::new(|record| tracing::info!(target: "eip::module", "{record}")),
             progress: Arc::new(drop),
         }
+    }
+
+    /// Gives a module one of its secrets.
+    pub fn set_secret(&mut self, name: impl Into<String>, value: impl Into<String>) {
+        self.secrets.insert(name.into(), value.into().into());
+    }
+
+    /// Gives `listener` each record that a module logs, stamped and redacted, instead of `tracing`.
+    pub fn on_log(&mut self, listener: impl Fn(&Value) + Send + Sync + 'static) {
+        self.log = Arc::new(listener);
     }
 
     /// Has `listener` told of slow steps.

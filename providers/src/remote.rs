@@ -8,6 +8,7 @@ use envd_client::{Device, Session};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::settings::Seconds;
 use crate::{Category, Error, Options, Result, Spec, settings};
 
 /// The Session to open.
@@ -133,6 +134,11 @@ pub(crate) fn expected_device(options: &Options) -> Result<String> {
         ));
     }
     Ok(device_id)
+}
+
+/// How long a daemon may take to answer first.
+pub(crate) fn patience(options: &Options, backends: Option<Seconds>) -> Duration {
+    options.start_timeout.unwrap_or(backends.unwrap_or(Seconds(10.0)).duration())
 }
 
 pub(crate) async fn within<T>(

@@ -4,22 +4,25 @@ use std::time::Duration;
 
 use eip_providers::{Arrival, Category, Status};
 use envd_client::spec::types::{FileFind, FileSearch, XWatchOpen};
+use envd_client::tools::{Tool, Toolbox};
+use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
 use crate::rig::*;
 use crate::{Suite, cases};
 
 pub(crate) fn add(suite: &mut Suite) {
-    cases!(suite, Kind::OTHERS.into_iter().chain(Kind::GUESTS) =>
-            files_and_commands_share_one_place,
-            commands_stream_and_end,
-            close_keeps_files,
-    terminals_and_lasting_shells_work,
-    folders_watches_and_guards_work,
-        );
+    cases!(suite, Kind::OTHERS.into_iter().chain(Kind::GUESTS).chain([Kind::Ssh, Kind::Module]) =>
+        files_and_commands_share_one_place,
+        commands_stream_and_end,
+        close_keeps_files,
+        terminals_and_lasting_shells_work,
+        folders_watches_and_guards_work,
+        the_six_tools_work,
+    );
     cases!(suite, Kind::OTHERS => close_ends_commands_and_nothing_is_destroyed);
+    cases!(suite, Kind::GUESTS.into_iter().chain([Kind::Ssh]) => background_commands_outlive_close);
     cases!(suite, Kind::GUESTS =>
-        background_commands_outlive_close,
         stop_resume_and_destroy,
         a_lost_state_is_found_and_a_stale_one_replaced,
         an_edited_spec_conflicts_and_can_still_be_destroyed,
@@ -128,6 +131,30 @@ async fn folders_watches_and_guards_work(rig: &mut Rig) {
     entered.close().await.unwrap();
 }
 
+async fn the_six_tools_work(rig: &mut Rig) {
+    let entered = rig.enter().await;
+    let toolbox = Toolbox::open(entered.session().clone(), ".", Tool::STANDARD).await.unwrap();
+    let script = format!("echo $((6 * 9))\n{}", "# more than fits in one argument\n".repeat(5000));
+    let edits = "<<<<<<< SEARCH\n* 9\n=======\n* 7\n>>>>>>> REPLACE";
+    for (tool, arguments, ending) in [
+        ("write", json!({ "path": "new/sum.sh", "content": script }), "/new/sum.sh."),
+        ("patch", json!({ "path": "new/sum.sh", "edits": edits }), "/new/sum.sh."),
+        ("bash", json!({ "command": "sh new/sum.sh" }), "42"),
+        ("bash", json!({ "command": script }), "54"),
+        (
+            "read",
+            json!({ "path": "new/sum.sh", "offset": 5001 }),
+            "# more than fits in one argument",
+        ),
+        ("find", json!({ "pattern": "**/*.SH" }), "\nnew/sum.sh"),
+        ("grep", json!({ "pattern": r"\d" }), "\nnew/sum.sh:1:echo $((6 * 7))"),
+    ] {
+        let reply = toolbox.call(tool, arguments).await;
+        assert!(!reply.is_error && reply.text.ends_with(ending), "{tool}: {}", reply.text);
+    }
+    entered.close().await.unwrap();
+}
+
 async fn close_keeps_files(rig: &mut Rig) {
     let first = rig.enter().await;
     first.session().write("kept", "yes").await.unwrap();
@@ -222,7 +249,7 @@ async fn a_lost_state_is_found_and_a_stale_one_replaced(rig: &mut Rig) {
 async fn an_edited_spec_conflicts_and_can_still_be_destroyed(rig: &mut Rig) {
     rig.enter().await.close().await.unwrap();
     let saved = rig.options.state.clone();
-    rig.configuration["environment"] = serde_json::json!({ "EDITED": "1" });
+    rig.configuration["environment"] = json!({ "EDITED": "1" });
     assert_eq!(rig.refusal().await.code(), "provider_target_conflict");
     rig.lose_state();
     assert_eq!(rig.refusal().await.code(), "provider_target_conflict");

@@ -9,7 +9,10 @@ mod contract;
 mod docker;
 mod e2b;
 mod local;
+mod modules;
+mod named;
 mod rig;
+mod ssh;
 mod stand_in;
 
 use libtest_mimic::{Arguments, Trial};
@@ -49,8 +52,17 @@ pub(crate) use cases;
 
 fn main() -> std::process::ExitCode {
     let mut suite = Suite::default();
-    for add in [behaviour::add, contract::add, local::add, docker::add, e2b::add, command_line::add]
-    {
+    for add in [
+        behaviour::add,
+        contract::add,
+        local::add,
+        docker::add,
+        e2b::add,
+        command_line::add,
+        named::add,
+        modules::add,
+        ssh::add,
+    ] {
         add(&mut suite);
     }
     let conclusion = libtest_mimic::run(&Arguments::from_args(), suite.0);

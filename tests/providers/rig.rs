@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::serve::ListenerExt;
-use eip_providers::{Catalog, Entered, Environment, Error, Options, Spec, State, StateCell};
+use eip_providers::{
+    Catalog, Entered, Environment, Error, Module, Options, Spec, State, StateCell,
+};
 use envd_client::{Host, Session, Token};
 use futures_util::FutureExt;
 use serde_json::{Value, json};
@@ -30,6 +32,9 @@ pub(crate) enum Kind {
     /// The stand-in.
     E2b,
     RealE2b,
+    Ssh,
+    /// The example.
+    Module,
 }
 
 impl Kind {
@@ -40,6 +45,7 @@ impl Kind {
         match self {
             Self::Docker => engine::is_available(),
             Self::RealE2b => std::env::var_os("E2B_API_KEY").is_some(),
+            Self::Ssh => crate::ssh::is_available(),
             _ => true,
         }
     }
@@ -66,6 +72,7 @@ pub(crate) fn serve(listener: TcpListener, app: axum::Router) {
 
 pub(crate) struct Rig {
     pub(crate) kind: Kind,
+    pub(crate) catalog: Catalog,
     pub(crate) key: &'static str,
     pub(crate) configuration: Value,
     pub(crate) options: Options,
@@ -84,6 +91,7 @@ impl Rig {
                 .await;
         match kind {
             Kind::Docker => engine::remove_containers(&rig.options.environment_id),
+            Kind::Ssh => crate::ssh::end_daemons(&rig),
             Kind::RealE2b => rig.environment().destroy().await.unwrap(),
             _ => rig.e2b.iter().for_each(StandIn::kill_all),
         }
@@ -100,6 +108,7 @@ impl Rig {
         let folder = tempfile::tempdir().unwrap();
         let mut rig = Self {
             kind,
+            catalog: Catalog::builtin(),
             key: "",
             configuration: json!({}),
             options,
@@ -152,6 +161,18 @@ impl Rig {
                 rig.options.credential = Some(API_KEY.parse::<Token>().unwrap().into());
                 rig.e2b = Some(stand_in);
             }
+            Kind::Ssh => {
+                let (client, url) = crate::ssh::serve(&rig.path("ssh")).await;
+                rig.key = "command";
+                rig.configuration =
+                    json!({ "shell": [client, "--", url], "working_directory": work });
+            }
+            Kind::Module => {
+                rig.catalog =
+                    rig.catalog.with(Module::load(crate::modules::example()).unwrap()).unwrap();
+                (rig.key, rig.configuration) =
+                    ("example.scratch", json!({ "parent": work, "daemon": program("envd") }));
+            }
             Kind::RealE2b => {
                 (rig.key, rig.configuration) = ("e2b", json!({ "timeout_seconds": 300 }));
                 rig.options.credential =
@@ -183,7 +204,7 @@ impl Rig {
     }
 
     pub(crate) fn environment(&self) -> Environment {
-        Catalog::builtin().environment(&self.spec(), self.options.clone()).unwrap()
+        self.catalog.environment(&self.spec(), self.options.clone()).unwrap()
     }
 
     pub(crate) async fn enter(&self) -> Entered {
@@ -192,7 +213,7 @@ impl Rig {
 
     /// Why the environment cannot be made or entered.
     pub(crate) async fn refusal(&self) -> Error {
-        match Catalog::builtin().environment(&self.spec(), self.options.clone()) {
+        match self.catalog.environment(&self.spec(), self.options.clone()) {
             Ok(environment) => environment.enter().await.unwrap_err(),
             Err(error) => error,
         }

@@ -1,6 +1,9 @@
 //! What goes beyond EIP 0.3. Unlike the standard messages, these may gain fields.
 
-use super::{CommandRequest, ContentDigest, FileOpenReaderResult, FilePath, ProcessStatus};
+use super::{
+    CommandEnvironment, CommandRequest, ContentDigest, FileOpenReaderResult, FilePath,
+    ProcessStatus,
+};
 use crate::Data;
 
 words! {
@@ -74,6 +77,9 @@ extension_params! {
         /// The shell's. It is started if need be.
         name: String [1..=128],
         script: String,
+    } optional {
+        /// Counts only if this call starts the shell.
+        environment: CommandEnvironment = CommandEnvironment::new(),
     }
 
     /// Ends a lasting shell, and all that it started.

@@ -50,7 +50,7 @@ impl Child {
         Self { stdin, owner: Owner { session, handle, kills_on_drop: true }, output }
     }
 
-    pub(super) fn set_kill_on_drop(&mut self, kills: bool) {
+    pub(crate) fn set_kill_on_drop(&mut self, kills: bool) {
         self.owner.kills_on_drop = kills;
     }
 

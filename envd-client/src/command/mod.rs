@@ -30,6 +30,21 @@ impl Session {
         Command::new(self, Program::Script(script.into()))
     }
 
+    /// Sets a variable for every command and lasting shell that is made from now on.
+    pub fn set_env(&self, name: impl Into<String>, value: impl Into<String>) {
+        self.defaults().environment.set.insert(name.into(), value.into());
+    }
+
+    /// Limits each [`Command::output`] and [`Command::status`] that has no timeout of its own.
+    pub fn set_default_timeout(&self, timeout: Duration) {
+        self.defaults().timeout = Some(timeout);
+    }
+
+    /// What [`Self::set_default_timeout`] was given.
+    pub fn default_timeout(&self) -> Option<Duration> {
+        self.defaults().timeout
+    }
+
     /// The commands that were spawned in this Session and not released, oldest first.
     pub async fn processes(&self) -> Result<Vec<ProcessSummary>> {
         let (mut all, mut list) = (Vec::new(), XProcessList::new());
@@ -93,7 +108,7 @@ impl Command {
             program,
             arguments: Vec::new(),
             directory: None,
-            environment: CommandEnvironment::new(),
+            environment: session.defaults().environment.clone(),
             limits: CommandLimits::new(),
             input: None,
             pipes_stdin: false,
@@ -210,8 +225,7 @@ impl Command {
         if !self.is_standard() {
             return self.spawn_to_finish().await?.collect(self.keeps_descendants).await;
         }
-        let ShellExecResult { status, output, .. } =
-            self.session.call(ShellExec::new(self.request(false)?)).await?;
+        let ShellExecResult { status, output, .. } = self.session.call(self.exec()?).await?;
         let collect = |stream| output::collect_and_release(&self.session, stream);
         let (stdout, stderr) = tokio::try_join!(collect(output.stdout), collect(output.stderr))?;
         Ok(Output { status: ExitStatus(status), stdout, stderr })
@@ -226,7 +240,19 @@ impl Command {
             child.set_kill_on_drop(false);
             return Ok(status);
         }
-        Ok(ExitStatus(self.session.call(ShellExec::new(self.request(false)?)).await?.status))
+        Ok(ExitStatus(self.session.call(self.exec()?).await?.status))
+    }
+
+    fn exec(&self) -> Result<ShellExec> {
+        Ok(ShellExec::new(CommandRequest {
+            limits: self.limits_to_finish(),
+            ..self.request(false)?
+        }))
+    }
+
+    fn limits_to_finish(&self) -> CommandLimits {
+        let usual = self.session.default_timeout().map(millis);
+        CommandLimits { wall_time_ms: self.limits.wall_time_ms.or(usual), ..self.limits.clone() }
     }
 
     /// Nobody reads or types while such a command runs.
@@ -234,7 +260,10 @@ impl Command {
         let overflow = self.overflow.map(|overflow| {
             if overflow == Overflow::Pace { Overflow::KeepNewest } else { overflow }
         });
-        Self { overflow, pipes_stdin: false, kills_on_drop: true, ..self.clone() }.spawn().await
+        let limits = self.limits_to_finish();
+        Self { overflow, limits, pipes_stdin: false, kills_on_drop: true, ..self.clone() }
+            .spawn()
+            .await
     }
 
     /// Starts the command.

@@ -147,6 +147,14 @@ impl OutputStream {
         Self::of_range(session, reference, start..retained, preview)
     }
 
+    /// Like [`Self::so_far`], from `offset` on. Also gives the offset of its end.
+    #[cfg(feature = "tools")]
+    pub(crate) fn since(self, offset: u64) -> (Self, u64) {
+        let Cursor { session, reference, preview, retained, .. } = self.cursor;
+        let preview = preview.slice(crate::size(offset).min(preview.len())..);
+        (Self::of_range(session, reference, offset..retained, preview), retained)
+    }
+
     /// How many bytes it has passed over so far, because the daemon keeps only the newest.
     pub fn dropped(&self) -> u64 {
         self.dropped.load(Relaxed)

@@ -57,10 +57,9 @@ impl Shell {
     pub async fn run(&self, script: impl Into<String>, timeout: Duration) -> Result<ShellOutput> {
         let mut context = self.session.context();
         context.timeout_ms = Some(millis(timeout));
-        let ran = self
-            .session
-            .call_with(context, XShellRun::new(self.name.clone(), script.into()))
-            .await?;
+        let mut run = XShellRun::new(self.name.clone(), script.into());
+        run.environment = self.session.defaults().environment.clone();
+        let ran = self.session.call_with(context, run).await?;
         let len = |slice: &OutputSlice| {
             slice.dropped_bytes.saturating_add(slice.end_offset.saturating_sub(slice.start_offset))
         };

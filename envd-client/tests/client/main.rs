@@ -7,3 +7,4 @@ mod recovery;
 mod relay;
 mod rig;
 mod sessions;
+mod tools;

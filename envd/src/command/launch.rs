@@ -108,7 +108,7 @@ fn command_line(command: &CommandSpec) -> String {
                 Executable::Path { path } => path.as_str(),
             };
             let words = [program].into_iter().chain(arguments.iter().map(String::as_str));
-            let words: Vec<_> = words.take(MAX_CHARS).map(crate::shell_quoted).collect();
+            let words: Vec<_> = words.take(MAX_CHARS).map(eip_spec::shell_quoted).collect();
             words.join(" ").chars().take(MAX_CHARS).collect()
         }
     }

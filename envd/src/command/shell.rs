@@ -9,6 +9,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use eip_spec::shell_quoted;
 use eip_spec::types::*;
 use eip_spec::{Error, ErrorType};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -20,9 +21,9 @@ use super::launch::{Manner, Wiring, launch_planned};
 use super::plan::{Plan, plan};
 use super::process::Ending;
 use super::table::Lease;
+use crate::Outcome;
 use crate::quota::{Charge, Resource};
 use crate::session::{Op, blocking};
-use crate::{Outcome, shell_quoted};
 
 const NO_END: Duration = Duration::from_secs(30 * 365 * 86_400);
 const MAX_REPORT_BYTES: u64 = 64 << 10;
@@ -75,7 +76,7 @@ pub(crate) async fn run_in_shell(op: Op, params: XShellRun) -> Outcome<XShellRun
     let has_ended = turn.take_if(|shell| shell.process.status().phase != Phase::Running).is_some();
     let mut shell = match turn.take() {
         Some(shell) => shell,
-        None => Shell::start(&op, &profile.profile_id).await?,
+        None => Shell::start(&op, &profile.profile_id, params.environment).await?,
     };
     let report = op
         .unless_interrupted(name.closed.run_until_cancelled(shell.converse(&params.script)))
@@ -136,16 +137,16 @@ pub(crate) async fn close_shell(op: Op, params: XShellClose) -> Outcome<XDone> {
 }
 
 impl Shell {
-    async fn start(op: &Op, profile_id: &str) -> Outcome<Self> {
+    async fn start(op: &Op, profile_id: &str, environment: CommandEnvironment) -> Outcome<Self> {
         let command = CommandSpec::Shell {
             profile_id: profile_id.into(),
             script: String::new(),
             login: false,
         };
-        let session = op.session.clone();
-        let mut planned = op
-            .unless_interrupted(blocking(move || plan(&session, CommandRequest::new(command))))
-            .await??;
+        let (session, request) =
+            (op.session.clone(), CommandRequest { environment, ..CommandRequest::new(command) });
+        let mut planned =
+            op.unless_interrupted(blocking(move || plan(&session, request))).await??;
         // Without `-c` and a script, a shell reads its stdin.
         let arguments = &mut planned.launch.arguments;
         arguments.pop();

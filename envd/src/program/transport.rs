@@ -135,7 +135,7 @@ impl Listener {
                 }
                 let scheme = if self.tls.is_some() { "https" } else { "http" };
                 let [url, path] = [format!("{scheme}://{address}"), path.display().to_string()]
-                    .map(|word| crate::shell_quoted(&word));
+                    .map(|word| eip_spec::shell_quoted(&word));
                 _ = writeln!(
                     std::io::stdout(),
                     "Listening on {listening}. Connect with:\n  eip --on {url} --token-file {path} info"

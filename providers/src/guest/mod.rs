@@ -14,6 +14,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use envd_client::{Device, Endpoint, ErrorType};
 use futures_util::{Stream, StreamExt};
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::StreamReader;
@@ -118,8 +119,27 @@ pub async fn connect(guest: impl Guest, settings: Value) -> Result<Connection> {
 pub(crate) async fn attach(
     guest: impl Guest,
     program: String,
-    mut settings: Value,
+    settings: Value,
 ) -> Result<Connection> {
+    let device = resident(guest, program, settings).await?;
+    let session = match device.open_session().await {
+        // It may be new, or a command may have removed it.
+        Err(error) if error.error_type() == Some(ErrorType::NotFoundOrDenied) => {
+            let maker = device.open_session_in("/").await.map_err(|_| error)?;
+            maker.create_dir_all(device.descriptor().default_working_directory.as_str()).await?;
+            maker.close().await?;
+            device.open_session().await
+        }
+        opened => opened,
+    };
+    Ok(Connection::new(session?).keeping_commands())
+}
+
+pub(crate) async fn resident(
+    guest: impl Guest,
+    program: String,
+    mut settings: Value,
+) -> Result<Device> {
     // A background command may be a server, and has no reason to end after a day.
     if let Some(keys) = settings.as_object_mut()
         && let Some(limits) = keys.entry("limits").or_insert(serde_json::json!({})).as_object_mut()
@@ -135,32 +155,36 @@ pub(crate) async fn attach(
         settings.to_string(),
     ];
     let shared = Arc::new((guest, argv));
-    let endpoint = Endpoint::reconnecting(move || {
+    reach(move || {
         let shared = shared.clone();
+        async move { shared.0.start(&shared.1).await }
+    })
+    .await
+}
+
+/// Speaks EIP over what `start` gives, and calls it again whenever that breaks.
+pub(crate) async fn reach<F>(start: impl Fn() -> F + Send + Sync + 'static) -> Result<Device>
+where
+    F: Future<Output = Result<Pipes>> + Send + 'static,
+{
+    // Apart from the rest, so that its error keeps its type.
+    let first = Mutex::new(Some(start().await?));
+    let endpoint = Endpoint::reconnecting(move || {
+        let pipes = first.lock().take().ok_or_else(&start);
         async move {
-            let (guest, argv) = &*shared;
-            let Pipes { stdout, stdin } =
-                guest.start(argv).await.map_err(|error| match error.category() {
-                    Category::Missing | Category::Conflict => {
-                        io::Error::new(io::ErrorKind::NotFound, error)
-                    }
-                    _ => io::Error::other(error),
-                })?;
+            let pipes = match pipes {
+                Ok(first) => Ok(first),
+                Err(next) => next.await,
+            };
+            let Pipes { stdout, stdin } = pipes.map_err(|error| match error.category() {
+                Category::Missing | Category::Conflict => {
+                    io::Error::new(io::ErrorKind::NotFound, error)
+                }
+                _ => io::Error::other(error),
+            })?;
             Ok(tokio::io::join(stdout, stdin))
         }
     });
-    let device = Device::connect(endpoint)
-        .await
-        .map_err(|error| Error::from(error).within("cannot reach the daemon in the guest"))?;
-    let session = match device.open_session().await {
-        // It may be new, or a command may have removed it.
-        Err(error) if error.error_type() == Some(ErrorType::NotFoundOrDenied) => {
-            let maker = device.open_session_in("/").await.map_err(|_| error)?;
-            maker.create_dir_all(device.descriptor().default_working_directory.as_str()).await?;
-            maker.close().await?;
-            device.open_session().await
-        }
-        opened => opened,
-    };
-    Ok(Connection::new(session?).keeping_commands())
+    (Device::connect(endpoint).await)
+        .map_err(|error| Error::from(error).within("cannot reach the daemon in the guest"))
 }

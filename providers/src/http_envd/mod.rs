@@ -1,5 +1,7 @@
 //! `a13n.http-envd`: a daemon that someone else runs, reached over HTTP(S).
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use envd_client::{Credential, Device, Endpoint};
 use serde::{Deserialize, Serialize};
@@ -28,7 +30,8 @@ struct Listening {
     session: SessionSettings,
     backend: Backend,
     credential: Credential,
-    device_id: String,
+    device_id: Option<String>,
+    patience: Duration,
 }
 
 impl Provider for HttpEnvd {
@@ -50,7 +53,10 @@ impl Provider for HttpEnvd {
         Ok(Box::new(Listening {
             session: SessionSettings::read(spec)?,
             credential: options.required_credential("a token")?,
-            device_id: remote::expected_device(&options)?,
+            device_id: (!options.takes_any_device)
+                .then(|| remote::expected_device(&options))
+                .transpose()?,
+            patience: remote::patience(&options, backend.initialization_timeout),
             backend,
         }))
     }
@@ -59,18 +65,20 @@ impl Provider for HttpEnvd {
 #[async_trait]
 impl Place for Listening {
     async fn connect(&self) -> Result<Connection> {
-        let Backend { endpoint, ca_file, initialization_timeout, request_timeout, .. } =
-            &self.backend;
+        let Backend { endpoint, ca_file, request_timeout, .. } = &self.backend;
         let mut endpoint = Endpoint::http(endpoint, self.credential.clone())
-            .expect_device(&self.device_id)
             .reconnect_timeout(request_timeout.unwrap_or(Seconds(30.0)).duration());
+        if let Some(id) = &self.device_id {
+            endpoint = endpoint.expect_device(id);
+        }
         if let Some(path) = ca_file {
             let pem = std::fs::read(&**path)
                 .map_err(|cause| Error::lacks(format_args!("`backend.ca_file`: {cause}")))?;
             endpoint = endpoint.trust(pem);
         }
         let opening = async { self.session.open(&Device::connect(endpoint).await?).await };
-        let patience = initialization_timeout.unwrap_or(Seconds(10.0)).duration();
-        remote::within(patience, "the daemon did not answer", opening).await.map(Connection::new)
+        remote::within(self.patience, "the daemon did not answer", opening)
+            .await
+            .map(Connection::new)
     }
 }

@@ -1,13 +1,14 @@
 //! The spec and the backend settings of `a13n.local-envd`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::remote::SessionSettings;
+use crate::remote::{self, SessionSettings};
 use crate::settings::{self, HostPath};
-use crate::{Error, Result, Spec};
+use crate::{Error, Options, Result, Spec};
 
 pub(super) fn schema() -> Value {
     settings::schema::<SessionSettings>()
@@ -27,6 +28,7 @@ pub(super) struct Launch {
     pub(super) executable: Option<PathBuf>,
     pub(super) daemon_keys: Value,
     pub(super) session: SessionSettings,
+    pub(super) patience: Duration,
 }
 
 impl Form {
@@ -42,13 +44,14 @@ impl Form {
     pub(super) fn launch(
         self,
         Backend { executable, mut daemon_keys }: Backend,
-        environment_id: &str,
+        options: &Options,
     ) -> Launch {
-        daemon_keys.entry("device_id").or_insert(environment_id.into());
+        daemon_keys.entry("device_id").or_insert(options.environment_id.clone().into());
         Launch {
             executable: executable.map(|path| path.to_path_buf()),
             daemon_keys: daemon_keys.into(),
             session: self.0,
+            patience: remote::patience(options, None),
         }
     }
 }

@@ -7,7 +7,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use envd_client::{Device, Endpoint};
@@ -17,8 +16,6 @@ use self::config::Launch;
 use crate::{
     Category, Connection, Error, Options, Place, Provider, Result, Spec, Status, remote, settings,
 };
-
-const START_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct LocalEnvd;
 
@@ -37,9 +34,7 @@ impl Provider for LocalEnvd {
 
     fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
         options.refuse_state()?;
-        Ok(Box::new(
-            config::Form::read(spec)?.launch(settings::backend(&options)?, &options.environment_id),
-        ))
+        Ok(Box::new(config::Form::read(spec)?.launch(settings::backend(&options)?, &options)))
     }
 }
 
@@ -67,7 +62,7 @@ impl Place for Launch {
                 }
             })
         };
-        let device = remote::within(START_TIMEOUT, "the daemon did not start", connecting).await?;
+        let device = remote::within(self.patience, "the daemon did not start", connecting).await?;
         let session = match self.session.open(&device).await {
             Ok(session) => session,
             Err(error) => {

@@ -1,38 +1,78 @@
-//! A user's environments by name: their specs, and the state of each.
+//! A user's environments by name. Finding and listing them reads data, and runs nothing.
 
+mod definition;
+mod document;
+mod install;
+#[cfg(feature = "modules")]
+mod modules;
 mod states;
+mod trust;
 
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-
-use crate::catalog::is_name;
-use crate::{Category, Error, Result, Spec, settings};
+pub use self::definition::{Definition, Overrides};
+pub(crate) use self::document::Document;
+pub use self::install::Download;
+use crate::{Catalog, Category, Entered, Error, Result};
 
 /// Where named environments are described, and where their states are kept.
 #[derive(Clone, Debug)]
 pub struct Store {
     config: PathBuf,
     state: PathBuf,
+    shelves: Vec<Shelf>,
+    catalog: Catalog,
 }
 
-/// A named environment.
+/// A folder of manifests.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Definition {
-    /// The name that it is listed under.
-    pub name: String,
-    /// The file that describes it.
-    pub path: PathBuf,
-    /// What it is.
-    pub spec: Spec,
-    /// Its backend settings, from `NAME.backend.json`.
-    pub backend: Value,
+struct Shelf {
+    manifests: PathBuf,
+    modules: PathBuf,
+    project: Option<PathBuf>,
+    source: Option<String>,
+    /// Keeps its states apart from those of the same name elsewhere.
+    mark: String,
+    /// Whether someone other than the user may have written it.
+    is_foreign: bool,
+}
+
+/// A manifest, whether or not it is sound.
+struct Entry {
+    shelf: Shelf,
+    name: String,
+    path: PathBuf,
+    document: Result<Document>,
+}
+
+impl Shelf {
+    fn below(folder: &Path, is_foreign: bool) -> Self {
+        Self::new(folder.join("environments"), folder.join("modules"), is_foreign)
+    }
+
+    fn new(manifests: PathBuf, modules: PathBuf, is_foreign: bool) -> Self {
+        let mark = format!("@{:.12}", crate::sha256_hex(manifests.as_os_str().as_encoded_bytes()));
+        Self { manifests, modules, project: None, source: None, mark, is_foreign }
+    }
+
+    fn entries(&self) -> impl Iterator<Item = Entry> {
+        paths_in(&self.manifests).into_iter().filter_map(|path| {
+            let file = path.file_name()?.to_string_lossy();
+            let stem = file.strip_suffix(".toml").or_else(|| {
+                file.strip_suffix(".json").filter(|stem| !stem.ends_with(".backend"))
+            })?;
+            let document = Document::read(&path);
+            let declared =
+                document.as_ref().ok().and_then(|document| document.value.get("name")?.as_str());
+            let name = declared.unwrap_or(stem).to_owned();
+            Some(Entry { shelf: self.clone(), name, path, document })
+        })
+    }
 }
 
 impl Store {
-    /// `eip` below `XDG_CONFIG_HOME` and `XDG_STATE_HOME`, or their usual places.
+    /// The store of the `eip` command: the nearest `.eip` at or above the current folder, `EIP_PATH`,
+    /// and `eip` below `XDG_CONFIG_HOME` and `XDG_STATE_HOME` or their usual places.
     pub fn for_user() -> Result<Self> {
         let absolute =
             |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
@@ -42,73 +82,173 @@ impl Store {
                 .map(|folder| folder.join("eip"))
                 .ok_or_else(|| Error::lacks(format_args!("neither {variable} nor HOME is set")))
         };
-        Ok(Self::new(
+        let mut store = Self::new(
             folder("XDG_CONFIG_HOME", ".config")?,
             folder("XDG_STATE_HOME", ".local/state")?,
-        ))
+        );
+        let here = std::env::current_dir().unwrap_or_default();
+        if let Some(project) = here.ancestors().find(|folder| folder.join(".eip").is_dir()) {
+            store = store.with_project(project);
+        }
+        let path = std::env::var_os("EIP_PATH").unwrap_or_default();
+        Ok(std::env::split_paths(&path)
+            .filter(|folder| !folder.as_os_str().is_empty())
+            .fold(store, Self::with_folder))
     }
 
-    /// Specs are in the folder `environments` of `config`.
+    /// Manifests are in the folder `environments` of `config`, and modules in `modules`.
     pub fn new(config: impl Into<PathBuf>, state: impl Into<PathBuf>) -> Self {
-        Self { config: config.into(), state: state.into() }
+        let config = config.into();
+        let own = Shelf { mark: String::new(), ..Shelf::below(&config, false) };
+        Self { config, state: state.into(), shelves: vec![own], catalog: Catalog::builtin() }
     }
 
-    /// Every environment in order of name, or what is wrong with its file.
+    /// Also looks in `.eip` of this folder. What is there must be trusted before it is used.
+    #[must_use]
+    pub fn with_project(self, project: impl AsRef<Path>) -> Self {
+        let project = real(project.as_ref());
+        let shelf = Shelf::below(&project.join(".eip"), true);
+        self.with_shelf(Shelf { project: Some(project), ..shelf })
+    }
+
+    /// Also takes the manifests in this folder, and the modules in its `modules`. A relative one may
+    /// be anyone's, so what is there must be trusted before it is used.
+    #[must_use]
+    pub fn with_folder(self, folder: impl AsRef<Path>) -> Self {
+        let manifests = real(folder.as_ref());
+        let modules = manifests.join("modules");
+        self.with_shelf(Shelf::new(manifests, modules, folder.as_ref().is_relative()))
+    }
+
+    /// Uses these providers, beside the modules that it finds.
+    #[must_use]
+    pub fn with_catalog(self, catalog: Catalog) -> Self {
+        Self { catalog, ..self }
+    }
+
+    fn with_shelf(mut self, shelf: Shelf) -> Self {
+        if !self.shelves.iter().any(|known| real(&known.manifests) == real(&shelf.manifests)) {
+            self.shelves.push(shelf);
+        }
+        self
+    }
+
+    /// Finds, creates or resumes the environment with this name, and opens a Session in it.
+    pub async fn enter(&self, name: &str, overrides: &Overrides) -> Result<Entered> {
+        let definition = self.find(name)?.with(overrides);
+        let _turn = self.lock(&definition).await?;
+        self.environment(&definition, self.options(&definition)?)?.enter().await
+    }
+
+    /// Every environment in order of name, or what is wrong with it.
     pub fn list(&self) -> Vec<Result<Definition>> {
-        self.names().iter().map(|name| self.find(name)).collect()
+        let mut entries = self.entries();
+        entries.sort_by_cached_key(|entry| key(&entry.name));
+        entries
+            .chunk_by(|one, other| key(&one.name) == key(&other.name))
+            .map(|namesakes| self.define(only(namesakes)?))
+            .collect()
     }
 
-    /// The environment with this name.
+    /// The environment with this name. Case, `_` for `-`, and a final `-env` make no difference.
     pub fn find(&self, name: &str) -> Result<Definition> {
-        let folder = self.config.join("environments");
-        let path = folder.join(format!("{name}.json"));
-        let Some(text) = is_name(name).then(|| read_text(&path)).transpose()?.flatten() else {
-            let known = Some(self.names().join(", "))
-                .filter(|names| !names.is_empty())
-                .unwrap_or_else(|| "none".into());
-            let why = format!("there is no environment {name:?}; {} has {known}", folder.display());
-            return Err(Error::new(Category::Missing, "provider_environment_unknown", why));
-        };
-        let spec = text.parse().map_err(|error: Error| error.within(path.display()))?;
-        Ok(Definition { name: name.into(), spec, backend: self.backend(name)?, path })
+        let (namesakes, others): (Vec<_>, _) =
+            self.entries().into_iter().partition(|entry| key(&entry.name) == key(name));
+        if namesakes.is_empty() {
+            return Err(self.unknown(name, others));
+        }
+        self.define(only(&namesakes)?)
     }
 
-    fn backend(&self, name: &str) -> Result<Value> {
-        let path = self.config.join("environments").join(format!("{name}.backend.json"));
-        settings::parse_json(&read_text(&path)?.unwrap_or_else(|| "{}".into()))
-            .map_err(|why| Error::spec(why).within(path.display()))
+    fn shelves(&self) -> Vec<Shelf> {
+        self.shelves.iter().cloned().chain(self.installed()).collect()
     }
 
-    fn names(&self) -> Vec<String> {
-        let entries =
-            std::fs::read_dir(self.config.join("environments")).into_iter().flatten().flatten();
-        let names = entries.filter_map(|entry| {
-            Some(entry.file_name().to_str()?.strip_suffix(".json")?.to_owned())
-        });
-        let mut names: Vec<_> =
-            names.filter(|name| is_name(name) && !name.ends_with(".backend")).collect();
+    fn entries(&self) -> Vec<Entry> {
+        self.shelves().iter().flat_map(Shelf::entries).collect()
+    }
+
+    fn define(&self, entry: &Entry) -> Result<Definition> {
+        let document = entry.document.as_ref().map_err(Error::clone)?;
+        let mut definition = Definition::read(&entry.shelf, &entry.name, document)?;
+        let field = if document.is_toml() { "`provider`" } else { "`provider_key`" };
+        self.provide(&mut definition).map_err(|error| document.blame(error.within(field)))?;
+        definition.catalog.validate(&definition.spec).map_err(|error| document.blame(error))?;
+        Ok(definition)
+    }
+
+    /// Gives the definition a catalog that has its provider.
+    fn provide(&self, definition: &mut Definition) -> Result<()> {
+        definition.catalog = self.catalog.clone();
+        let known = self.catalog.provider(definition.spec.provider_key()).map(drop);
+        #[cfg(feature = "modules")]
+        let known = known.or_else(|missing| self.provide_module(definition, missing));
+        known
+    }
+
+    fn unknown(&self, name: &str, entries: Vec<Entry>) -> Error {
+        let mut names: Vec<_> = entries.into_iter().map(|entry| entry.name).collect();
         names.sort();
-        names
+        names.dedup();
+        let typed: String = name.to_lowercase().chars().take(128).collect();
+        let likeness = |known: &String| {
+            let (whole, short) = (known.to_lowercase(), key(known));
+            let forms = [format!("{short}-env"), short, whole];
+            forms
+                .iter()
+                .map(|form| strsim::normalized_damerau_levenshtein(&typed, form))
+                .fold(0.0, f64::max)
+        };
+        let mut close: Vec<_> =
+            names.iter().filter(|known| likeness(known) >= 0.6).cloned().collect();
+        close.sort_by(|one, other| likeness(other).total_cmp(&likeness(one)));
+        close.truncate(3);
+        let help = match (names.is_empty(), close.is_empty()) {
+            (true, _) => format!(
+                "there are none yet; put a manifest in .eip/environments or {}",
+                self.shelves[0].manifests.display()
+            ),
+            (_, true) => format!("there are: {}", names.join(", ")),
+            _ => format!("did you mean {}? There are: {}", close.join(" or "), names.join(", ")),
+        };
+        Error::new(
+            Category::Missing,
+            "provider_environment_unknown",
+            format_args!("there is no environment {name:.128?}; {help}"),
+        )
     }
 }
 
-/// `None` if there is no such file.
-fn read_text(path: &Path) -> Result<Option<String>> {
-    const MAX_BYTES: u64 = 4 << 20;
-    let read = || {
-        if !std::fs::metadata(path)?.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        let mut bytes = Vec::new();
-        if std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64
-            > MAX_BYTES
-        {
-            return Err(io::Error::other("it is larger than 4 MiB"));
-        }
-        String::from_utf8(bytes).map_err(|_| io::Error::other("it must be saved as UTF-8"))
-    };
-    match read() {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).map_err(|cause| Error::spec(cause).within(path.display())),
+fn only(namesakes: &[Entry]) -> Result<&Entry> {
+    match namesakes {
+        [entry] => Ok(entry),
+        _ => Err(duplicate(&namesakes[0].name, namesakes.iter().map(|entry| &*entry.path))),
     }
+}
+
+fn duplicate<'a>(name: &str, paths: impl Iterator<Item = &'a Path>) -> Error {
+    let paths: Vec<_> = paths.map(|path| path.display().to_string()).collect();
+    let why = format!("{name:.128?} is defined by both {}; rename one", paths.join(" and "));
+    Error::new(Category::Conflict, "provider_environment_duplicate", why)
+}
+
+/// What all spellings of a name share.
+fn key(name: &str) -> String {
+    let folded = name.to_lowercase().replace('_', "-");
+    folded.strip_suffix("-env").unwrap_or(&folded).into()
+}
+
+fn real(path: &Path) -> PathBuf {
+    path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.into())
+}
+
+/// In order, without the hidden ones that editors and downloads leave.
+fn paths_in(folder: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries
+        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+        .map(|entry| entry.path())
+        .collect();
+    paths.sort();
+    paths
 }

@@ -5,10 +5,12 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use envd_client::{Credential, Token};
 use serde_json::json;
 
-use super::{Definition, Store, read_text};
-use crate::{Error, Options, Result, Spec, State, StateCell};
+use super::document::read_text;
+use super::{Definition, Overrides, Store, key};
+use crate::{Category, Environment, Error, Options, Result, Spec, State, StateCell};
 
 impl Store {
     /// Waits until no other process is entering or changing this environment. Hold what it gives from
@@ -29,71 +31,124 @@ impl Store {
         }
     }
 
-    /// The environment's id, backend and state. Each change of the state is saved at once, atomically.
+    /// The environment's id, backend, credential, secrets and state. Each change of the state is
+    /// saved at once, atomically. It fails for an environment that needs trust and lacks it.
     pub fn options(&self, definition: &Definition) -> Result<Options> {
-        let path = self.state_path(definition);
-        let saved = read_text(&path)?
-            .map(|text| text.parse::<State>())
-            .transpose()
-            .map_err(|error| error.within(path.display()))?;
-        let id = match saved.as_ref().and_then(|state| state.data()["environment_id"].as_str()) {
-            Some(id) => id.into(),
-            // Two users, or two machines, may share a backend and a name.
-            None => {
-                let machine = ["/etc/machine-id", "/proc/sys/kernel/hostname"]
-                    .map(|path| fs::read(path).unwrap_or_default())
-                    .concat();
-                format!(
-                    "{:.100}-{:.8}",
-                    definition.name,
-                    crate::sha256_hex([&machine, path.as_os_str().as_encoded_bytes()].concat())
-                )
-            }
-        };
-        let mut options = Options::new(id);
-        options.backend = definition.backend.clone();
-        options.state = StateCell::new(saved).saved_by(move |state| save(&path, state));
+        self.require_trust(definition)?;
+        let (path, overrides) = (self.state_path(definition), &definition.overrides);
+        let saved = self.state(definition)?;
+        let mut options = Options::new(environment_id(&definition.name, &path, saved.as_ref()));
+        options.takes_any_device = overrides.url.is_some();
+        if !options.takes_any_device {
+            options.state = StateCell::new(saved).saved_by(move |state| save(&path, state));
+        }
+        options.backend = definition.in_use()?.1;
+        let token_file = options.backend.as_object_mut().and_then(|keys| keys.remove("token_file"));
+        let from_file = token_file.map(|name| match name.as_str() {
+            Some(name) => Ok(token_from(definition.path.with_file_name(name))),
+            None => Err(Error::spec("`backend.token_file`: must be text")),
+        });
+        options.credential = overrides.credential.clone().or(from_file.transpose()?);
+        options.variables = definition.variables.clone();
+        options.variables.extend(overrides.variables.clone());
+        options.start_timeout = overrides.start_timeout;
+        for (name, variable) in &definition.secrets {
+            let why = format!("the variable that `secrets.{name}` names is not set");
+            let unset = |_| Error::new(Category::Invalid, "provider_credential_invalid", why);
+            options.set_secret(name, std::env::var(variable).map_err(unset)?);
+        }
         Ok(options)
     }
 
-    /// Like [`Store::find`], for stopping and destroying. Those need only the state, so they go on
-    /// working when the spec has been removed, broken or changed to another provider.
-    pub fn find_by_state(&self, name: &str, catalog: &crate::Catalog) -> Result<Definition> {
-        let found = self.find(name);
-        let path = self.config.join("environments").join(format!("{name}.json"));
-        let bare = Spec::new("none", json!({})).map(|spec| Definition {
-            name: name.into(),
-            path,
-            spec,
-            backend: json!({}),
-        })?;
-        let state =
-            crate::catalog::is_name(name).then(|| self.options(&bare).ok()?.state.get()).flatten();
-        match state.filter(|state| state.data().get("configuration_fingerprint").is_some()) {
-            Some(state) => {
-                // The spec also says how patient to be.
-                let usable = found.ok().filter(|found| {
-                    found.spec.provider_key() == state.provider_key()
-                        && catalog.validate(&found.spec).is_ok()
-                });
-                usable.map_or_else(
-                    || {
-                        Ok(Definition {
-                            spec: Spec::new(state.provider_key(), json!({}))?,
-                            backend: self.backend(name)?,
-                            ..bare
-                        })
-                    },
-                    Ok,
-                )
-            }
-            None => found,
+    /// Binds a definition to what [`Store::options`] gave for it.
+    pub fn environment(&self, definition: &Definition, options: Options) -> Result<Environment> {
+        definition.catalog.environment(&definition.in_use()?.0, options)
+    }
+
+    /// The state that is saved for it.
+    pub fn state(&self, definition: &Definition) -> Result<Option<State>> {
+        let path = self.state_path(definition);
+        read_text(&path)?
+            .map(|text| text.parse())
+            .transpose()
+            .map_err(|error: Error| error.within(path.display()))
+    }
+
+    /// Like [`Store::find`], for stopping and destroying. A container or a sandbox needs only its state
+    /// for those, so they go on working when the manifest is gone, broken or of another provider.
+    pub fn find_by_state(&self, name: &str, overrides: &Overrides) -> Result<Definition> {
+        let found = self.find(name).map(|found| found.with(overrides));
+        if let Ok(found) = &found
+            && self
+                .state(found)?
+                .is_none_or(|state| state.provider_key() == found.spec.provider_key())
+        {
+            return Ok(found.clone());
         }
+        for shelf in self.shelves().iter().filter(|_| crate::catalog::is_name(name)) {
+            let entry = shelf.entries().find(|entry| key(&entry.name) == key(name));
+            let path = shelf.manifests.join(format!("{name}.json"));
+            let mut bare =
+                Definition::bare(shelf, name, path, Spec::new("none", json!({}))?).with(overrides);
+            let Some(state) = self
+                .state(&bare)?
+                .filter(|state| state.data().get("configuration_fingerprint").is_some())
+            else {
+                continue;
+            };
+            let declared =
+                entry.and_then(|entry| entry.document.ok()?.value.get("backend").cloned());
+            let beside = || {
+                Some(super::Document::read(&bare.path.with_extension("backend.json")).ok()?.value)
+            };
+            bare.backend = declared.or_else(beside).unwrap_or(json!({}));
+            bare.is_foreign &= bare.backend != json!({});
+            bare.spec = Spec::new(state.provider_key(), json!({}))?;
+            return self.provide(&mut bare).map(|()| bare);
+        }
+        found
     }
 
     fn state_path(&self, definition: &Definition) -> PathBuf {
-        self.state.join("environments").join(format!("{}.json", definition.name))
+        let image = definition
+            .overrides
+            .image
+            .as_ref()
+            .map(|image| format!("+{:.12}", crate::sha256_hex(image)));
+        self.state.join("environments").join(format!(
+            "{}{}.json",
+            definition.file_stem,
+            image.unwrap_or_default()
+        ))
     }
+}
+
+/// Two users, or two machines, may share a backend and a name.
+fn environment_id(name: &str, state_path: &Path, saved: Option<&State>) -> String {
+    if let Some(id) = saved.and_then(|state| state.data()["environment_id"].as_str()) {
+        return id.into();
+    }
+    let machine = ["/etc/machine-id", "/proc/sys/kernel/hostname"]
+        .map(|path| fs::read(path).unwrap_or_default())
+        .concat();
+    format!(
+        "{:.100}-{:.8}",
+        key(name),
+        crate::sha256_hex([&machine, state_path.as_os_str().as_encoded_bytes()].concat())
+    )
+}
+
+/// Read for each request, so that it can be rotated.
+fn token_from(path: PathBuf) -> Credential {
+    Credential::from_fn(move || {
+        let read = || {
+            let text = read_text(&path)?
+                .ok_or_else(|| Error::lacks("there is no such file").within(path.display()))?;
+            Token::from_bytes(text.as_bytes())
+                .map_err(|why| Error::spec(why).within(path.display()))
+        };
+        std::future::ready(read().map_err(io::Error::other))
+    })
 }
 
 fn make_folder_of(path: &Path) -> io::Result<&Path> {

@@ -1,5 +1,7 @@
 //! `a13n.websocket-envd`: a daemon that someone else runs, and that dials the host.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use envd_client::Host;
 use serde::{Deserialize, Serialize};
@@ -19,7 +21,7 @@ struct Backend {
 
 struct Dialling {
     session: SessionSettings,
-    backend: Backend,
+    patience: Duration,
     host: Host,
     device_id: String,
 }
@@ -40,7 +42,10 @@ impl Provider for WebSocketEnvd {
     fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
         Ok(Box::new(Dialling {
             session: SessionSettings::read(spec)?,
-            backend: settings::backend(&options)?,
+            patience: remote::patience(
+                &options,
+                settings::backend::<Backend>(&options)?.connection_timeout,
+            ),
             device_id: remote::expected_device(&options)?,
             host: options.host.ok_or_else(|| {
                 Error::new(
@@ -56,11 +61,13 @@ impl Provider for WebSocketEnvd {
 #[async_trait]
 impl Place for Dialling {
     async fn connect(&self) -> Result<Connection> {
-        let patience = self.backend.connection_timeout.unwrap_or(Seconds(10.0)).duration();
         let opening = async { self.session.open(&self.host.wait_for(&self.device_id).await).await };
-        let session =
-            remote::within(patience, &format!("`{}` did not dial in", self.device_id), opening)
-                .await?;
+        let session = remote::within(
+            self.patience,
+            &format!("`{}` did not dial in", self.device_id),
+            opening,
+        )
+        .await?;
         Ok(Connection { shares_device: true, ..Connection::new(session) })
     }
 }

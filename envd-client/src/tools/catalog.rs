@@ -1,0 +1,155 @@
+//! The table of tools.
+
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde_json::{Map, Value, json};
+
+use super::{Answer, Toolbox, bash, find, grep, jobs, parse, patch, read};
+use crate::Error;
+
+macro_rules! tools {
+    ($(#[doc = $about:literal] $tool:ident $name:ident($arguments:ty);)*) => {
+        /// A tool. The first line of each one's documentation is what a model is told.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Tool {
+            $(#[doc = $about] $tool,)*
+        }
+
+        impl Tool {
+            /// The standard six, and then those that are served only when asked for.
+            pub const ALL: &[Self] = &[$(Self::$tool,)*];
+
+            /// What a model calls it.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$tool => stringify!($name),)* }
+            }
+
+            /// What it does, for a model.
+            pub fn description(self) -> &'static str {
+                match self { $(Self::$tool => $about.trim_start(),)* }
+            }
+
+            /// The JSON Schema of its arguments.
+            pub fn schema(self) -> Map<String, Value> {
+                match self { $(Self::$tool => schema::<$arguments>(),)* }
+            }
+        }
+
+        impl Toolbox {
+            pub(super) async fn run(&self, tool: Tool, arguments: Value) -> Answer {
+                match tool { $(Tool::$tool => self.$name(parse(arguments)?).await,)* }
+            }
+        }
+    };
+}
+
+tools! {
+    /// Read a text file, up to 2000 lines or 50 KiB at a time. A note at the end says how to go on.
+    Read read(read::Read);
+    /// Find files by a glob over their whole relative path, newest first. `*.py` looks in one folder and `**/*.py` in all. Case is ignored, and what .gitignore excludes is left out.
+    Find find(find::Find);
+    /// Search the contents of files with a regular expression in ripgrep's syntax. Hidden files are searched; ignored and binary ones are not.
+    Grep grep(grep::Grep);
+    /// Edit a file with SEARCH/REPLACE blocks. Each search must match exactly once. Every block is applied, or none.
+    Patch patch(patch::Patch);
+    /// Create or overwrite a file, and make its folders. To change part of a file, use patch.
+    Write write(patch::Write);
+    /// Run a shell command, with no input, and get the last 2000 lines or 50 KiB of its output. Each call starts afresh in the working directory.
+    Bash bash(bash::Bash);
+    /// Like bash, in one lasting shell: the directory, variables and functions carry over. A timeout loses them.
+    Shell shell(bash::Bash);
+    /// Start a command in the background, such as a server, or an interactive program on a terminal. Gives its job id.
+    JobStart job_start(jobs::Start);
+    /// Get what a job has printed since you last asked, and whether it has ended.
+    JobOutput job_output(jobs::Output);
+    /// Send input to a job. On a terminal these are keys: "\r" is Enter, "\u0003" Ctrl-C and "\u001b" Escape.
+    JobInput job_input(jobs::Input);
+    /// See what a job's terminal shows, as plain text, with the cursor's position.
+    JobScreen job_screen(jobs::Named);
+    /// End a job, and all that it started.
+    JobKill job_kill(jobs::Named);
+}
+
+impl Tool {
+    /// `read`, `find`, `grep`, `patch`, `write` and `bash`.
+    pub const STANDARD: &[Self] = Self::ALL.split_at(6).0;
+
+    /// Whether it changes nothing in the environment.
+    pub fn is_read_only(self) -> bool {
+        matches!(self, Self::Read | Self::Find | Self::Grep | Self::JobOutput | Self::JobScreen)
+    }
+
+    /// The schema for an API's strict mode: every argument is required, and an optional one may be null.
+    pub fn strict_schema(self) -> Map<String, Value> {
+        let mut schema = self.schema();
+        let required = schema["required"].as_array().cloned().unwrap_or_default();
+        let mut names = Vec::new();
+        for (name, property) in schema["properties"].as_object_mut().into_iter().flatten() {
+            let (name, Some(keys)) = (json!(name), property.as_object_mut()) else { continue };
+            if keys.remove("default").is_none() && !required.contains(&name) {
+                let description = keys.remove("description");
+                *property =
+                    json!({ "anyOf": [keys, { "type": "null" }], "description": description });
+            }
+            names.push(name);
+        }
+        schema.extend([
+            ("required".into(), names.into()),
+            ("additionalProperties".into(), false.into()),
+        ]);
+        schema
+    }
+}
+
+/// Without the forms that some models' APIs refuse: references, formats and lists of types.
+fn schema<T: JsonSchema>() -> Map<String, Value> {
+    let settings =
+        SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    let mut root = settings.into_generator().into_root_schema_for::<T>().to_value();
+    let properties = root["properties"].as_object_mut().into_iter().flat_map(Map::values_mut);
+    for keys in properties.filter_map(Value::as_object_mut) {
+        keys.remove("format");
+        if let Some(kind) = keys.get("type").and_then(|kinds| kinds.get(0)).cloned() {
+            keys.insert("type".into(), kind);
+        }
+    }
+    ["type", "properties", "required"]
+        .map(|key| (key.to_owned(), root[key].take()))
+        .into_iter()
+        .collect()
+}
+
+impl FromStr for Tool {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        Self::ALL.iter().copied().find(|tool| tool.name() == name).ok_or_else(|| {
+            let names: Vec<_> = Self::ALL.iter().map(|tool| tool.name()).collect();
+            Error::Invalid(format!("there is no such tool; there are {}", names.join(", ")))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_strict_schema_requires_all_and_takes_null_for_what_has_no_default() {
+        let (plain, strict) = (Tool::Find.schema(), Tool::Find.strict_schema());
+        assert_eq!(
+            (&plain["required"], &plain["properties"]["path"]["type"]),
+            (&json!(["pattern"]), &json!("string"))
+        );
+        assert_eq!(strict["required"].as_array().unwrap().len(), 3);
+        assert_eq!(
+            strict["properties"]["path"]["anyOf"],
+            json!([{ "type": "string" }, { "type": "null" }])
+        );
+        assert_eq!(strict["properties"]["limit"]["type"], "integer");
+        assert!(Tool::ALL.iter().all(|tool| tool.strict_schema()["additionalProperties"] == false));
+    }
+}

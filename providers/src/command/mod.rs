@@ -1,0 +1,132 @@
+//! `command`: whatever a program on the host can reach, as `ssh` does a VM.
+
+mod shell;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use eip_spec::DevicePath;
+use futures_util::{TryStreamExt, stream};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::process::Command;
+use tokio_util::io::ReaderStream;
+
+use crate::guest::{self, Pipes, Printed};
+use crate::settings::{self, require};
+use crate::{Connection, Error, Options, Place, Provider, Result, Spec, piped, remote};
+
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub(crate) struct CommandProvider;
+
+/// Give one of `argv`, `shell` and `ssh`.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Config {
+    /// A program whose stdio speaks EIP, such as one that ends in `envd attach`.
+    argv: Option<Vec<String>>,
+    /// A program that runs its last argument as a script, there. The daemon is copied through it.
+    shell: Option<Vec<String>>,
+    /// `ssh://[USER@]HOST[:PORT][/FOLDER]`. The daemon is copied there.
+    ssh: Option<String>,
+    /// Where Sessions start. The default is where the program does.
+    working_directory: Option<DevicePath>,
+}
+
+enum Way {
+    Daemon(Vec<String>),
+    Shell(Vec<String>),
+}
+
+struct Route {
+    way: Way,
+    directory: Option<DevicePath>,
+    patience: Duration,
+}
+
+impl Route {
+    fn read(spec: &Spec) -> Result<Self> {
+        let Config { argv, shell, ssh, mut working_directory } = settings::configuration(spec)?;
+        let checked = |field, words: Vec<String>| {
+            let is_valid = !words.is_empty() && !words.iter().any(|word| word.contains('\0'));
+            require(is_valid, field, "must name a program, and hold no NUL").map(|()| words)
+        };
+        let way = match (argv, shell, ssh) {
+            (Some(argv), None, None) => Way::Daemon(checked("argv", argv)?),
+            (None, Some(shell), None) => Way::Shell(checked("shell", shell)?),
+            (None, None, Some(url)) => {
+                let (words, folder) = shell::ssh(&url)?;
+                working_directory = working_directory.or(folder);
+                Way::Shell(words)
+            }
+            _ => return Err(Error::spec("`configuration`: give one of `argv`, `shell` and `ssh`")),
+        };
+        Ok(Self { way, directory: working_directory, patience: START_TIMEOUT })
+    }
+}
+
+impl Provider for CommandProvider {
+    fn keys(&self) -> Vec<&str> {
+        vec!["command"]
+    }
+
+    fn schema(&self) -> Value {
+        settings::schema::<Config>()
+    }
+
+    fn validate(&self, spec: &Spec) -> Result<()> {
+        Route::read(spec).map(drop)
+    }
+
+    fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
+        options.refuse_state()?;
+        let patience = options.start_timeout.unwrap_or(START_TIMEOUT);
+        Ok(Box::new(Route { patience, ..Route::read(spec)? }))
+    }
+}
+
+#[async_trait]
+impl Place for Route {
+    async fn connect(&self) -> Result<Connection> {
+        let connecting = async {
+            let device = match &self.way {
+                Way::Daemon(argv) => {
+                    let argv = argv.clone();
+                    guest::reach(move || std::future::ready(start(&argv))).await?
+                }
+                Way::Shell(prefix) => {
+                    let machine = shell::Machine::survey(prefix.clone()).await?;
+                    let program = guest::install(&machine).await?;
+                    guest::resident(machine, program, json!({})).await?
+                }
+            };
+            let opening =
+                device.open_session_with(|open| open.working_directory.clone_from(&self.directory));
+            Ok(Connection::new(opening.await?).keeping_commands())
+        };
+        remote::within(self.patience, "no daemon answered", connecting).await
+    }
+}
+
+fn command(argv: &[String]) -> Command {
+    let mut command = Command::new(&argv[0]);
+    command.args(&argv[1..]);
+    command
+}
+
+fn start(argv: &[String]) -> Result<Pipes> {
+    let (process, stdin, stdout, stderr) = piped::spawn(&mut command(argv))?;
+    let (in_use, unused) = tokio::sync::oneshot::channel::<()>();
+    tokio::spawn(async {
+        _ = unused.await;
+        process.let_exit().await
+    });
+    let stdout = ReaderStream::with_capacity(stdout, 256 << 10).map_ok(move |bytes| {
+        let _held = &in_use;
+        Printed::Out(bytes)
+    });
+    let output = stream::select(stdout, ReaderStream::new(stderr).map_ok(Printed::Err));
+    Ok(Pipes::new(output, stdin))
+}

@@ -1,0 +1,133 @@
+//! A provider that is a program of its own, described by `module.toml`.
+
+mod log;
+mod place;
+mod redact;
+mod step;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jsonschema::Validator;
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use self::redact::Redactor;
+use self::step::Step;
+use crate::settings::Seconds;
+use crate::store::Document;
+use crate::{Catalog, Category, Error, Options, Place, Provider, Result, Spec};
+
+/// A provider that is a program in any language. Loading one reads data, and runs nothing.
+#[derive(Clone)]
+pub struct Module(Arc<Loaded>);
+
+struct Loaded {
+    folder: PathBuf,
+    manifest: Manifest,
+    configuration: Validator,
+    secrets: Validator,
+    redactor: Redactor,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Manifest {
+    module_version: Option<u32>,
+    key: String,
+    version: Option<String>,
+    description: Option<String>,
+    docs: Option<String>,
+    command: Vec<String>,
+    #[serde(default)]
+    steps: Vec<Step>,
+    step_timeout_seconds: Option<Seconds>,
+    #[serde(default)]
+    redact: Vec<String>,
+    #[serde(default = "nothing")]
+    configuration_schema: Value,
+    #[serde(default = "nothing")]
+    secrets_schema: Value,
+}
+
+fn nothing() -> Value {
+    json!({ "type": "object", "additionalProperties": false })
+}
+
+impl Module {
+    /// Reads `module.toml` in `folder`.
+    pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
+        let folder = std::path::absolute(folder).map_err(Error::spec)?;
+        let document = Document::read(&folder.join("module.toml"))?;
+        let manifest: Manifest = document.parse("module_version")?;
+        let refuse = |field: &str, why: &dyn fmt::Display| {
+            document.blame(Error::spec(format_args!("`{field}`: {why}")))
+        };
+        if manifest.command.is_empty() {
+            return Err(refuse("command", &"must name a program"));
+        }
+        let compile =
+            |field, schema| jsonschema::validator_for(schema).map_err(|why| refuse(field, &why));
+        let module = Self(Arc::new(Loaded {
+            configuration: compile("configuration_schema", &manifest.configuration_schema)?,
+            secrets: compile("secrets_schema", &manifest.secrets_schema)?,
+            redactor: Redactor::new(&manifest.redact).map_err(|why| refuse("redact", &why))?,
+            folder,
+            manifest,
+        }));
+        Catalog::default().with(module.clone()).map_err(|why| refuse("key", &why))?;
+        Ok(module)
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.0.folder
+    }
+
+    pub(crate) fn command(&self) -> &[String] {
+        &self.0.manifest.command
+    }
+
+    pub(crate) fn docs(&self) -> Option<&str> {
+        self.0.manifest.docs.as_deref()
+    }
+}
+
+impl Provider for Module {
+    fn keys(&self) -> Vec<&str> {
+        vec![&self.0.manifest.key]
+    }
+
+    fn schema(&self) -> Value {
+        self.0.manifest.configuration_schema.clone()
+    }
+
+    fn validate(&self, spec: &Spec) -> Result<()> {
+        check("configuration", &self.0.configuration, &place::configuration(spec))
+            .map_err(Error::spec)
+    }
+
+    fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
+        check("secrets", &self.0.secrets, &secrets(&options))
+            .map_err(|why| Error::new(Category::Invalid, "provider_credential_invalid", why))?;
+        Ok(Box::new(place::Use::new(self.clone(), spec, options)))
+    }
+}
+
+fn secrets(options: &Options) -> Value {
+    options.secrets.iter().map(|(name, value)| (name.clone(), value.expose_secret())).collect()
+}
+
+/// The error holds no value, since that may be a secret.
+fn check(root: &str, schema: &Validator, value: &Value) -> Result<(), String> {
+    schema.validate(value).map_err(|fault| {
+        format!("`{root}{}`: {}", fault.instance_path().as_str().replace('/', "."), fault.masked())
+    })
+}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Module").field(&self.0.folder).finish()
+    }
+}

@@ -1,0 +1,112 @@
+//! The lifecycle, as steps of a module.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::Value;
+use tokio_util::task::TaskTracker;
+
+use super::Module;
+use super::step::Step;
+use crate::{Arrival, Connection, Error, Options, Place, Result, Spec, Status, guest, remote};
+
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
+const STEP_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A module, bound to one environment.
+#[derive(Clone)]
+pub(super) struct Use {
+    pub(super) module: Module,
+    pub(super) options: Options,
+    pub(super) configuration: Arc<Value>,
+    pub(super) patience: Duration,
+    /// The programs that carry EIP.
+    pub(super) carriers: TaskTracker,
+    command_timeout: Duration,
+}
+
+/// Without `timeout_ms`, which is the host's.
+pub(super) fn configuration(spec: &Spec) -> Value {
+    let mut configuration = spec.configuration().clone();
+    configuration.as_object_mut().map(|keys| keys.remove("timeout_ms"));
+    configuration
+}
+
+impl Use {
+    pub(super) fn new(module: Module, spec: &Spec, options: Options) -> Self {
+        let timeout = spec.configuration()["timeout_ms"].as_u64().filter(|&millis| millis > 0);
+        let own = module.0.manifest.step_timeout_seconds.map(|seconds| seconds.duration());
+        Self {
+            command_timeout: timeout.map_or(COMMAND_TIMEOUT, Duration::from_millis),
+            patience: options.start_timeout.or(own).unwrap_or(STEP_TIMEOUT),
+            configuration: configuration(spec).into(),
+            carriers: TaskTracker::new(),
+            module,
+            options,
+        }
+    }
+
+    fn has(&self, step: Step) -> bool {
+        self.module.0.manifest.steps.contains(&step)
+    }
+
+    async fn open(&self) -> Result<Connection> {
+        let this = self.clone();
+        let reaching = guest::reach(move || this.clone().carry());
+        // The step has its own limit, and a clearer error.
+        let device =
+            remote::within(2 * self.patience, "the module's daemon did not answer", reaching)
+                .await?;
+        let session = device.open_session().await?;
+        session.set_default_timeout(self.command_timeout);
+        Ok(Connection::new(session).keeping_commands())
+    }
+
+    async fn tear_down(self) -> Result<()> {
+        self.carriers.close();
+        _ = tokio::time::timeout(self.patience, self.carriers.wait()).await;
+        if self.has(Step::Teardown) {
+            self.run(Step::Teardown).await?;
+        }
+        Ok(())
+    }
+
+    async fn offered(&self, step: Step) -> Result<Option<Status>> {
+        if !self.has(step) {
+            return Err(Error::unsupported(format_args!("the module has no `{step}` step")));
+        }
+        Ok(self.run(step).await?.status)
+    }
+}
+
+#[async_trait]
+impl Place for Use {
+    async fn connect(&self) -> Result<Connection> {
+        let arrival =
+            if self.has(Step::Setup) { self.run(Step::Setup).await?.arrival } else { None };
+        match self.open().await {
+            Ok(connection) => Ok(connection
+                .arrived(arrival.unwrap_or(Arrival::Found))
+                .then(self.clone().tear_down())),
+            Err(error) => {
+                _ = self.clone().tear_down().await;
+                Err(error)
+            }
+        }
+    }
+
+    async fn reconcile(&self) -> Result<Status> {
+        let status = self.offered(Step::Status).await?;
+        status.ok_or_else(|| Error::failure("the module's `status` step gave no `status`"))
+    }
+
+    async fn stop(&self) -> Result<()> {
+        self.offered(Step::Stop).await.map(drop)
+    }
+
+    async fn destroy(&self) -> Result<()> {
+        self.offered(Step::Destroy).await?;
+        self.options.state.set(None)
+    }
+}

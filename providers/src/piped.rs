@@ -1,0 +1,49 @@
+//! A program on the host, spoken to through its pipes.
+
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+
+use crate::{Error, Result};
+
+/// A daemon takes up to five seconds to end its commands.
+const EXIT_PATIENCE: Duration = Duration::from_secs(6);
+
+/// Dropping it before the program has exited kills its process group.
+pub(crate) struct Process(Child);
+
+pub(crate) fn spawn(
+    command: &mut Command,
+) -> Result<(Process, ChildStdin, ChildStdout, ChildStderr)> {
+    // Its own group also keeps it from the terminal's Ctrl-C.
+    command.env_remove("EIP_TOKEN").process_group(0);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().map_err(|cause| {
+        Error::lacks(format_args!("cannot run {:?}: {cause}", command.as_std().get_program()))
+    })?;
+    match (child.stdin.take(), child.stdout.take(), child.stderr.take()) {
+        (Some(stdin), Some(stdout), Some(stderr)) => Ok((Process(child), stdin, stdout, stderr)),
+        _ => unreachable!("all three were piped"),
+    }
+}
+
+impl Process {
+    pub(crate) async fn wait(&mut self) -> Result<ExitStatus> {
+        self.0.wait().await.map_err(Error::failure)
+    }
+
+    /// For a program whose stdin has been closed.
+    pub(crate) async fn let_exit(mut self) -> Option<ExitStatus> {
+        tokio::time::timeout(EXIT_PATIENCE, self.wait()).await.ok()?.ok()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}
