@@ -41,6 +41,18 @@ pub(crate) struct Target {
     /// Let listen: go beyond loopback, where others on the network can read the token
     #[arg(long, global = true)]
     pub(crate) allow_plaintext: bool,
+    /// For local: confine to the current folder, with the system's programs
+    #[arg(long, global = true)]
+    pub(crate) sandbox: bool,
+    /// Let the sandbox read this folder too
+    #[arg(long, global = true, value_name = "DIR", requires = "sandbox")]
+    pub(crate) allow_read: Vec<PathBuf>,
+    /// Let the sandbox write this folder too
+    #[arg(long, global = true, value_name = "DIR", requires = "sandbox")]
+    pub(crate) allow_write: Vec<PathBuf>,
+    /// For local: no network but a loopback of its own
+    #[arg(long, global = true)]
+    pub(crate) no_network: bool,
     /// For a name: use this image instead
     #[arg(long, global = true, conflicts_with = "url")]
     pub(crate) image: Option<String>,
@@ -59,6 +71,9 @@ pub(crate) struct Target {
     /// Print all that a module logs, as JSON
     #[arg(long, global = true)]
     pub(crate) verbose: bool,
+    /// Whether an engine of our own should sample the load.
+    #[arg(skip)]
+    pub(crate) wants_metrics: bool,
 }
 
 #[derive(Debug, clap::Subcommand)]

@@ -37,6 +37,9 @@ pub(crate) async fn manage(target: &Target, action: Env, json: bool) -> Result<u
             let question = format!("Destroy {name}, with all its files except those on mounts?");
             ensure!(yes || confirm(question, "--yes").await?, "{name} was left alone");
             named.act(async |found| found.destroy().await).await?;
+            for image in named.store.other_images(&named.definition) {
+                complain(format_args!("{name} also has a target with --image {image}"));
+            }
         }
         Env::Docs { name, tools } => {
             let named = Named::find(&name, target)?;
@@ -119,7 +122,7 @@ async fn info(named: &Named<'_>, target: &Target, printer: &mut Printer, json: b
     // What is in the files is worth showing even when the backend cannot be asked.
     let status = if is_trusted { reconcile.await } else { Ok(None) };
     let status = status.inspect_err(|error| complain(format_args!("{error:#}"))).ok().flatten();
-    let state = named.store.state(found)?;
+    let (state, images) = (named.store.state(found)?, named.store.other_images(found));
     if json {
         let mut all = summary(found);
         for (key, value) in [
@@ -127,6 +130,7 @@ async fn info(named: &Named<'_>, target: &Target, printer: &mut Printer, json: b
             ("status", json!(status)),
             ("state", json!(state)),
             ("trusted", json!(is_trusted)),
+            ("other_images", json!(images)),
         ] {
             all[key] = value;
         }
@@ -139,6 +143,7 @@ async fn info(named: &Named<'_>, target: &Target, printer: &mut Printer, json: b
         ("file", Some(found.path.display().to_string())),
         ("source", found.source.clone()),
         ("provider", Some(found.spec.provider_key().into())),
+        ("other images", (!images.is_empty()).then(|| images.join(", "))),
         ("trusted", (!is_trusted).then(|| "no".into())),
         ("status", Some(status.map_or("unknown".into(), |status| status.to_string()))),
     ];

@@ -1,7 +1,10 @@
 //! `eip info`.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use envd_client::Session;
+use envd_client::spec::types::{DaemonMetrics, DeviceMetrics, MetricsSample, Sandbox};
+use envd_client::{Device, Session};
 use indicatif::BinaryBytes;
 
 use crate::output::Printer;
@@ -10,10 +13,11 @@ pub(crate) async fn info(session: &Session, json: bool) -> Result<u8> {
     let (device, extensions) =
         (session.device().descriptor(), session.device().extensions().await?);
     let (own, mut printer) = (session.descriptor(), Printer::new()?);
+    let sample = sample(session.device()).await?;
     if json {
         printer
             .json(
-                &serde_json::json!({ "device": device, "session": own, "extensions": extensions }),
+                &serde_json::json!({ "device": device, "session": own, "extensions": extensions, "metrics": sample }),
             )
             .await?;
         printer.finish().await?;
@@ -55,17 +59,70 @@ pub(crate) async fn info(session: &Session, json: bool) -> Result<u8> {
                 .map(|user| format!("uid {}, gid {}", user.uid, user.gid)),
         ),
         ("directory", Some(own.working_directory.to_string())),
-        (
-            "confinement",
-            Some(format!("backend {}, network {}", own.boundary.backend, own.boundary.egress)),
-        ),
+        ("sandbox", Some(sandbox(&own.boundary.sandbox))),
+        ("network", Some(own.boundary.egress.to_string())),
         ("commands", Some(commands)),
         ("shells", (!shells.is_empty()).then(|| shells.join(", "))),
         ("files", Some(format!("up to {}", BinaryBytes(limits.max_file_bytes)))),
     ];
-    for (label, value) in rows.into_iter().filter_map(|(label, value)| Some((label, value?))) {
+    for (label, value) in rows
+        .into_iter()
+        .chain(sample.iter().flat_map(load))
+        .filter_map(|(label, value)| Some((label, value?)))
+    {
         printer.line(format_args!("{label:12} {value}")).await?;
     }
     printer.finish().await?;
     Ok(0)
+}
+
+fn sandbox(sandbox: &Sandbox) -> String {
+    let Sandbox::Restricted { grants, .. } = sandbox else { return "none".into() };
+    let grants = grants.iter().map(|grant| format!(", {} ({})", grant.path, grant.access));
+    format!("the system's programs{}", grants.collect::<String>())
+}
+
+/// A daemon that has only just started gets a moment for its first one.
+async fn sample(device: &Device) -> Result<Option<MetricsSample>> {
+    let descriptor = device.descriptor();
+    if descriptor.available_methods.iter().any(|method| method == "device.metrics") {
+        for _ in 0..200 {
+            let latest = device
+                .call(DeviceMetrics::new(descriptor.device_id.clone(), descriptor.generation))
+                .await?;
+            if latest.sample.is_some() {
+                return Ok(latest.sample);
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+    Ok(None)
+}
+
+fn load(sample: &MetricsSample) -> [(&'static str, Option<String>); 4] {
+    let system = &sample.system;
+    let busy =
+        system.cpu_busy_percent.map(|percent| format!(", {percent:.0}% busy")).unwrap_or_default();
+    let free = |(free, total)| format!("{} free of {}", BinaryBytes(free), BinaryBytes(total));
+    let local = sample
+        .local_filesystems
+        .iter()
+        .flat_map(|local| &local.filesystems)
+        .filter(|_| sample.filesystems.is_empty());
+    let disks: Vec<_> = (sample.filesystems.iter().chain(local))
+        .filter_map(|(name, seen)| {
+            seen.metrics
+                .as_ref()
+                .map(|disk| format!("{name}: {}", free((disk.available_bytes, disk.total_bytes))))
+        })
+        .collect();
+    let held = |own: &DaemonMetrics| {
+        format!("{} Sessions, {} commands", own.sessions, own.processes.unwrap_or(0))
+    };
+    [
+        ("processors", system.logical_cpu_count.map(|count| format!("{count}{busy}"))),
+        ("memory", system.memory_available_bytes.zip(system.memory_total_bytes).map(free)),
+        ("disks", (!disks.is_empty()).then(|| disks.join("; "))),
+        ("holds", sample.daemon.as_ref().map(held)),
+    ]
 }

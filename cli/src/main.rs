@@ -10,6 +10,7 @@ mod env;
 mod forward;
 mod info;
 mod listing;
+mod local;
 mod mcp;
 mod named;
 mod output;
@@ -22,6 +23,7 @@ mod watch;
 
 use std::io::{self, Write as _};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
@@ -39,14 +41,19 @@ const RUN_FAILED: u8 = 125;
 const READER_LEFT: u8 = 141;
 
 fn main() -> ExitCode {
-    let Args { target, json, subcommand } = Args::parse();
+    let Args { mut target, json, subcommand } = Args::parse();
+    target.wants_metrics = matches!(subcommand, Subcommand::Action(Action::Info));
     let failed = if matches!(subcommand, Subcommand::Action(Action::Run(_) | Action::Shell { .. }))
     {
         RUN_FAILED
     } else {
         FAILED
     };
+    let is_local = target.on == "local" && matches!(subcommand, Subcommand::Action(_));
     let result = match subcommand {
+        _ if (target.sandbox || target.no_network) && !is_local => Err(anyhow::anyhow!(
+            "--sandbox and --no-network are for `--on local`; another target has its own boundary"
+        )),
         Subcommand::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), "eip", &mut script);
@@ -81,6 +88,7 @@ fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
 }
 
 async fn connect_and_act(target: &args::Target, action: Action, json: bool) -> Result<u8> {
+    let is_shell = matches!(action, Action::Shell { .. });
     let (mut signals, mut throwaway) = (Signals::listen()?, Throwaway::default());
     let result = match signals.unless_ended(Connection::open(target, &mut throwaway)).await {
         Ok(Ok(connection)) => {
@@ -88,7 +96,13 @@ async fn connect_and_act(target: &args::Target, action: Action, json: bool) -> R
                 result = act(&connection, action, json, &mut signals) => result,
                 never = connection.stay_alive() => match never {},
             };
-            _ = signals.unless_ended(connection.close()).await;
+            // Whoever types `~.` may have a daemon that does not answer.
+            let patience = if is_shell && matches!(result, Ok(shell::LEFT)) {
+                Duration::from_millis(500)
+            } else {
+                Duration::MAX
+            };
+            _ = signals.unless_ended(tokio::time::timeout(patience, connection.close())).await;
             result
         }
         Ok(Err(error)) => Err(error),

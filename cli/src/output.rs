@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufRead, IsTerminal, Write};
 use std::os::fd::AsFd;
 
 use tokio::fs::File;
@@ -25,9 +25,22 @@ pub(crate) fn show(line: &str) {
 
 /// Asks on the terminal. Without one it fails, and names the `flag` that says yes.
 pub(crate) async fn confirm(question: String, flag: &str) -> anyhow::Result<bool> {
-    anyhow::ensure!(io::stdin().is_terminal(), "there is no terminal to ask on; give {flag}");
-    write!(io::stderr(), "{} [y/N] ", defused(&question))?;
-    let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await?.transpose()?;
+    // Stdin may be meant for a command. An MCP client's own terminal is not ours to ask on.
+    let is_watched =
+        io::stdin().is_terminal() || io::stderr().is_terminal() && io::stdout().is_terminal();
+    let Some(mut terminal) = std::fs::File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/tty")
+        .ok()
+        .filter(|_| is_watched)
+    else {
+        anyhow::bail!("there is no terminal to ask on; give {flag}");
+    };
+    write!(terminal, "{} [y/N] ", defused(&question))?;
+    let answer = tokio::task::spawn_blocking(|| io::BufReader::new(terminal).lines().next())
+        .await?
+        .transpose()?;
     Ok(answer.is_some_and(|answer| matches!(&*answer.trim().to_lowercase(), "y" | "yes")))
 }
 

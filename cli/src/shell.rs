@@ -15,7 +15,7 @@ use crate::run;
 /// The user's shell if the environment names one, else bash, else sh.
 const USUAL_SHELL: &str = r#"[ -x "${SHELL-}" ] || SHELL=$(command -v bash || command -v sh); export SHELL; exec "$SHELL" -i"#;
 /// As from ssh, when it is left with `~.`.
-const LEFT: u8 = 255;
+pub(crate) const LEFT: u8 = 255;
 const END_OF_INPUT: u8 = 4;
 
 pub(crate) async fn shell(session: &Session, program: Vec<String>) -> Result<u8> {

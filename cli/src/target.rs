@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::serve::ListenerExt;
-use eip_envd::{Config, Engine};
+use eip_envd::Engine;
 use eip_providers::{Catalog, Entered, Options, Spec};
 use envd_client::{Device, Endpoint, Host, Session, Token};
 
@@ -62,8 +62,7 @@ impl Connection {
         let mut owner = Owner::Nobody;
         let device = match target.on.split_once(':') {
             None => {
-                let engine =
-                    Engine::start(Config::full_control().device_id("local").without_parking())?;
+                let engine = crate::local::start(target)?;
                 let endpoint = Endpoint::pipe(engine.connect());
                 owner = Owner::Engine(engine);
                 Device::connect(endpoint).await?

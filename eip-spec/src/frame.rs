@@ -32,6 +32,12 @@ impl Address {
         Ok(Self { session: session.into(), handle: handle.into() })
     }
 
+    /// For the mount dialect of EIP 0.1, whose frames name no Session.
+    #[must_use]
+    pub fn without_session(&self) -> Self {
+        Self { session: "".into(), handle: self.handle.clone() }
+    }
+
     pub fn session(&self) -> &str {
         &self.session
     }
@@ -138,7 +144,10 @@ impl Frame {
             Kind::Reset(reset) => (6, reset as u16),
             Kind::Credit => (7, 0),
         };
-        let names = [self.address.session(), self.address.handle()];
+        let names = match self.address.session() {
+            "" => [self.address.handle(), ""],
+            session => [session, self.address.handle()],
+        };
         out.put_slice(MAGIC);
         out.put_u8(kind);
         out.put_u16(status);
@@ -159,7 +168,27 @@ impl Frame {
         out.into()
     }
 
-    pub fn decode(mut bytes: Bytes) -> Result<Self, InvalidFrame> {
+    pub fn decode(bytes: Bytes) -> Result<Self, InvalidFrame> {
+        Self::decode_naming(bytes, Address::new)
+    }
+
+    /// For the mount dialect. There the handle stands first, and there is no credit.
+    pub fn decode_sessionless(bytes: Bytes) -> Result<Self, InvalidFrame> {
+        let frame = Self::decode_naming(bytes, |handle, second| match second {
+            "" => Ok(Address::new(handle, handle)?.without_session()),
+            _ => Err(InvalidFrame("this dialect names only a handle")),
+        })?;
+        if frame.kind == Kind::Credit {
+            Err(InvalidFrame("this dialect has no credit"))
+        } else {
+            Ok(frame)
+        }
+    }
+
+    fn decode_naming(
+        mut bytes: Bytes,
+        address: fn(&str, &str) -> Result<Address, InvalidFrame>,
+    ) -> Result<Self, InvalidFrame> {
         if bytes.len() < HEADER_LEN || !bytes.starts_with(MAGIC) {
             return Err(InvalidFrame("it does not start with a header of profile 1"));
         }
@@ -185,7 +214,7 @@ impl Frame {
             (7, 0, 0) => Kind::Credit,
             _ => return Err(InvalidFrame("its kind, status, offset and payload do not agree")),
         };
-        Ok(Address::new(session, handle)?.frame(offset, kind))
+        Ok(address(session, handle)?.frame(offset, kind))
     }
 }
 

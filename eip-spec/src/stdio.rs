@@ -50,6 +50,7 @@ pub fn encode<'a>(message: &'a Message, out: &mut Vec<u8>) -> &'a [u8] {
 pub struct Decoder {
     max_message_bytes: usize,
     max_frame_bytes: usize,
+    is_sessionless: bool,
     awaited: Option<Body>,
 }
 
@@ -61,7 +62,12 @@ struct Body {
 
 impl Decoder {
     pub fn new(max_message_bytes: usize, max_frame_bytes: usize) -> Self {
-        Self { max_message_bytes, max_frame_bytes, awaited: None }
+        Self { max_message_bytes, max_frame_bytes, is_sessionless: false, awaited: None }
+    }
+
+    /// Says whether the frames to come are those of [`Frame::decode_sessionless`].
+    pub fn expect_sessionless(&mut self, is_sessionless: bool) {
+        self.is_sessionless = is_sessionless;
     }
 
     /// Takes the next whole message off the front of `input`, or makes room there for more bytes.
@@ -80,7 +86,9 @@ impl Decoder {
             *input = BytesMut::from(&input[..]);
         }
         Ok(Some(if body.is_data {
-            Message::Data(Frame::decode(bytes.freeze())?)
+            let decode =
+                if self.is_sessionless { Frame::decode_sessionless } else { Frame::decode };
+            Message::Data(decode(bytes.freeze())?)
         } else {
             Message::Control(String::from_utf8(bytes.into()).map_err(|_| FramingError::NotUtf8)?)
         }))

@@ -1,12 +1,13 @@
 //! What all Sessions share, and the methods that need no Session.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use eip_spec::types::*;
-use eip_spec::{DevicePath, Error, ErrorType, Method, PROTOCOL_VERSION, Scope, Sha256Digest};
+use eip_spec::{DevicePath, Error, ErrorType, Method, PROTOCOL_VERSION, Scope};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -15,9 +16,14 @@ use tokio_util::task::TaskTracker;
 use crate::carrier::Origin;
 use crate::command::Keepers;
 use crate::config::Settings;
+use crate::dialect::Dialects;
+use crate::files::Fence;
+use crate::metrics::Metrics;
 use crate::quota::Account;
 use crate::runtime_dir::RuntimeDir;
 use crate::session::{self, Session};
+use crate::sys::Shared;
+use crate::worker::{self, Worker};
 use crate::{Outcome, files, sys};
 
 #[derive(Debug)]
@@ -35,17 +41,58 @@ pub(crate) struct Device {
     pub(crate) tasks: TaskTracker,
     /// Set when something outlived the Session that owned it.
     pub(crate) cleanup_failed: AtomicBool,
-    boundary: Boundary,
+    /// The real paths of the daemon's own files.
+    pub(crate) private_files: Vec<PathBuf>,
+    pub(crate) metrics: Metrics,
+    pub(crate) dialects: Dialects,
+    /// In a worker: the account of its one Session.
+    pub(crate) assigned: Option<Arc<Account>>,
     serial: AtomicU64,
 }
 
+/// What makes a worker's Device a part of the daemon's.
+pub(crate) struct Share {
+    pub(crate) generation: u64,
+    pub(crate) first_serial: u64,
+    pub(crate) device_counters: Shared,
+    pub(crate) session_counters: Shared,
+}
+
 impl Device {
-    pub(crate) fn new(settings: Settings) -> Result<Self, crate::Error> {
-        let (sandbox, digest) = (Sandbox::Disabled {}, Sha256Digest([0; 32]));
-        let boundary = Boundary::new(sandbox, EgressMode::Inherit, false, Backend::Native, digest);
+    pub(crate) fn start(settings: Settings) -> Result<Arc<Self>, crate::Error> {
+        let counters = settings.confined.as_ref().map(|_| Shared::new()).transpose();
+        let mut device =
+            Self::new(settings, counters.map_err(crate::Error::during("cannot share memory"))?)?;
+        let private = device
+            .settings
+            .private_files
+            .iter()
+            .map(PathBuf::as_path)
+            .chain([device.runtime.path()]);
+        device.private_files = private.filter_map(|path| path.canonicalize().ok()).collect();
+        if let Some(confined) = &mut device.settings.confined {
+            confined.hide(&device.private_files)?;
+            worker::probe(&device)?;
+        }
+        let device = Arc::new(device);
+        Metrics::start(&device).map_err(crate::Error::during("cannot start sampling"))?;
+        Ok(device)
+    }
+
+    pub(crate) fn for_worker(settings: Settings, share: Share) -> Result<Self, crate::Error> {
+        let device = Self::new(settings, Some(share.device_counters))?;
+        Ok(Self {
+            generation: share.generation,
+            serial: share.first_serial.into(),
+            assigned: Some(Account::for_session(&device.account, Some(share.session_counters))),
+            ..device
+        })
+    }
+
+    fn new(settings: Settings, counters: Option<Shared>) -> Result<Self, crate::Error> {
         Ok(Self {
             generation: u64::from_ne_bytes(crate::random()).max(1),
-            account: Account::for_device(settings.limits.clone()),
+            account: Account::for_device(settings.limits.clone(), counters),
             runtime: RuntimeDir::open(settings.runtime_dir.as_deref())?.into(),
             keepers: Keepers::default(),
             write_locks: files::WriteLocks::default(),
@@ -54,10 +101,20 @@ impl Device {
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
             cleanup_failed: AtomicBool::new(false),
-            boundary: Boundary { identity: Some(sys::identity()), ..boundary }.sealed(),
+            private_files: Vec::new(),
+            metrics: Metrics::default(),
+            dialects: Dialects::default(),
+            assigned: None,
             serial: AtomicU64::new(1),
             settings,
         })
+    }
+
+    /// It takes a user namespace for each such command, which a worker may not make.
+    pub(crate) fn limits_processes(&self) -> bool {
+        self.settings.confined.is_none()
+            && self.assigned.is_none()
+            && sys::keeper::can_limit_processes()
     }
 
     /// A number for a handle. No two Sessions share one, so a sibling's handle is unknown.
@@ -77,7 +134,7 @@ impl Device {
             _ if matches!(method, Method::XSessionPark | Method::XSessionList) => {
                 !self.settings.ends_with_connection
             }
-            _ => method != Method::DeviceMetrics,
+            _ => method != Method::DeviceMetrics || self.settings.monitoring.is_some(),
         }
     }
 
@@ -99,7 +156,7 @@ impl Device {
             directory_discovery: settings.directory_discovery,
             limits: settings.limits.advertised(),
             lifecycle: settings.lifecycle.clone(),
-            boundary: self.boundary.clone(),
+            boundary: settings.boundary.clone(),
             display_name: settings.name.clone(),
             description: settings.description.clone(),
             available_methods: self.advertised().map(|method| method.name().into()).collect(),
@@ -118,14 +175,14 @@ impl Device {
             working_directory: directory.clone(),
             limits: settings.limits.advertised(),
             execution_features: ExecutionFeatures {
-                process_count_limit: false,
+                process_count_limit: runs && self.limits_processes(),
                 memory_bytes_limit: runs,
                 cpu_time_limit: runs,
                 signal_interrupt: runs,
                 signal_terminate: runs,
             },
             lifecycle: settings.lifecycle.clone(),
-            boundary: self.boundary.clone(),
+            boundary: settings.boundary.clone(),
             available_methods: self.session_methods().map(String::from).collect(),
             shell_profiles: (profiles.map(|profile| ShellProfile {
                 profile_id: profile.profile_id.clone(),
@@ -230,12 +287,43 @@ impl Device {
             let why = format!("a Session here does not offer `{name:.64}`");
             return Err(Error::new(ErrorType::Unsupported, why).with_field("required_methods"));
         }
-        let asked =
-            params.working_directory.unwrap_or_else(|| self.settings.working_directory.clone());
         let fence = self.settings.fence.clone();
-        let directory = session::blocking(move || files::working_directory(&fence, &asked)).await?;
+        Ok(self.open(Some(origin), params.working_directory, fence).await?.describe())
+    }
 
+    /// Without an `origin`, the Session is any connection's, and lasts as long as the Device.
+    pub(crate) async fn open(
+        self: Arc<Self>,
+        origin: Option<Origin>,
+        asked: Option<DevicePath>,
+        fence: Fence,
+    ) -> Outcome<Arc<Session>> {
+        let asked = asked.unwrap_or_else(|| self.settings.working_directory.clone());
+        self.check_room(&self.sessions.lock())?;
+        let (id, directory, worker) = if self.settings.confined.is_some() {
+            let worker = Worker::start(&self, fence.clone()).await?;
+            let mut open = SessionOpen::new(
+                self.settings.device_id.clone(),
+                self.generation,
+                PROTOCOL_VERSION.into(),
+            );
+            open.working_directory = Some(asked);
+            let opened = worker.call(None, open).await?.descriptor;
+            (opened.session_id, opened.working_directory, Some(worker))
+        } else {
+            let fence = fence.clone();
+            let directory =
+                session::blocking(move || files::working_directory(&fence, &asked)).await?;
+            (format!("s-{}", crate::random_name()), directory, None)
+        };
         let mut sessions = self.sessions.lock();
+        self.check_room(&sessions)?;
+        let session = Session::open(self.clone(), id, origin, (directory, fence), worker);
+        sessions.insert(session.id.clone(), session.clone());
+        Ok(session)
+    }
+
+    fn check_room(&self, sessions: &HashMap<String, Arc<Session>>) -> Outcome<()> {
         let limit = self.settings.limits.max_sessions;
         if sessions.len() as u64 >= limit
             && sessions.values().filter(|session| !session.is_parked()).count() as u64 >= limit
@@ -243,9 +331,17 @@ impl Device {
             let why = format!("the Device is at its limit of {limit} Sessions (max_sessions)");
             return Err(Error::new(ErrorType::Busy, why));
         }
-        let session = Session::open(self.clone(), origin, directory);
-        sessions.insert(session.id.clone(), session.clone());
-        Ok(session.describe())
+        Ok(())
+    }
+
+    pub(crate) async fn list_directories(
+        self: Arc<Self>,
+        params: DirectoryList,
+    ) -> Outcome<DirectoryListResult> {
+        if self.settings.confined.is_none() {
+            return files::list_directories(self, params).await;
+        }
+        Worker::start(&self, self.settings.fence.clone()).await?.call(None, params).await
     }
 
     /// Closes every Session, and waits for that and for the answers to calls in flight.

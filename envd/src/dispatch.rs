@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use eip_spec::envelope::{self, Id, Malformed, Request};
+use eip_spec::envelope::{self, Id, Request};
 use eip_spec::types::*;
 use eip_spec::{Call, Class, DispatchStage, Error, ErrorType, Method, Scope};
 use futures_util::FutureExt;
@@ -13,8 +13,8 @@ use serde_json::value::RawValue;
 
 use crate::carrier::Origin;
 use crate::device::Device;
-use crate::quota::{Charge, Exhausted, Resource};
-use crate::{Outcome, files};
+use crate::quota::{self, Charge, Resource};
+use crate::{Outcome, metrics};
 
 /// A result as JSON, or an error. It is shared between a reply and the ledger.
 pub(crate) type Answer = Outcome<Arc<Box<RawValue>>>;
@@ -29,8 +29,6 @@ pub(crate) fn answer(result: impl Serialize) -> Answer {
 /// behind its target finds it.
 pub(crate) enum Admission {
     Answered(Answer),
-    /// Too many calls are in flight.
-    Overloaded(Exhausted),
     Accepted(Work),
 }
 
@@ -79,47 +77,35 @@ pub(crate) enum Handshake {
     Done,
 }
 
-/// Calls `respond` exactly once, now or later.
-pub(crate) fn dispatch(
-    device: &Arc<Device>,
-    origin: &Origin,
-    handshake: &mut Handshake,
-    text: &str,
+/// Calls `respond` exactly once, now or later, with what comes of `admission`.
+pub(crate) fn conclude(
+    device: &Device,
+    request: &Request,
+    admission: Outcome<Admission>,
     respond: impl FnOnce(Reply) + Send + 'static,
 ) {
-    let request = match Request::parse(text) {
-        Ok(request) => request,
-        Err(Malformed { id, error, .. }) => {
-            let text = envelope::reply(id.as_ref(), None, Err(&error));
-            return respond(Reply { text, is_overloaded: false });
-        }
-    };
-    let method = Method::from_name(&request.method);
-    let admission = admit(device, origin, handshake, method, &request);
     let to = Recipient {
-        id: request.id,
-        session: request.session.map(String::from),
-        has_effect: method.is_some_and(|method| method.class() == Class::Replayed),
+        id: request.id.clone(),
+        session: request.session.as_deref().map(String::from),
+        has_effect: Method::from_name(&request.method)
+            .is_some_and(|method| method.class() == Class::Replayed),
         max_bytes: device.settings.limits.max_response_bytes,
     };
     match admission.unwrap_or_else(|refusal| Admission::Answered(Err(refusal))) {
         Admission::Answered(answer) => respond(to.reply(&answer)),
-        Admission::Overloaded(limit) => {
-            respond(Reply { is_overloaded: true, ..to.reply(&Err(limit.into())) });
-        }
         Admission::Accepted(Work { future, tracker }) => {
             tracker.spawn(async move { respond(to.reply(&future.await)) });
         }
     }
 }
 
-fn admit(
+pub(crate) fn admit(
     device: &Arc<Device>,
     origin: &Origin,
     handshake: &mut Handshake,
-    method: Option<Method>,
     request: &Request,
 ) -> Outcome<Admission> {
+    let method = Method::from_name(&request.method);
     if *handshake == Handshake::Awaited && method != Some(Method::Initialize) {
         return Err(Error::new(
             ErrorType::NotInitialized,
@@ -176,11 +162,10 @@ fn admit_to_device(
             answered(answer(device.parked_sessions()))
         }
         Method::SessionOpen => {
-            Ok(in_slot(device, device.clone().open_session(origin.clone(), params(request)?)))
+            in_slot(device, device.clone().open_session(origin.clone(), params(request)?))
         }
-        Method::DirectoryList => {
-            Ok(in_slot(device, files::list_directories(device.clone(), params(request)?)))
-        }
+        Method::DirectoryList => in_slot(device, device.clone().list_directories(params(request)?)),
+        Method::DeviceMetrics => answered(answer(metrics::latest(device, &params(request)?)?)),
         _ => Err(unsupported(method)),
     }
 }
@@ -188,11 +173,13 @@ fn admit_to_device(
 fn in_slot<T: Serialize>(
     device: &Device,
     work: impl Future<Output = Outcome<T>> + Send + 'static,
-) -> Admission {
-    match device.account.charge(Resource::Operations, 1) {
-        Ok(slot) => Admission::of_device(device, Some(slot), work),
-        Err(limit) => Admission::Overloaded(limit),
-    }
+) -> Outcome<Admission> {
+    let slot = match device.assigned {
+        // The daemon holds one for this call already.
+        Some(_) => None,
+        None => Some(device.account.charge(Resource::Operations, 1)?),
+    };
+    Ok(Admission::of_device(device, slot, work))
 }
 
 /// The params of a method that has no `context`.
@@ -209,7 +196,7 @@ pub(crate) fn unsupported(method: Method) -> Error {
     Error::new(ErrorType::Unsupported, format!("this Device does not offer `{method}`{remedy}"))
 }
 
-fn unknown_method(name: &str) -> Error {
+pub(crate) fn unknown_method(name: &str) -> Error {
     let unknown = crate::config::unknown(name, Method::ALL.iter().map(|method| method.name()));
     Error::new(ErrorType::MethodNotFound, format!("method `{name:.64}` is {unknown}"))
 }
@@ -236,6 +223,6 @@ impl Recipient {
             };
             text = envelope::reply(Some(&self.id), self.session.as_deref(), Err(&error));
         }
-        Reply { text, is_overloaded: false }
+        Reply { text, is_overloaded: answer.as_ref().is_err_and(quota::is_overload) }
     }
 }

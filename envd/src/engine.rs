@@ -25,9 +25,9 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Checks `config` and claims the runtime directory.
+    /// Checks `config`, claims the runtime directory, and tries the boundary if there is one.
     pub fn start(config: Config) -> Result<Self, Error> {
-        Ok(Self { device: Arc::new(Device::new(config.resolve()?)?) })
+        Ok(Self { device: Device::start(config.resolve()?)? })
     }
 
     pub fn device_id(&self) -> &str {

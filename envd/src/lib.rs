@@ -1,12 +1,14 @@
 //! The engine of an EIP daemon. The `envd` program is a thin shell around it.
 //!
 //! ```text
-//! carrier → dispatch → session → files · commands · transfers · ports
+//! carrier → dialect → dispatch → session → files · commands · transfers · ports
 //! ```
 //!
 //! - A `carrier` moves messages and frames, and knows no method.
+//! - `dialect` translates for older clients, so that nothing after it knows of them.
 //! - `dispatch` answers Device methods, and hands the rest to a `session`.
 //! - A `session` does admission, replay, deadline, cancellation and receipt, once for all methods.
+//! - Behind a boundary, a `worker` process does that for one Session.
 //! - A handler is a plain typed function, and knows no carrier.
 //! - `sys` holds every `unsafe` block and all that is particular to Linux.
 //!
@@ -26,10 +28,12 @@ mod carrier;
 mod command;
 mod config;
 mod device;
+mod dialect;
 mod dispatch;
 mod engine;
 mod files;
 mod lru;
+mod metrics;
 mod page;
 mod port;
 mod program;
@@ -39,6 +43,7 @@ mod session;
 #[allow(unsafe_code)]
 mod sys;
 mod transfer;
+mod worker;
 
 pub use carrier::{Dial, ServerTls};
 pub use config::Config;

@@ -51,6 +51,10 @@ impl<K: Clone + Eq + Hash, V> Lru<K, V> {
         Some(value)
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.records.len()
+    }
+
     pub(crate) fn values(&self) -> impl Iterator<Item = &V> {
         self.records.values().map(|(value, _)| value)
     }

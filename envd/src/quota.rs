@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use eip_spec::{Error, ErrorType, Scope};
 
 use crate::config::Limits;
+use crate::sys::Shared;
 
 macro_rules! resources {
     ($($resource:ident: $session:ident, $device:ident;)*) => {
@@ -57,9 +58,41 @@ resources! {
 /// The holdings of the Device, or of one Session within it.
 #[derive(Debug)]
 pub(crate) struct Account {
-    used: [AtomicU64; Resource::ALL.len()],
+    used: Counters,
     limits: Arc<Limits>,
     device: Option<Arc<Account>>,
+}
+
+#[derive(Debug)]
+enum Counters {
+    Own([AtomicU64; Resource::ALL.len()]),
+    /// With a worker, which charges them itself.
+    Shared(Shared),
+}
+
+impl Counters {
+    fn new(shared: Option<Shared>) -> Self {
+        shared.map_or_else(|| Self::Own(Default::default()), Self::Shared)
+    }
+
+    fn of(&self, resource: Resource) -> &AtomicU64 {
+        match self {
+            Self::Own(counters) => &counters[resource as usize],
+            Self::Shared(counters) => &counters[resource as usize],
+        }
+    }
+
+    /// It saturates, because a worker may be killed between its two counts.
+    fn give_back(&self, resource: Resource, amount: u64) {
+        _ = self
+            .of(resource)
+            .fetch_update(Relaxed, Relaxed, |used| Some(used.saturating_sub(amount)));
+    }
+}
+
+/// Whether this says that too many calls are in flight.
+pub(crate) fn is_overload(error: &Error) -> bool {
+    error.kind() == ErrorType::Busy && error.message.ends_with("_concurrent_operations)")
 }
 
 /// A limit that a charge would have passed.
@@ -84,17 +117,32 @@ impl From<Exhausted> for Error {
 }
 
 impl Account {
-    pub(crate) fn for_device(limits: Limits) -> Arc<Self> {
-        Arc::new(Self { used: Default::default(), limits: limits.into(), device: None })
+    pub(crate) fn for_device(limits: Limits, shared: Option<Shared>) -> Arc<Self> {
+        Arc::new(Self { used: Counters::new(shared), limits: limits.into(), device: None })
     }
 
-    pub(crate) fn for_session(device: &Arc<Self>) -> Arc<Self> {
+    pub(crate) fn for_session(device: &Arc<Self>, shared: Option<Shared>) -> Arc<Self> {
         let limits = device.limits.clone();
-        Arc::new(Self { used: Default::default(), limits, device: Some(device.clone()) })
+        Arc::new(Self { used: Counters::new(shared), limits, device: Some(device.clone()) })
+    }
+
+    pub(crate) fn shared(&self) -> Option<&Shared> {
+        match &self.used {
+            Counters::Own(_) => None,
+            Counters::Shared(shared) => Some(shared),
+        }
+    }
+
+    /// Gives back to the Device what an ended worker did not.
+    pub(crate) fn write_off(&self) {
+        for &resource in Resource::ALL {
+            let left = self.used.of(resource).swap(0, Relaxed);
+            self.device.iter().for_each(|device| device.used.give_back(resource, left));
+        }
     }
 
     pub(crate) fn used(&self, resource: Resource) -> u64 {
-        self.used[resource as usize].load(Relaxed)
+        self.used.of(resource).load(Relaxed)
     }
 
     pub(crate) fn charge(
@@ -109,7 +157,7 @@ impl Account {
     /// Charges past any limit, for what must be held regardless.
     pub(crate) fn overdraw(self: &Arc<Self>, resource: Resource, amount: u64) -> Charge {
         for account in self.with_device() {
-            account.used[resource as usize].fetch_add(amount, Relaxed);
+            account.used.of(resource).fetch_add(amount, Relaxed);
         }
         Charge { account: self.clone(), resource, amount }
     }
@@ -121,7 +169,7 @@ impl Account {
     fn take(&self, resource: Resource, amount: u64) -> Result<(), Exhausted> {
         let scope = if self.device.is_some() { Scope::Session } else { Scope::Device };
         let (setting, limit) = resource.limit(scope, &self.limits);
-        let used = &self.used[resource as usize];
+        let used = self.used.of(resource);
         used.fetch_update(Relaxed, Relaxed, |used| {
             used.checked_add(amount).filter(|&sum| sum <= limit)
         })
@@ -155,7 +203,7 @@ impl Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         for account in self.account.with_device() {
-            account.used[self.resource as usize].fetch_sub(self.amount, Relaxed);
+            account.used.give_back(self.resource, self.amount);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -90,6 +90,10 @@ impl RuntimeDir {
             slots: Mutex::default(),
             _lock: lock,
         })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
     }
 
     pub(crate) fn spool_path(&self, name: &str) -> PathBuf {
@@ -189,7 +193,24 @@ fn remove_leftovers(runtime: &Path) -> io::Result<()> {
         }
     }
     unless_missing(fs::remove_file(runtime.join(JOURNAL)))?;
-    unless_missing(fs::remove_dir_all(runtime.join(SPOOL)))
+    remove_tree(&runtime.join(SPOOL))
+}
+
+/// A sandbox's commands may have left folders that their owner cannot write.
+pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
+    unless_missing(fs::remove_dir_all(path)).or_else(|_| {
+        let mut folders = vec![path.to_owned()];
+        while let Some(folder) = folders.pop() {
+            _ = fs::set_permissions(&folder, PermissionsExt::from_mode(0o700));
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            folders.extend(
+                entries
+                    .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+                    .map(|entry| entry.path()),
+            );
+        }
+        unless_missing(fs::remove_dir_all(path))
+    })
 }
 
 fn unless_missing(removal: io::Result<()>) -> io::Result<()> {

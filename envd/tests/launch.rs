@@ -69,11 +69,15 @@ async fn a_config_file_may_have_a_bom_and_crlf_and_a_runtime_directory_has_one_d
 fn a_bad_setting_stops_the_start_and_is_named() {
     for (config, variable, named) in [
         (json!({ "idle_timeout": 5 }), ("NAME", "n"), "did you mean `idle_timeout_ms`"),
-        (json!({ "sandbox": { "mode": "restricted" } }), ("NAME", "n"), "`sandbox`"),
+        (
+            json!({ "sandbox": { "mode": "restricted", "grants": [{ "path": "/etc", "access": "read_only" }] } }),
+            ("NAME", "n"),
+            "`sandbox`",
+        ),
         (json!([]), ("NAME", "n"), "must be a JSON object"),
         (json!({}), ("FULL_CONTROLL", "1"), "did you mean A13N_ENVD_FULL_CONTROL"),
         (json!({}), ("FULL_CONTROL", "yes"), "must be true, false, 1 or 0"),
-        (json!({}), ("ALLOW_SUDO", "0"), "`execution.allow_sudo`"),
+        (json!({}), ("EGRESS_MODE", "controlled"), "`egress.mode`"),
         (json!({}), ("HTTP_BIND", "127.0.0.1:1"), "does not apply to the transport"),
         (json!({}), ("TRANSPORT", "http"), "A13N_ENVD_HTTP_BIND: is required"),
         (json!({}), ("RUNTIME_DIR", "here"), "must be an absolute path"),

@@ -88,6 +88,11 @@ impl State {
         &self.0.provider_key
     }
 
+    /// Whether it stands for more than the name of someone else's Device.
+    pub(crate) fn has_target(&self) -> bool {
+        !self.provider_key().ends_with("envd")
+    }
+
     /// Always an object.
     pub fn data(&self) -> &Value {
         &self.0.state

@@ -14,7 +14,12 @@ pub(crate) fn add(suite: &mut Suite) {
         suite.add(
             format_args!("conformance::every_level_holds_over_{carrier}"),
             true,
-            async move || every_level_holds(carrier).await,
+            async move || every_level_holds(carrier, "true").await,
+        );
+        suite.add(
+            format_args!("conformance::and_through_workers_over_{carrier}"),
+            true,
+            async move || every_level_holds(carrier, "false").await,
         );
     }
     cases!(suite => a_listening_daemon_is_left_as_it_was, a_dialling_daemon_is_left_as_it_was, what_is_no_daemon_is_refused);
@@ -44,10 +49,12 @@ fn assert_passed(output: &std::process::Output, at_least: usize) {
     assert!(with_outcome(output, "passed").len() >= at_least);
 }
 
-async fn every_level_holds(carrier: &str) {
+/// Forbidding sudo puts each Session in a worker, and changes nothing else that a case can see.
+async fn every_level_holds(carrier: &str, allows_sudo: &str) {
     let (scratch, mut tool) = (Scratch::new(json!({})), tool());
+    let launcher = format!("#!/bin/sh\nexec {:?} --allow-sudo {allows_sudo} \"$@\"", envd());
     tool.arg("--daemon")
-        .arg(envd())
+        .arg(scratch.program("launcher", &launcher).await)
         .args(["--strict", "--timeout", "60", "--carrier", carrier, "--junit"])
         .arg(scratch.join("report.xml"));
     let output = tool.output().await.unwrap();
@@ -134,17 +141,7 @@ async fn what_is_no_daemon_is_refused() {
     for (name, body) in
         [("echoes", "exec cat"), ("is-silent", "exec sleep 600"), ("babbles", "exec yes")]
     {
-        let make = format!("printf '#!/bin/sh\\n{body}' > {name}; chmod +x {name}");
-        assert!(
-            Command::new("sh")
-                .args(["-c", &make])
-                .current_dir(scratch.join(""))
-                .status()
-                .await
-                .unwrap()
-                .success()
-        );
-        programs.push(scratch.join(name));
+        programs.push(scratch.program(name, &format!("#!/bin/sh\n{body}")).await);
     }
     for program in programs {
         let output =

@@ -69,7 +69,6 @@ async fn a_thousand_sessions_and_500_commands_give_everything_back() {
         )
         .await;
         eventually(|| daemon.status("Threads"), |&now| now <= threads + 1).await;
-        tokio::time::sleep(Duration::from_secs(2)).await;
         // The allocator keeps the pages on which anything lives.
         eventually(|| daemon.status("RssAnon"), |&now| now < memory + 8192).await;
         assert_eq!(scratch.names("runtime/envd-spool"), [""; 0]);

@@ -1,7 +1,9 @@
 //! The real daemon under the conformance cases, under load, and through faults.
 
+mod boundary;
 mod conformance;
 mod cuts;
+mod dialects;
 mod kills;
 mod load;
 mod planted;
@@ -44,6 +46,8 @@ fn main() -> std::process::ExitCode {
     let mut suite = Suite::default();
     for add in [
         conformance::add,
+        boundary::add,
+        dialects::add,
         planted::add,
         load::add,
         cuts::add,

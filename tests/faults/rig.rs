@@ -50,6 +50,22 @@ impl Scratch {
         names
     }
 
+    /// Written by another process: a child of ours that held it open would make it busy.
+    pub(crate) async fn program(&self, name: &str, text: &str) -> PathBuf {
+        let mut make = Command::new("sh");
+        make.args(["-c", r#"printf %s "$1" > "$0"; chmod +x "$0""#]).arg(self.join(name)).arg(text);
+        assert!(make.status().await.unwrap().success());
+        self.join(name)
+    }
+
+    /// Adds to the config file.
+    pub(crate) fn configure(&self, keys: Value) {
+        let mut config: Value =
+            serde_json::from_slice(&fs::read(self.join("config.json")).unwrap()).unwrap();
+        config.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+        fs::write(self.join("config.json"), config.to_string()).unwrap();
+    }
+
     /// `launcher` is a shell line that ends by running its arguments.
     pub(crate) fn command(&self, launcher: &str, arguments: &[&str]) -> Command {
         let mut command = Command::new("sh");

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::symlink;
 
-use eip_providers::{Category, State};
+use eip_providers::State;
 use envd_client::spec::types::*;
 use envd_client::{ErrorType, Token};
 use serde_json::json;
@@ -11,6 +11,14 @@ use crate::rig::*;
 use crate::{Suite, cases};
 
 pub(crate) fn add(suite: &mut Suite) {
+    let probe =
+        std::process::Command::new(program("envd")).args(["isolation", "probe"]).output().unwrap();
+    suite.add(
+        "a_workspace_is_a_sandbox",
+        Kind::Local,
+        probe.status.success(),
+        a_workspace_is_a_sandbox,
+    );
     cases!(suite, [Kind::Direct] => file_calls_stay_inside_the_root, a_read_only_root_is_only_read, commands_get_only_what_is_allowed);
     cases!(suite, [Kind::Local] => a_daemon_that_cannot_start_says_why);
     cases!(suite, [Kind::Http] => only_the_named_device_is_reached_and_only_safely);
@@ -125,8 +133,25 @@ async fn a_daemon_that_cannot_start_says_why(rig: &mut Rig) {
     assert!(rig.refusal().await.to_string().contains("did you mean `full_control`"));
     rig.options.backend = json!({ "executable": rig.path("absent") });
     assert_eq!(rig.refusal().await.code(), "provider_resource_missing");
-    rig.configuration = json!({ "workspace": { "path": rig.path("work") } });
-    assert_eq!(rig.refusal().await.category(), Category::Unsupported);
+}
+
+async fn a_workspace_is_a_sandbox(rig: &mut Rig) {
+    rig.configuration = json!({
+        "workspace": { "path": rig.path("work"), "read_only": true },
+        "execution_network": "deny",
+        "trusted_executable_roots": ["/usr/bin"],
+        "shell_profiles": [{ "profile_id": "sh", "executable": "/bin/sh", "fixed_arguments": ["-c"] }],
+    });
+    assert!(rig.refusal().await.to_string().contains("full_control"));
+    rig.options.backend = json!({ "executable": program("envd") });
+    let entered = rig.enter().await;
+    let script = "touch f 2>/dev/null || echo read-only; test -e ../token || echo hidden; grep -c ' lo:' /proc/net/dev; grep -c eth /proc/net/dev || true";
+    assert_eq!(sh(entered.session(), script).await, "read-only\nhidden\n1\n0\n");
+    assert!(entered.session().write("f", "").await.is_err());
+    entered.close().await.unwrap();
+    let script = "eip --on local --sandbox --no-network run -c 'touch f; ls ..; test -e ../token || echo hidden'; ls";
+    assert_eq!(crate::command_line::ok(rig, script).await, "work\nhidden\nf\n");
+    crate::command_line::fails(rig, "eip --sandbox run -- true", "are for `--on local`").await;
 }
 
 async fn only_the_named_device_is_reached_and_only_safely(rig: &mut Rig) {

@@ -105,7 +105,11 @@ async fn its_faults_are_typed(rig: &mut Rig) {
             "provider_module_failed",
             "not ***REDACTED***",
         ),
-        (r#"echo '{"type": "done"}'"#, "provider_connection_failed", "cannot reach the daemon"),
+        (
+            r#"echo '{"type": "done"}'; exec nosuch"#,
+            "provider_connection_failed",
+            "nosuch: not found",
+        ),
     ] {
         script(rig, "", does);
         let error = rig.refusal().await;
@@ -129,7 +133,7 @@ async fn a_hung_one_is_killed_with_its_children(rig: &mut Rig) {
 }
 
 async fn its_log_is_stamped_and_redacted(rig: &mut Rig) {
-    let said = r#"{"level": "warn", "message": "hi", "module": "docker", "plan": {"a": 1}, "github_token": "g"}"#;
+    let said = r#"{"level": "WARNING", "message": "hi", "module": "docker", "plan": {"a": 1}, "github_token": "g"}"#;
     script(
         rig,
         "'stop'",

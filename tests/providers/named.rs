@@ -115,7 +115,7 @@ async fn a_project_needs_trust_until_it_changes(rig: &mut Rig) {
     put(
         rig,
         "work/.eip/environments/app.toml",
-        &format!("{TWO_LINES}configuration.working_directory = '${{project}}'"),
+        &format!("{TWO_LINES}configuration.working_directory = '${{project}}'\n"),
     );
     let run = "mkdir -p below; cd below; eip --on app run -- test -d .eip";
     fails(rig, run, "RUNS programs on this machine").await;
@@ -170,6 +170,22 @@ async fn a_repository_is_installed_at_one_commit(rig: &mut Rig) {
     fails(rig, "eip env add --trust ../hub/spaces/acme/tools", "defined by both").await;
     fails(rig, "eip env add --trust ./absent", "git failed").await;
     fails(rig, "eip env add https://me:hunter2@127.0.0.1/x", "no credential").await;
+    put(
+        rig,
+        "kit/environments/scratch.toml",
+        &format!("provider = 'example.scratch'\nconfiguration.parent = {:?}", rig.path("work")),
+    );
+    let kit = format!(
+        "cd ../kit; mkdir modules; cp -r {:?} modules; git -c init.defaultBranch=main init -q; {COMMIT}",
+        crate::modules::example()
+    );
+    fails(
+        rig,
+        &format!("{kit}; eip env add --trust .; eip env up scratch; eip env remove scratch"),
+        "destroy that first",
+    )
+    .await;
+    ok(rig, "eip env destroy -y scratch; eip env remove scratch").await;
     assert_eq!(
         ok(rig, "eip env remove tools; ls -A $XDG_CONFIG_HOME/eip/installed").await,
         "removed tools\n"
@@ -215,7 +231,7 @@ async fn a_url_stands_in_for_any_provider(rig: &mut Rig) {
 async fn another_image_gets_its_own_container(rig: &mut Rig) {
     let id = docker(&["image", "inspect", "-f", "{{.Id}}", engine::image()]);
     let script = format!(
-        "eip run -- touch usual; eip --image {id} run -- touch other; eip --image {id} ls; eip env destroy -y $N --image {id}; eip ls"
+        "eip run -- touch usual; eip --image {id} run -- touch other; eip --image {id} ls; eip env info $N | grep -c 'images *{id}'; eip env destroy -y $N --image {id}; eip ls"
     );
-    assert_eq!(ok(rig, &script).await, "other\nusual\n");
+    assert_eq!(ok(rig, &script).await, "other\n1\nusual\n");
 }

@@ -169,6 +169,12 @@ impl Command {
         self
     }
 
+    /// Limits how many processes and threads it has at once, on a Device that offers it.
+    pub fn process_limit(&mut self, count: u64) -> &mut Self {
+        self.limits.process_count = Some(count);
+        self
+    }
+
     /// Sends these bytes to stdin. They must fit in one request; for more, use [`Self::pipe_stdin`].
     pub fn input(&mut self, bytes: impl Into<Bytes>) -> &mut Self {
         self.input = Some(bytes.into());

@@ -140,7 +140,7 @@ impl Toolbox {
         grep: &'a Grep,
         root: &'a FilePath,
     ) -> Answer<BoxStream<'a, Answer<Hit>>> {
-        let (regex, choice) = (grep.regex()?, Choice::new(grep, root)?);
+        let (regex, choice) = (grep.regex()?, Choice::new(grep, root, self.relative(root))?);
         let is_file = self.look_at("path", root).await?.kind == FileKind::File;
         if is_file {
             self.refuse_binary(root).await?;
@@ -220,7 +220,9 @@ impl Grep {
         if self.pattern.trim().is_empty() {
             return Err("pattern must not be blank".into());
         }
-        if self.pattern.contains('\n') && !self.multiline {
+        let has_escaped_newline =
+            !self.literal && self.pattern.replace(r"\\", "").replace(r"[^\n", "").contains(r"\n");
+        if (self.pattern.contains('\n') || has_escaped_newline) && !self.multiline {
             return Err("the pattern has a newline, so set multiline".into());
         }
         let pattern =
@@ -316,7 +318,7 @@ struct Choice {
 }
 
 impl Choice {
-    fn new(grep: &Grep, root: &FilePath) -> Answer<Self> {
+    fn new(grep: &Grep, root: &FilePath, shown_root: &str) -> Answer<Self> {
         let (mut glob, mut types) = (OverrideBuilder::new(root.as_str()), TypesBuilder::new());
         let mut ending = "*".into();
         if let Some(name) = &grep.file_type {
@@ -330,7 +332,9 @@ impl Choice {
         let invalid = |cause| format!("invalid glob: {cause}");
         if let Some(pattern) = &grep.glob {
             check_glob("glob", pattern)?;
-            glob.add(pattern).map_err(invalid)?;
+            // It starts at `root`, unless it is spelled as the rows are.
+            let below = pattern.strip_prefix(shown_root).filter(|below| below.starts_with('/'));
+            glob.add(below.unwrap_or(pattern)).map_err(invalid)?;
             if !pattern.starts_with('!') {
                 ending = by_ending([pattern.as_str()]);
             }

@@ -136,8 +136,25 @@ fn parse<T: serde::de::DeserializeOwned>(arguments: Value) -> Result<T, Failure>
     };
     // A strict schema has a model give null for what it leaves out.
     given.retain(|_, value| !value.is_null());
+    for value in given.values_mut().filter(|value| value.is_f64()) {
+        _ = value
+            .to_string()
+            .trim_end_matches(".0")
+            .parse::<u64>()
+            .map(|whole| *value = whole.into());
+    }
     serde_path_to_error::deserialize(Value::Object(given)).map_err(|cause| {
-        format!("invalid arguments: {:.300}", cause.to_string().trim_start_matches(".: ")).into()
+        let words = [
+            ("a nonzero usize", "an integer from 1"),
+            ("a nonzero u64", "an integer from 1"),
+            ("usize", "an integer"),
+            ("u32", "an integer"),
+            ("f64", "a number"),
+        ];
+        let cause = words.iter().fold(cause.to_string(), |text, (rusts, plain)| {
+            text.replace(&format!("expected {rusts}"), &format!("expected {plain}"))
+        });
+        format!("invalid arguments: {:.300}", cause.trim_start_matches(".: ")).into()
     })
 }
 

@@ -43,6 +43,9 @@ impl Toolbox {
     }
 
     pub(super) async fn write(&self, Write { path, content }: Write) -> Answer {
+        if path.ends_with('/') {
+            return Err("path must name a file, and not end in `/`".into());
+        }
         let path = self.resolve(&path)?;
         let there =
             self.session.call(FileStat { path: path.clone(), follow_symlinks: false }).await;
@@ -51,7 +54,14 @@ impl Toolbox {
             // Only this way follows a link. It also says what is wrong with a folder.
             Ok(_) => self.change(&path, |_| Ok(content.clone())).await?,
             Err(_) => {
-                self.session.create_dir_all(format!("{}/..", path.as_str())).await?;
+                match self.session.create_dir_all(format!("{}/..", path.as_str())).await {
+                    Err(error) if error.is(ErrorType::Conflict) => {
+                        return Err(
+                            format!("parent is not a directory: `{}`", path.as_str()).into()
+                        );
+                    }
+                    made => _ = made?,
+                }
                 self.session.write(path.as_str(), &content).await?;
             }
         }

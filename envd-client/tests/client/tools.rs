@@ -123,6 +123,11 @@ async fn find_and_grep_choose_files_as_ripgrep_does() {
             "Search path: .\n.b.TXT:1:hit\n\n[Showing first 1 matches; more remain.]",
         ),
         (json!({ "pattern": "h.t", "literal": true }), "Search path: .\nNo matches."),
+        (
+            json!({ "pattern": "two", "path": "sub", "glob": "sub/*.py", "limit": 2.0 }),
+            "Search path: sub\nsub/a.py:3:two",
+        ),
+        (json!({ "pattern": r"two\nthree" }), "!the pattern has a newline…"),
         (json!({ "pattern": "(" }), "!invalid regex…"),
         (json!({ "pattern": "x", "type": "klingon" }), "!unknown file type…"),
         (json!({ "pattern": "x", "path": "bin" }), "!file is binary…"),
@@ -147,6 +152,12 @@ async fn patch_changes_only_what_it_matched() {
         ),
     ];
     agent.expect("patch", cases).await;
+    agent
+        .expect(
+            "write",
+            [(json!({ "path": "f/x", "content": "" }), "!parent is not a directory: `@/f/x`")],
+        )
+        .await;
     assert_eq!(agent.rig.get("f"), "\u{feff}a — b  \r\nx\r\ny  \r\nend\nend");
     assert_eq!(
         std::fs::metadata(agent.rig.local("f")).unwrap().permissions().mode() & 0o777,

@@ -23,9 +23,10 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Origin, ServerTls, http_transfer};
+use super::{ServerTls, http_transfer};
 use crate::device::Device;
-use crate::dispatch::{Handshake, dispatch};
+use crate::dialect::{Conversation, Hint};
+use crate::metrics;
 
 /// How long a connection may be silent: when idle, in a handshake, in a header or in a body.
 const SILENCE: Duration = Duration::from_secs(75);
@@ -86,8 +87,9 @@ impl Server {
     }
 
     async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin, is_known: &AtomicBool) {
+        let (_counted, hint) = (self.device.metrics.count_connection(), Arc::default());
         let service = hyper::service::service_fn(async |request| {
-            Ok::<_, Infallible>(self.respond(request, is_known).await)
+            Ok::<_, Infallible>(self.respond(request, is_known, &hint).await)
         });
         let mut connection = pin!(
             http1::Builder::new()
@@ -102,8 +104,8 @@ impl Server {
         }
     }
 
-    async fn respond(&self, request: Request, is_known: &AtomicBool) -> Response {
-        let mut response = self.route(request, is_known).await.unwrap_or_else(|status| {
+    async fn respond(&self, request: Request, is_known: &AtomicBool, hint: &Arc<Hint>) -> Response {
+        let mut response = self.route(request, is_known, hint).await.unwrap_or_else(|status| {
             let mut refusal = empty(status);
             // Its body may be unread, and then nothing more can be read from this connection.
             if status != StatusCode::TOO_MANY_REQUESTS {
@@ -115,12 +117,18 @@ impl Server {
         response
     }
 
-    async fn route(&self, request: Request, is_known: &AtomicBool) -> Result<Response, StatusCode> {
+    async fn route(
+        &self,
+        request: Request,
+        is_known: &AtomicBool,
+        hint: &Arc<Hint>,
+    ) -> Result<Response, StatusCode> {
         let (verb, path, headers) = (request.method(), request.uri().path(), request.headers());
-        if !matches!(
-            (verb, path),
-            (&Method::POST, _) | (&Method::DELETE, "/eip/transfer") | (&Method::GET, "/metrics")
-        ) {
+        let is_allowed = match path {
+            "/metrics" => verb == Method::GET,
+            _ => verb == Method::POST || (verb, path) == (&Method::DELETE, "/eip/transfer"),
+        };
+        if !is_allowed {
             return Err(StatusCode::METHOD_NOT_ALLOWED);
         }
         let is_foreign = [header::COOKIE, header::CONTENT_ENCODING]
@@ -136,15 +144,24 @@ impl Server {
         }
         is_known.store(true, Relaxed);
         match path {
-            "/eip/control" => self.control(request).await,
+            "/eip/control" => self.control(request, hint).await,
+            "/metrics" => metrics::scrape(&self.device)
+                .map(|page| whole(page, "text/plain; version=0.0.4; charset=utf-8"))
+                .ok_or(StatusCode::NOT_FOUND),
             "/eip/transfer" => http_transfer::respond(&self.device, request).await,
             _ => Err(StatusCode::NOT_FOUND),
         }
     }
 
-    async fn control(&self, request: Request) -> Result<Response, StatusCode> {
+    async fn control(&self, request: Request, hint: &Arc<Hint>) -> Result<Response, StatusCode> {
+        let mut conversation = Conversation::stateless(self.device.clone(), hint.clone());
         if request.headers().contains_key("eip-session") {
-            return Err(StatusCode::BAD_REQUEST);
+            let selector = single_header(&request, "eip-session").ok_or(StatusCode::BAD_REQUEST)?;
+            if !conversation.resume(selector) {
+                // The Device dialects never send this header here.
+                let is_stale = self.device.dialects.may_have_given(selector);
+                return Err(if is_stale { StatusCode::CONFLICT } else { StatusCode::BAD_REQUEST });
+            }
         }
         if !single_header(&request, "content-type")
             .is_some_and(|media| eip_spec::stdio::is_json_type(media.as_bytes()))
@@ -155,17 +172,22 @@ impl Server {
             read_body(request.into_body(), self.device.settings.limits.max_request_bytes).await?;
         let text = String::from_utf8(body).map_err(|_| StatusCode::BAD_REQUEST)?;
         let (respond, reply) = oneshot::channel();
-        dispatch(&self.device, &Origin::STATELESS, &mut Handshake::Optional, &text, |reply| {
-            _ = respond.send(reply)
-        });
+        conversation.receive(&text, |reply| _ = respond.send(reply));
         drop(text);
         let reply = reply.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
         if reply.is_overloaded {
             return Err(StatusCode::TOO_MANY_REQUESTS);
         }
-        let body = Full::new(reply.text.into()).map_err(io::Error::other).boxed_unsync();
-        Ok(typed(Response::new(body), "application/json"))
+        let mut response = whole(reply.text, "application/json");
+        if let Some(selector) = conversation.selector().and_then(|selector| selector.parse().ok()) {
+            response.headers_mut().insert("eip-session", selector);
+        }
+        Ok(response)
     }
+}
+
+fn whole(text: String, media: &'static str) -> Response {
+    typed(Response::new(Full::new(text.into()).map_err(io::Error::other).boxed_unsync()), media)
 }
 
 async fn read_body(mut body: Incoming, limit: u64) -> Result<Vec<u8>, StatusCode> {

@@ -26,7 +26,10 @@ pub(super) async fn respond(device: &Device, request: Request) -> Result<Respons
         return Err(StatusCode::UNSUPPORTED_MEDIA_TYPE);
     }
     let required = |name| single_header(&request, name).ok_or(StatusCode::BAD_REQUEST);
-    let address = Address::new(required("eip-session")?, required("eip-transfer-handle")?);
+    let named = required("eip-session")?;
+    let selected = device.dialects.session_behind(named);
+    let address =
+        Address::new(selected.as_deref().unwrap_or(named), required("eip-transfer-handle")?);
     let address = address.map_err(|_| StatusCode::BAD_REQUEST)?;
     let direction = match required("eip-transfer-direction")? {
         "read" => Direction::Read,
@@ -42,8 +45,8 @@ pub(super) async fn respond(device: &Device, request: Request) -> Result<Respons
         .ok_or(StatusCode::CONFLICT)?;
     let (outbox, outgoing) = outbox();
     let is_accepted = match is_reset {
-        true => session.receive_frame(address.frame(0, Kind::Reset(Reset::Cancelled)), &outbox),
-        false => session.attach_transfer(address.handle(), direction, &outbox),
+        true => session.reset_transfer(&address, &outbox).await,
+        false => session.attach_transfer(&address, direction, &outbox).await,
     };
     if !is_accepted {
         return Err(StatusCode::CONFLICT);

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eip_spec::frame::{Kind, Message, Reset};
+use eip_spec::frame::Message;
 use tokio_util::sync::CancellationToken;
 
 use super::outbox::{Outbox, Outgoing, outbox};
 use crate::Error;
 use crate::device::Device;
-use crate::dispatch::{Handshake, dispatch};
+use crate::dialect::Conversation;
+use crate::dispatch::Reply;
+use crate::metrics::Counted;
 
 const INITIALIZE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A peer that lets this much pile up unread gets no more of its requests read either.
@@ -42,29 +44,40 @@ pub(super) struct Link {
     device: Arc<Device>,
     origin: Origin,
     outbox: Outbox,
-    handshake: Handshake,
+    conversation: Conversation,
+    _counted: Counted,
 }
 
 impl Link {
     pub(super) fn new(device: Arc<Device>) -> (Self, Outgoing) {
         let (outbox, outgoing) = outbox();
         let origin = Origin(Some(Arc::default()));
-        (Self { device, origin, outbox, handshake: Handshake::Awaited }, outgoing)
+        let conversation = Conversation::framed(device.clone(), origin.clone());
+        (
+            Self {
+                _counted: device.metrics.count_connection(),
+                device,
+                origin,
+                outbox,
+                conversation,
+            },
+            outgoing,
+        )
     }
 
     pub(super) fn is_initialized(&self) -> bool {
-        self.handshake == Handshake::Done
+        self.conversation.has_begun()
     }
 
     /// Serves `incoming` until it has no more or the Device stops.
     pub(super) async fn serve(&mut self, mut incoming: impl Incoming) -> Result<(), Error> {
         let stopping = self.device.stopping.clone();
         let serving = async {
-            let first = tokio::time::timeout(INITIALIZE_TIMEOUT, incoming.next()).await;
+            let first = tokio::time::timeout(INITIALIZE_TIMEOUT, incoming.next(false)).await;
             let mut next =
                 first.map_err(|_| Error("the host sent no `initialize` within 30 s".into()))??;
             while let Some(message) = next {
-                self.receive(message);
+                self.receive(message).await;
                 if !self.is_initialized() {
                     return Err(Error(
                         "the host's first message was not a successful `initialize`".into(),
@@ -73,27 +86,21 @@ impl Link {
                 self.outbox.backlog_below(MAX_BACKLOG_BYTES).await;
                 // Messages that are buffered already must not keep their handlers from running.
                 tokio::task::consume_budget().await;
-                next = incoming.next().await?;
+                next = incoming.next(self.conversation.is_sessionless()).await?;
             }
             Ok(())
         };
         stopping.run_until_cancelled(serving).await.unwrap_or(Ok(()))
     }
 
-    fn receive(&mut self, message: Message) {
+    async fn receive(&mut self, message: Message) {
         match message {
             Message::Control(text) => {
                 let outbox = self.outbox.clone();
-                let respond =
-                    move |reply: crate::dispatch::Reply| outbox.send(Message::Control(reply.text));
-                dispatch(&self.device, &self.origin, &mut self.handshake, &text, respond);
+                self.conversation
+                    .receive(&text, move |reply: Reply| outbox.send(Message::Control(reply.text)));
             }
-            Message::Data(frame) => match self.device.session(frame.address.session()) {
-                Some(session) if session.is_attached_to(&self.origin) => {
-                    session.receive_frame(frame, &self.outbox);
-                }
-                _ => self.outbox.send_frame(frame.address.frame(0, Kind::Reset(Reset::Protocol))),
-            },
+            Message::Data(frame) => self.conversation.receive_frame(frame, &self.outbox).await,
         }
     }
 }
@@ -105,7 +112,7 @@ impl Drop for Link {
 }
 
 /// The reading half of a framed carrier.
-pub(super) trait Incoming {
+pub(crate) trait Incoming {
     /// `None` when the peer has closed the connection in good order.
-    async fn next(&mut self) -> Result<Option<Message>, Error>;
+    async fn next(&mut self, is_sessionless: bool) -> Result<Option<Message>, Error>;
 }

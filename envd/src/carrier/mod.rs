@@ -13,8 +13,8 @@ use std::path::Path;
 
 use eip_spec::Token;
 
-pub(crate) use self::link::Origin;
-pub(crate) use self::outbox::Outbox;
+pub(crate) use self::link::{Incoming, Origin};
+pub(crate) use self::outbox::{Outbox, Outgoing, outbox};
 pub use self::tls::ServerTls;
 pub use self::websocket::Dial;
 use crate::Error;

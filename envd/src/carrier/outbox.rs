@@ -13,12 +13,12 @@ pub(crate) struct Outbox {
 
 /// The carrier's side of an [`Outbox`].
 #[derive(Debug)]
-pub(super) struct Outgoing {
+pub(crate) struct Outgoing {
     messages: mpsc::UnboundedReceiver<Message>,
     backlog: watch::Sender<usize>,
 }
 
-pub(super) fn outbox() -> (Outbox, Outgoing) {
+pub(crate) fn outbox() -> (Outbox, Outgoing) {
     let (sender, receiver) = mpsc::unbounded_channel();
     let backlog = watch::Sender::new(0);
     (
@@ -37,7 +37,7 @@ fn weight(message: &Message) -> usize {
 
 impl Outbox {
     /// A message for a peer that has gone is dropped.
-    pub(super) fn send(&self, message: Message) {
+    pub(crate) fn send(&self, message: Message) {
         self.backlog.send_if_modified(|bytes| {
             *bytes += weight(&message);
             false
@@ -49,8 +49,12 @@ impl Outbox {
         self.send(Message::Data(frame));
     }
 
+    pub(crate) fn backlog(&self) -> usize {
+        *self.backlog.borrow()
+    }
+
     pub(crate) async fn backlog_below(&self, most: usize) {
-        if *self.backlog.borrow() >= most {
+        if self.backlog() >= most {
             _ = self.backlog.subscribe().wait_for(|&bytes| bytes < most).await;
         }
     }
@@ -58,13 +62,13 @@ impl Outbox {
 
 impl Outgoing {
     /// `None` once nobody can send any more.
-    pub(super) async fn next(&mut self) -> Option<Message> {
+    pub(crate) async fn next(&mut self) -> Option<Message> {
         let message = self.messages.recv().await?;
         self.backlog.send_modify(|bytes| *bytes -= weight(&message));
         Some(message)
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.messages.is_empty()
     }
 }

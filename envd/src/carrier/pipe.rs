@@ -35,12 +35,15 @@ pub(crate) async fn serve(
     at_end: AtEnd,
 ) -> Result<(), Error> {
     let limits = &device.settings.limits;
-    let decoder =
-        Decoder::new(size(limits.max_request_bytes), size(limits.max_transfer_frame_bytes));
+    let decoder = match device.assigned {
+        // The daemon has held its peer to the limits, and sends in envelopes and frames of its own.
+        Some(_) => Decoder::new(usize::MAX, usize::MAX),
+        None => Decoder::new(size(limits.max_request_bytes), size(limits.max_transfer_frame_bytes)),
+    };
     let (mut link, outgoing) = Link::new(device.clone());
     let mut writing = pin!(write(outgoing, output));
     let result = tokio::select! {
-        result = link.serve(Reader { input, decoder, buffer: BytesMut::new() }) => result,
+        result = link.serve(Reader::new(input, decoder)) => result,
         result = &mut writing => return result.map_err(Error::during("cannot write to the host")),
     };
     drop(link);
@@ -58,15 +61,22 @@ pub(crate) async fn serve(
     result
 }
 
-struct Reader<R> {
+pub(crate) struct Reader<R> {
     input: R,
     decoder: Decoder,
     buffer: BytesMut,
 }
 
+impl<R> Reader<R> {
+    pub(crate) fn new(input: R, decoder: Decoder) -> Self {
+        Self { input, decoder, buffer: BytesMut::new() }
+    }
+}
+
 impl<R: AsyncRead + Unpin> Incoming for Reader<R> {
-    async fn next(&mut self) -> Result<Option<Message>, Error> {
+    async fn next(&mut self, is_sessionless: bool) -> Result<Option<Message>, Error> {
         const TASK: &str = "cannot read from the host";
+        self.decoder.expect_sessionless(is_sessionless);
         loop {
             if let Some(message) =
                 self.decoder.decode(&mut self.buffer).map_err(Error::during(TASK))?
@@ -84,7 +94,10 @@ impl<R: AsyncRead + Unpin> Incoming for Reader<R> {
     }
 }
 
-async fn write(mut outgoing: Outgoing, mut output: impl AsyncWrite + Unpin) -> io::Result<()> {
+pub(crate) async fn write(
+    mut outgoing: Outgoing,
+    mut output: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
     let mut batch = Vec::new();
     while let Some(message) = outgoing.next().await {
         let mut rest = stdio::encode(&message, &mut batch);

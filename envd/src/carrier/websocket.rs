@@ -70,6 +70,13 @@ impl Dial {
         self
     }
 
+    pub(crate) fn token_file(&self) -> Option<PathBuf> {
+        match &self.credential {
+            Credential::Fixed(_) => None,
+            Credential::File(path) => Some(path.clone()),
+        }
+    }
+
     fn is_secure(&self) -> bool {
         self.url.scheme_str() == Some("wss")
     }
@@ -221,7 +228,7 @@ struct Reader<'a> {
 }
 
 impl Incoming for Reader<'_> {
-    async fn next(&mut self) -> Result<Option<Message>, Error> {
+    async fn next(&mut self, is_sessionless: bool) -> Result<Option<Message>, Error> {
         const TASK: &str = "cannot read from the host";
         let limits = &self.device.settings.limits;
         loop {
@@ -239,7 +246,9 @@ impl Incoming for Reader<'_> {
                 Ok(Some(WsMessage::Binary(bytes)))
                     if bytes.len() as u64 <= limits.max_transfer_frame_bytes =>
                 {
-                    Frame::decode(bytes)
+                    let decode =
+                        if is_sessionless { Frame::decode_sessionless } else { Frame::decode };
+                    decode(bytes)
                         .map(|frame| Some(Message::Data(frame)))
                         .map_err(Error::during(TASK))
                 }

@@ -25,6 +25,10 @@ pub(crate) struct Keepers {
 }
 
 impl Keepers {
+    pub(crate) fn adopt(&self, parent: Parent) {
+        *self.parent.lock() = Some(parent.into());
+    }
+
     /// Starts a command, and gives its keeper and its pid.
     pub(super) async fn launch(
         &self,

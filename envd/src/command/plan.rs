@@ -50,6 +50,10 @@ pub(super) fn plan(session: &Session, request: CommandRequest) -> Outcome<Plan> 
         request;
     let initial = initial_stdin.unwrap_or_default().0;
     let longest = session.limits().max_operation_duration_ms;
+    if limits.process_count.is_some() && !session.device.limits_processes() {
+        let why = "this Device cannot limit a command's process count";
+        return Err(Error::new(ErrorType::Unsupported, why).with_field("process_count"));
+    }
     check_limits(&limits, longest, initial.len())?;
     check_changes(&environment)?;
     if let Some(allowed) = &execution.allowed_variables
@@ -73,7 +77,7 @@ pub(super) fn plan(session: &Session, request: CommandRequest) -> Outcome<Plan> 
     };
     let asked = cwd.as_ref().map_or(session.working_directory.as_str(), FilePath::as_str);
     // The trailing slash makes a file an error.
-    let directory = session.device.settings.fence.target(&Path::new(asked).join(""));
+    let directory = session.fence.target(&Path::new(asked).join(""));
     let directory =
         directory.and_then(|directory| fs::canonicalize(&*directory)).map_err(|cause| {
             absent("cwd", asked, format_args!("not a usable working directory: {cause}"))
@@ -85,6 +89,7 @@ pub(super) fn plan(session: &Session, request: CommandRequest) -> Outcome<Plan> 
             .collect::<Outcome<_>>()?,
         cpu_seconds: limits.cpu_time_ms.map(|ms| ms.div_ceil(1000).min(u32::MAX.into())),
         memory_bytes: limits.memory_bytes,
+        process_count: limits.process_count,
         has_terminal: false,
     };
     let feed = Feed { initial, keep_open: keep_stdin_open, limit: limits.stdin_bytes };
@@ -98,13 +103,10 @@ fn c_string(field: &str, text: OsString) -> Outcome<CString> {
 fn check_limits(limits: &CommandLimits, longest: u64, initial_stdin: usize) -> Outcome<()> {
     let &CommandLimits { wall_time_ms, stdin_bytes, process_count, memory_bytes, cpu_time_ms } =
         limits;
-    if process_count.is_some() {
-        let why = "this Device cannot limit a command's process count";
-        return Err(Error::new(ErrorType::Unsupported, why).with_field("process_count"));
-    }
     let given = [
         ("wall_time_ms", wall_time_ms),
         ("stdin_bytes", stdin_bytes),
+        ("process_count", process_count),
         ("memory_bytes", memory_bytes),
         ("cpu_time_ms", cpu_time_ms),
     ];

@@ -1,19 +1,26 @@
 //! The settings of an engine, as a config file spells them.
 
+mod boundary;
 mod identity;
 mod limits;
+mod monitoring;
+mod mounts;
 mod shell;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use eip_spec::DevicePath;
-use eip_spec::types::{EgressMode, Grant, Lifecycle, Sandbox, SecretText};
-use serde::Deserialize;
+use eip_spec::types::{Boundary, Grant, Lifecycle, Sandbox, SecretText};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub(crate) use self::boundary::Confined;
+use self::boundary::{EgressKeys, ExecutionKeys};
 pub(crate) use self::identity::read_or_create;
 pub(crate) use self::limits::Limits;
+pub(crate) use self::monitoring::Monitoring;
+pub(crate) use self::mounts::{Mount, Mounts};
 pub(crate) use self::shell::{Execution, Profile};
 use crate::Error;
 use crate::files::Fence;
@@ -26,9 +33,10 @@ pub struct Config {
     keys: Keys,
     runtime_dir: Option<PathBuf>,
     ends_with_connection: bool,
+    private_files: Vec<PathBuf>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Keys {
     device_id: Option<String>,
@@ -55,21 +63,9 @@ struct Keys {
     egress: Option<EgressKeys>,
     computer_use: bool,
     computer_use_permission_timeout_ms: Option<u64>,
-    monitoring: Option<Value>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct ExecutionKeys {
-    uid: Option<u32>,
-    gid: Option<u32>,
-    allow_sudo: Option<bool>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct EgressKeys {
-    mode: EgressMode,
+    monitoring: Option<Monitoring>,
+    mounts: Option<Vec<mounts::MountKeys>>,
+    root_mount_id: Option<String>,
 }
 
 impl Config {
@@ -127,6 +123,13 @@ impl Config {
         self.keys.installation_state_directory.get_or_insert(fallback);
     }
 
+    /// Names a file, such as a token's, that no sandbox may show and no mount may serve.
+    #[must_use]
+    pub fn private_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.private_files.push(path.into());
+        self
+    }
+
     /// Says that the engine will not outlive its client, so that `x.session.park` is not offered.
     #[must_use]
     pub fn without_parking(mut self) -> Self {
@@ -135,8 +138,19 @@ impl Config {
     }
 
     pub(crate) fn resolve(self) -> Result<Settings, Error> {
-        let Self { keys, runtime_dir, ends_with_connection } = self;
-        keys.refuse_what_cannot_be_enforced()?;
+        let Self { mut keys, runtime_dir, ends_with_connection, mut private_files } = self;
+        if keys.computer_use {
+            return Err(invalid("computer_use", "this daemon cannot provide a desktop"));
+        }
+        keys.monitoring.iter().try_for_each(Monitoring::check)?;
+        let mounts = Mounts::resolve(&mut keys)?;
+        let (limits, lifecycle) = (Limits::resolve(&keys.limits)?, keys.lifecycle()?);
+        let (working_directory, execution) =
+            (keys.working_directory()?, Execution::resolve(&keys)?);
+        let fence = Fence::new(keys.allowed_folders.as_deref())
+            .map_err(|cause| invalid("allowed_folders", cause))?;
+        let (boundary, confined) = boundary::resolve(&keys, &working_directory, mounts.as_ref())?;
+        private_files.extend(keys.installation_state_directory.clone());
         let texts = [("name", &keys.name, 256), ("description", &keys.description, 4096)];
         for (key, text, most) in texts {
             if text.as_ref().is_some_and(|text| text.chars().count() > most) {
@@ -147,13 +161,17 @@ impl Config {
             return Err(invalid("computer_use_permission_timeout_ms", "must be positive"));
         }
         Ok(Settings {
-            limits: Limits::resolve(&keys.limits)?,
-            lifecycle: keys.lifecycle()?,
-            working_directory: keys.working_directory()?,
+            limits,
+            lifecycle,
+            working_directory,
+            execution,
+            fence,
+            boundary,
+            confined,
+            mounts,
+            private_files,
             directory_discovery: keys.directory_discovery.unwrap_or(true),
-            execution: Execution::resolve(&keys)?,
-            fence: Fence::new(keys.allowed_folders.as_deref())
-                .map_err(|cause| invalid("allowed_folders", cause))?,
+            monitoring: keys.monitoring.clone(),
             // Last, because it may write: a refused configuration leaves nothing behind.
             device_id: identity::resolve(&keys)?,
             name: keys.name,
@@ -178,43 +196,19 @@ pub(crate) struct Settings {
     /// Absent on a Device that runs no commands.
     pub(crate) execution: Option<Execution>,
     pub(crate) fence: Fence,
+    pub(crate) boundary: Boundary,
+    /// Present where each Session needs a worker.
+    pub(crate) confined: Option<Confined>,
+    /// Present where the configuration lists them.
+    pub(crate) mounts: Option<Mounts>,
+    pub(crate) monitoring: Option<Monitoring>,
+    pub(crate) private_files: Vec<PathBuf>,
     pub(crate) allowed_ports: Option<Vec<u16>>,
     pub(crate) runtime_dir: Option<PathBuf>,
     pub(crate) ends_with_connection: bool,
 }
 
 impl Keys {
-    /// Starting without a restriction that was asked for would be worse than not starting.
-    fn refuse_what_cannot_be_enforced(&self) -> Result<(), Error> {
-        let ExecutionKeys { uid, gid, allow_sudo } = self.execution;
-        if uid.is_some() != gid.is_some() {
-            return Err(invalid("execution", "`uid` and `gid` go together"));
-        }
-        let own = crate::sys::identity();
-        let asked = [
-            ("sandbox", "a sandbox", matches!(self.sandbox, Some(Sandbox::Restricted { .. }))),
-            (
-                "egress.mode",
-                "control of the network",
-                self.egress.as_ref().is_some_and(|egress| egress.mode != EgressMode::Inherit),
-            ),
-            ("execution.allow_sudo", "a block on gaining privilege", allow_sudo == Some(false)),
-            (
-                "execution.uid",
-                "another identity than its own",
-                uid.zip(gid).is_some_and(|identity| identity != (own.uid, own.gid)),
-            ),
-            ("computer_use", "a desktop", self.computer_use),
-            ("monitoring", "metrics", self.monitoring.is_some()),
-        ];
-        match asked.into_iter().find(|&(.., is_asked)| is_asked) {
-            Some((key, what, _)) => {
-                Err(invalid(key, format_args!("this daemon cannot provide {what}")))
-            }
-            None => Ok(()),
-        }
-    }
-
     fn lifecycle(&self) -> Result<Lifecycle, Error> {
         let (idle, grace) = match (self.idle_timeout_ms, self.disconnect_grace_ms) {
             (Some(idle), Some(grace)) => (idle, grace),
@@ -245,7 +239,7 @@ impl Keys {
     }
 }
 
-fn invalid(key: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {
+pub(crate) fn invalid(key: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {
     Error(format!("setting `{key}`: {cause}"))
 }
 
@@ -293,9 +287,15 @@ mod tests {
             ),
             (json!({ "idle_timeout_ms": 9, "disconnect_grace_ms": 9 }), "`disconnect_grace_ms`"),
             (json!({ "default_working_directory": "src" }), "must be absolute"),
-            (json!({ "sandbox": { "mode": "restricted" } }), "cannot provide a sandbox"),
-            (json!({ "egress": { "mode": "deny" } }), "`egress.mode`"),
-            (json!({ "monitoring": {} }), "cannot provide metrics"),
+            (json!({ "egress": { "mode": "controlled" } }), "`egress.mode`"),
+            (json!({ "computer_use": true }), "cannot provide a desktop"),
+            (json!({ "monitoring": { "sample_interval_ms": 5 } }), "must be from 1000"),
+            (
+                json!({ "monitoring": { "filesystems": { "a b": "/" } } }),
+                "`monitoring.filesystems`",
+            ),
+            (json!({ "execution": { "uid": 4_000_000_000_u32, "gid": 0 } }), "`execution.uid`"),
+            (json!({ "root_mount_id": "a", "mounts": [] }), "`root_mount_id`"),
             (json!({ "full_control": true, "trusted_executable_roots": ["/"] }), "excludes"),
         ] {
             let error = Config::from_json(keys).and_then(Config::resolve).unwrap_err().to_string();

@@ -5,13 +5,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use eip_spec::types::SecretText;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Keys, invalid};
 use crate::Error;
 use crate::command::environment;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Profile {
     pub(crate) profile_id: String,

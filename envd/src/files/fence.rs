@@ -11,12 +11,28 @@ use std::sync::Arc;
 
 use eip_spec::types::{Access, Grant};
 use eip_spec::{Error, ErrorType};
+use serde::{Deserialize, Serialize};
 
 use crate::sys;
 
 /// The default allows everything, and costs nothing.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Fence(Option<Arc<[(PathBuf, Access)]>>);
+pub(crate) struct Fence(Option<Arc<Rules>>);
+
+/// Every path here is a real one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Rules {
+    pub(crate) roots: Vec<(PathBuf, Access)>,
+    pub(crate) hidden: Vec<PathBuf>,
+    /// Whether a link may not lead from one root into another.
+    pub(crate) keeps_roots_apart: bool,
+}
+
+impl From<Option<Rules>> for Fence {
+    fn from(rules: Option<Rules>) -> Self {
+        Self(rules.map(Arc::new))
+    }
+}
 
 /// A path that has been judged, and that cannot come to mean another place.
 #[derive(Clone, Debug)]
@@ -47,7 +63,13 @@ impl Fence {
             real.map(|real| (real, grant.access))
                 .map_err(|cause| format!("{}: {cause}", grant.path))
         };
-        grants.map(|grants| grants.iter().map(root).collect()).transpose().map(Self)
+        let roots =
+            grants.map(|grants| grants.iter().map(root).collect::<Result<_, _>>()).transpose()?;
+        Ok(roots.map(|roots| Rules { roots, hidden: Vec::new(), keeps_roots_apart: false }).into())
+    }
+
+    pub(crate) fn rules(&self) -> Option<&Rules> {
+        self.0.as_deref()
     }
 
     fn is_open(&self) -> bool {
@@ -79,7 +101,13 @@ impl Fence {
     }
 
     fn pin(&self, path: &Path, name: Option<&Path>, access: Access) -> io::Result<Pinned> {
-        let Some(roots) = &self.0 else { return Ok(Pinned { path: path.into(), anchor: None }) };
+        let Some(Rules { roots, hidden, keeps_roots_apart }) = self.rules() else {
+            return Ok(Pinned { path: path.into(), anchor: None });
+        };
+        let own_root = roots
+            .iter()
+            .map(|(root, _)| root)
+            .find(|root| *keeps_roots_apart && path.starts_with(root));
         let (anchor, mut path) = sys::pin(path)?;
         let mut real = fs::read_link(&path)?;
         real.extend(name);
@@ -87,7 +115,14 @@ impl Fence {
         let innermost = (roots.iter().filter(|(root, _)| real.starts_with(root)))
             .max_by_key(|(root, _)| root.as_os_str().len());
         let refuse = |kind, why| Err(io::Error::other(Error::new(kind, why)));
+        let has_left = own_root.is_some_and(|root| !real.starts_with(root));
+        let holds_hidden =
+            access == Access::ReadWrite && hidden.iter().any(|path| path.starts_with(&real));
         match (innermost, access) {
+            _ if has_left => refuse(ErrorType::Denied, "a link leads out of the mount"),
+            _ if holds_hidden || hidden.iter().any(|path| real.starts_with(path)) => {
+                refuse(ErrorType::Denied, "the daemon's own files are there")
+            }
             (None, _) => {
                 refuse(ErrorType::NotFoundOrDenied, "the path leads outside the allowed folders")
             }

@@ -22,7 +22,7 @@ use eip_spec::DevicePath;
 use eip_spec::types::{Access, FileStat, FileStatResult};
 
 pub(crate) use self::archive::{pack, unpack};
-pub(crate) use self::fence::Fence;
+pub(crate) use self::fence::{Fence, Rules as FenceRules};
 pub(crate) use self::list::{find, list, list_directories};
 pub(crate) use self::operand::Operand;
 pub(crate) use self::read_text::read_text;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata, Permissions};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
@@ -18,6 +19,7 @@ use super::Operand;
 use crate::quota::{Charge, Resource};
 use crate::runtime_dir::{RuntimeDir, StagedName};
 use crate::session::Op;
+use crate::sys::Shared;
 use crate::{Outcome, sys};
 
 /// Makes the writes to one file take turns, so that none is based on content that another replaces.
@@ -39,6 +41,8 @@ fn entry(file: &Operand, path: &Path) -> Outcome<Entry> {
 pub(crate) struct Turn<'a> {
     locks: &'a WriteLocks,
     entry: Entry,
+    /// Where other workers take their turns, and this file's number there.
+    shared: Option<(&'a Shared, u64)>,
 }
 
 impl<'a> Turn<'a> {
@@ -60,12 +64,24 @@ impl<'a> Turn<'a> {
             op.check()?;
             locks.released.wait_for(&mut held, Duration::from_millis(50));
         }
-        Ok(Self { locks, entry })
+        drop(held);
+        let number = BuildHasherDefault::<DefaultHasher>::new().hash_one(&entry);
+        let turn = Self {
+            locks,
+            entry,
+            shared: op.session.device.account.shared().map(|shared| (shared, number)),
+        };
+        while turn.shared.is_some_and(|(shared, number)| !shared.try_lock(number)) {
+            op.check()?;
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(turn)
     }
 }
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
+        self.shared.inspect(|(shared, number)| shared.unlock(*number));
         self.locks.held.lock().remove(&self.entry);
         self.locks.released.notify_all();
     }

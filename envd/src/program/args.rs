@@ -37,15 +37,19 @@ pub(super) struct Args {
     #[arg(long, global = true, value_name = "DIR")]
     pub(super) default_working_directory: Option<String>,
 
-    // Existing hosts may pass these. A value that asks for a restriction stops the start.
-    #[arg(long, global = true, hide = true)]
+    /// The user that Sessions act as; another than our own needs root
+    #[arg(long, global = true, value_name = "UID")]
     pub(super) execution_uid: Option<u32>,
-    #[arg(long, global = true, hide = true)]
+    /// That user's group
+    #[arg(long, global = true, value_name = "GID")]
     pub(super) execution_gid: Option<u32>,
-    #[arg(long, global = true, hide = true, value_parser = BoolishValueParser::new())]
+    /// Whether commands may gain privilege, as through sudo [default: true]
+    #[arg(long, global = true, value_name = "BOOL", value_parser = BoolishValueParser::new())]
     pub(super) allow_sudo: Option<bool>,
-    #[arg(long, global = true, hide = true)]
+    /// Whether Sessions have our network: inherit or deny [default: inherit]
+    #[arg(long, global = true, value_name = "MODE")]
     pub(super) egress_mode: Option<String>,
+    // Existing hosts may pass this. `true` stops the start.
     #[arg(long, global = true, hide = true, value_parser = BoolishValueParser::new())]
     pub(super) computer_use: Option<bool>,
 }
@@ -64,12 +68,25 @@ pub(super) enum Mode {
         #[arg(long, value_name = "DIR")]
         dir: Option<PathBuf>,
     },
+    /// Check the sandbox
+    #[command(subcommand)]
+    Isolation(Isolation),
     /// The daemon that `attach` starts
     #[command(hide = true)]
     Resident { dir: PathBuf },
     /// Do nothing but reap orphans, as a container's first process
     #[command(hide = true)]
     Idle,
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub(super) enum Isolation {
+    /// Make a sandbox, to learn whether this machine can
+    Probe {
+        /// Answer in JSON
+        #[arg(long)]
+        json: bool,
+    },
 }
 
 #[derive(Debug, clap::Args)]

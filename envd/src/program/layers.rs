@@ -37,6 +37,7 @@ pub(super) fn keys(args: &Args, variables: &mut Variables) -> Result<Value, Erro
         merge(&mut keys, parse(text.as_bytes()).map_err(Error::during("--config-json"))?);
     }
     let scalars = [
+        ("device_id", "ENVIRONMENT_ID", TEXT, Value::Null),
         ("device_id", "DEVICE_ID", TEXT, json!(args.device_id)),
         ("installation_state_directory", "STATE_DIR", TEXT, Value::Null),
         ("name", "NAME", TEXT, json!(args.name)),
@@ -54,6 +55,8 @@ pub(super) fn keys(args: &Args, variables: &mut Variables) -> Result<Value, Erro
         ("execution.uid", "EXECUTION_UID", NUMBER, json!(args.execution_uid)),
         ("execution.gid", "EXECUTION_GID", NUMBER, json!(args.execution_gid)),
         ("execution.allow_sudo", "ALLOW_SUDO", BOOLEAN, json!(args.allow_sudo)),
+        ("execution.isolation", "EXECUTION_ISOLATION", TEXT, Value::Null),
+        ("execution.network", "EXECUTION_NETWORK", TEXT, Value::Null),
         ("egress.mode", "EGRESS_MODE", TEXT, json!(args.egress_mode)),
         ("computer_use", "COMPUTER_USE", BOOLEAN, json!(args.computer_use)),
         (

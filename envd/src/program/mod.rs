@@ -4,6 +4,7 @@ mod args;
 mod attach;
 mod layers;
 mod log;
+mod probe;
 mod resident;
 mod transport;
 mod variables;
@@ -18,10 +19,10 @@ use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use self::args::{Args, Mode};
+use self::args::{Args, Isolation, Mode};
 use self::transport::Transport;
 use self::variables::Variables;
-use crate::{Engine, Error, sys};
+use crate::{Config, Engine, Error, sys};
 
 /// Runs the `envd` program with this process's arguments and environment.
 ///
@@ -45,6 +46,7 @@ pub fn main() -> ExitCode {
     let log = log::start();
     let result = match &args.mode {
         Some(Mode::Attach { dir }) => attach::attach(&args, dir.as_deref()),
+        Some(Mode::Isolation(Isolation::Probe { json })) => probe::probe(&args, *json),
         Some(Mode::Idle) => until_signalled(async |stop| {
             stop.cancelled().await;
             Ok(())
@@ -75,6 +77,12 @@ fn run(args: &Args) -> Result<(), Error> {
     let mut config = layers::config(args, &mut variables)?;
     let transport = Transport::choose(args.mode.as_ref(), &mut variables)?;
     variables.refuse_unused()?;
+    config = args
+        .config
+        .iter()
+        .cloned()
+        .chain(transport.secret_files())
+        .fold(config, Config::private_file);
     match transport {
         Transport::Stdio => config = config.without_parking(),
         Transport::Dial(_) => sys::resolve_hosts_without_plugins(),

@@ -25,6 +25,7 @@ pub(super) struct Listener {
     address: SocketAddr,
     token: Token,
     tls: Option<ServerTls>,
+    secret_files: Vec<PathBuf>,
     /// The token's file, if a person is to be told how to connect.
     advertised_token: Option<PathBuf>,
 }
@@ -34,7 +35,9 @@ impl Transport {
         match mode {
             Some(Mode::Stdio) => Ok(Self::Stdio),
             Some(Mode::Resident { dir }) => Ok(Self::Resident(dir.clone())),
-            Some(Mode::Attach { .. } | Mode::Idle) => Err(Error("this mode runs no engine".into())),
+            Some(Mode::Attach { .. } | Mode::Idle | Mode::Isolation(_)) => {
+                Err(Error("this mode runs no engine".into()))
+            }
             Some(Mode::Serve(args)) => Listener::from_args(args).map(Self::Http),
             Some(Mode::Dial(args)) => dial_from_args(args).map(Self::Dial),
             None => match variables.take("TRANSPORT").as_deref() {
@@ -43,6 +46,15 @@ impl Transport {
                 Some("reverse_websocket") => dial_from_variables(variables).map(Self::Dial),
                 Some(_) => Err(invalid("TRANSPORT", "must be stdio, http or reverse_websocket")),
             },
+        }
+    }
+
+    pub(super) fn secret_files(&self) -> Vec<PathBuf> {
+        match self {
+            Self::Stdio => Vec::new(),
+            Self::Http(listener) => listener.secret_files.clone(),
+            Self::Dial(dial) => Vec::from_iter(dial.token_file()),
+            Self::Resident(folder) => vec![folder.clone()],
         }
     }
 
@@ -82,16 +94,25 @@ impl Listener {
                 path
             }
         };
-        Ok(Self { address, token: read_token(&path)?, tls, advertised_token: Some(path) })
+        let secret_files = args.tls_key.iter().chain([&path]).cloned().collect();
+        Ok(Self {
+            address,
+            token: read_token(&path)?,
+            tls,
+            secret_files,
+            advertised_token: Some(path),
+        })
     }
 
     fn from_variables(variables: &mut Variables) -> Result<Self, Error> {
         const SCOPE: &str = "HTTP_PLAINTEXT_SCOPE";
         let address: SocketAddr = (variables.require("HTTP_BIND")?.parse())
             .map_err(|_| invalid("HTTP_BIND", "must be a numeric IP address and a port"))?;
-        let token = read_token(&variables.require_path("HTTP_CREDENTIAL_FILE")?)?;
+        let token_file = variables.require_path("HTTP_CREDENTIAL_FILE")?;
+        let token = read_token(&token_file)?;
         let (chain, key) =
             (variables.path("HTTP_TLS_CERT_FILE")?, variables.path("HTTP_TLS_KEY_FILE")?);
+        let secret_files = key.iter().cloned().chain([token_file]).collect();
         let tls = match (chain, key, variables.take(SCOPE).as_deref()) {
             (Some(chain), Some(key), None) => Some(ServerTls::from_pem_files(chain, key)?),
             (Some(_), Some(_), Some(_)) => return Err(invalid(SCOPE, "does not go with TLS")),
@@ -113,7 +134,7 @@ impl Listener {
                 ));
             }
         };
-        Ok(Self { address, token, tls, advertised_token: None })
+        Ok(Self { address, token, tls, secret_files, advertised_token: None })
     }
 
     async fn serve(self, engine: &Engine) -> Result<(), Error> {

@@ -1,8 +1,8 @@
 //! A Session: what it owns, and how it lives and ends.
 //!
 //! The rest of the engine reaches a Session through [`Session::admit`] for requests, and through
-//! [`Session::receive_frame`] and [`Session::attach_transfer`] for data. All three take and give only
-//! what the wire can carry, so they are where a worker process with another identity would stand.
+//! [`Session::receive_frame`] and its kin for data. They take and give only what the wire can carry,
+//! so a [`Worker`] can stand behind them.
 
 mod ledger;
 mod operation;
@@ -16,6 +16,7 @@ use std::time::Duration;
 use eip_spec::envelope::Request;
 use eip_spec::types::*;
 use eip_spec::{DevicePath, Error, ErrorType, Method, Scope};
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -30,9 +31,10 @@ use crate::command::{Commands, Shells};
 use crate::config::Limits;
 use crate::device::Device;
 use crate::dispatch::{self, Admission, answer};
-use crate::files::Watches;
+use crate::files::{Fence, Watches};
 use crate::quota::{Account, Charge, Exhausted, Resource};
 use crate::transfer::Transfers;
+use crate::worker::Worker;
 use crate::{Outcome, millis};
 
 /// How long a close waits for commands and calls to end. The published client waits five seconds.
@@ -43,6 +45,9 @@ pub(crate) struct Session {
     pub(crate) id: String,
     pub(crate) device: Arc<Device>,
     pub(crate) working_directory: DevicePath,
+    pub(crate) fence: Fence,
+    /// Behind a boundary it holds all that the tables below would.
+    pub(crate) worker: Option<Worker>,
     pub(crate) account: Arc<Account>,
     pub(crate) commands: Mutex<Commands>,
     pub(crate) shells: Mutex<Shells>,
@@ -64,6 +69,8 @@ pub(crate) struct Session {
 struct Presence {
     last_request: Instant,
     carrier: Carrier,
+    /// Whether a worker had a command at the last look. It does not tell when that ends.
+    was_running: bool,
 }
 
 /// ```text
@@ -79,16 +86,32 @@ enum Carrier {
     },
     /// Every connection may use it.
     Parked,
+    /// Every connection may use it, and it never expires.
+    Lasting,
 }
 
 impl Session {
-    pub(crate) fn open(device: Arc<Device>, origin: Origin, directory: DevicePath) -> Arc<Self> {
-        let presence =
-            Presence { last_request: Instant::now(), carrier: Carrier::Attached(origin) };
+    pub(crate) fn open(
+        device: Arc<Device>,
+        id: String,
+        origin: Option<Origin>,
+        (working_directory, fence): (DevicePath, Fence),
+        worker: Option<Worker>,
+    ) -> Arc<Self> {
+        let carrier = origin
+            .filter(|_| device.assigned.is_none())
+            .map_or(Carrier::Lasting, Carrier::Attached);
+        let presence = Presence { last_request: Instant::now(), carrier, was_running: false };
+        let shared = worker
+            .as_ref()
+            .map(|worker| worker.account.clone())
+            .or_else(|| device.assigned.clone());
         let session = Arc::new(Self {
-            id: format!("s-{}", crate::random_name()),
-            working_directory: directory,
-            account: Account::for_session(&device.account),
+            id,
+            working_directory,
+            fence,
+            worker,
+            account: shared.unwrap_or_else(|| Account::for_session(&device.account, None)),
             commands: Mutex::default(),
             shells: Mutex::default(),
             watches: Mutex::default(),
@@ -119,7 +142,7 @@ impl Session {
         match &self.presence.lock().carrier {
             Carrier::Attached(own) => own == origin,
             Carrier::Lost { .. } => false,
-            Carrier::Parked => true,
+            Carrier::Parked | Carrier::Lasting => true,
         }
     }
 
@@ -179,6 +202,7 @@ impl Session {
                 self.closing.cancel();
                 Ok(Admission::of_device(&self.device, None, self.clone().report_close()))
             }
+            _ if let Some(worker) = &self.worker => worker.forward(method, request, &self.tasks),
             _ if method == Method::EnvironmentReadiness || self.is_ready.load(Relaxed) => {
                 let job = routes::route(method, request)?;
                 // Here and not in the handler, so that a request sent right behind it is admitted.
@@ -189,10 +213,13 @@ impl Session {
         }
     }
 
+    /// To a worker, `session.attach` says that the host's connection has changed.
     fn attach(&self, origin: &Origin) {
-        if !self.is_attached_to(origin) {
+        if self.device.assigned.is_some() {
+            self.abort_transfers();
+        } else if !self.is_attached_to(origin) {
             self.presence.lock().carrier = Carrier::Attached(origin.clone());
-            self.transfers.lock().abort_all();
+            self.abort_transfers();
             self.reattached.notify_one();
         }
     }
@@ -246,10 +273,23 @@ impl Session {
                 () = origin.lost() => self.lose(&origin),
                 () = self.reattached.notified() => {}
                 () = self.closing.cancelled() => {}
+                Some(()) = OptionFuture::from(self.worker.as_ref().map(Worker::ended)) => break,
             }
         }
         self.closing.cancel();
         self.transfers.lock().abort_all();
+        if let Some(worker) = &self.worker {
+            let closed = tokio::time::timeout(
+                CLOSE_PATIENCE + Duration::from_millis(100),
+                worker.call(Some(&self.id), SessionClose {}),
+            )
+            .await;
+            let has_failed = closed.is_ok_and(|closed| {
+                closed.is_err_and(|error| error.kind() == ErrorType::CleanupFailed)
+            });
+            self.cleanup_failed.store(has_failed, Relaxed);
+            worker.dismiss().await;
+        }
         self.tasks.close();
         if tokio::time::timeout(CLOSE_PATIENCE, self.tasks.wait()).await.is_err() {
             self.cleanup_failed.store(true, Relaxed);
@@ -271,13 +311,20 @@ impl Session {
 
     /// When the Session expires unless something changes, and the connection to watch till then.
     fn end_of_life(&self) -> (Instant, Origin) {
-        let (presence, lifecycle) = (self.presence.lock(), &self.device.settings.lifecycle);
+        let (mut presence, lifecycle) = (self.presence.lock(), &self.device.settings.lifecycle);
+        let is_running = self.worker.is_some()
+            && matches!(presence.carrier, Carrier::Parked)
+            && self.account.used(Resource::Processes) > 0;
+        if std::mem::replace(&mut presence.was_running, is_running) {
+            presence.last_request = Instant::now();
+        }
         let idle = presence.last_request + millis(lifecycle.idle_timeout_ms);
         match &presence.carrier {
             Carrier::Attached(origin) => (idle, origin.clone()),
             Carrier::Lost { since } => {
                 (idle.min(*since + millis(lifecycle.disconnect_grace_ms)), Origin::STATELESS)
             }
+            Carrier::Lasting => (Instant::now() + millis(u64::MAX), Origin::STATELESS),
             Carrier::Parked => {
                 let retention = millis(self.limits().operation_record_ttl_ms);
                 let end = match [Resource::Processes, Resource::ProcessRecords]
@@ -296,7 +343,7 @@ impl Session {
         let mut presence = self.presence.lock();
         if matches!(&presence.carrier, Carrier::Attached(own) if own == origin) {
             presence.carrier = Carrier::Lost { since: Instant::now() };
-            self.transfers.lock().abort_all();
+            self.abort_transfers();
         }
     }
 

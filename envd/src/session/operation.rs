@@ -69,13 +69,7 @@ pub(super) fn admit(session: Arc<Session>, method: Method, job: Job) -> Outcome<
         digest,
         cancel,
     }));
-    let slot = match op.take(Resource::Operations) {
-        Ok(slot) => slot,
-        Err(limit) => {
-            op.end(None);
-            return Ok(Admission::Overloaded(limit));
-        }
-    };
+    let slot = op.take(Resource::Operations).inspect_err(|_| op.end(None))?;
     let tracker = op.session.tasks.clone();
     let future = if method.class() == Class::Replayed {
         let record = op.take(Resource::OperationRecords).inspect_err(|_| op.end(None))?;
@@ -121,7 +115,7 @@ impl Operation {
     }
 
     pub(crate) fn fence(&self) -> &crate::files::Fence {
-        &self.session.device.settings.fence
+        &self.session.fence
     }
 
     /// Fails once the call has been cancelled or is out of time.

@@ -11,11 +11,45 @@ pub(crate) fn identity() -> Identity {
     Identity::new(nix::unistd::geteuid().as_raw(), nix::unistd::getegid().as_raw())
 }
 
-/// Not through `getpwuid`, which loads libraries that a static program cannot use.
+/// A line of `/etc/passwd`. Not through `getpwuid`, which loads libraries that a static program cannot use.
+#[derive(Clone, Debug)]
+pub(crate) struct Account {
+    pub(crate) name: String,
+    pub(crate) home: String,
+    pub(crate) shell: String,
+}
+
+impl Account {
+    pub(crate) fn of(uid: u32) -> Option<Self> {
+        table("/etc/passwd").into_iter().find_map(|row| match &row[..] {
+            [name, _, id, _, _, home, shell] if id.parse() == Ok(uid) => {
+                Some(Self { name: name.clone(), home: home.clone(), shell: shell.clone() })
+            }
+            _ => None,
+        })
+    }
+
+    pub(crate) fn groups(&self) -> Vec<u32> {
+        let groups = table("/etc/group").into_iter().filter_map(|row| match &row[..] {
+            [_, _, id, members] if members.split(',').any(|member| member == self.name) => {
+                id.parse::<u32>().ok()
+            }
+            _ => None,
+        });
+        groups.collect()
+    }
+}
+
+fn table(path: &str) -> Vec<Vec<String>> {
+    let bytes = std::fs::read(path).unwrap_or_default();
+    String::from_utf8_lossy(&bytes)
+        .lines()
+        .map(|row| row.split(':').map(String::from).collect())
+        .collect()
+}
+
 pub(crate) fn home_directory() -> Option<std::path::PathBuf> {
-    let (users, uid) = (std::fs::read_to_string("/etc/passwd").ok()?, identity().uid.to_string());
-    let own = users.lines().find(|user| user.split(':').nth(2) == Some(&uid))?;
-    own.split(':').nth(5).filter(|home| home.starts_with('/')).map(Into::into)
+    Some(Account::of(identity().uid)?.home).filter(|home| home.starts_with('/')).map(Into::into)
 }
 
 pub(crate) fn system_info() -> &'static SystemInfo {

@@ -3,6 +3,7 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("the engine runs on Linux only");
 
+pub(crate) mod confine;
 mod folder;
 mod fs;
 mod host;
@@ -10,6 +11,8 @@ pub(crate) mod keeper;
 mod pipe;
 mod program;
 mod pty;
+mod reexec;
+mod shared;
 
 pub(crate) use self::folder::Folder;
 pub(crate) use self::fs::*;
@@ -17,3 +20,5 @@ pub(crate) use self::host::*;
 pub(crate) use self::pipe::*;
 pub(crate) use self::program::*;
 pub(crate) use self::pty::Pty;
+pub(crate) use self::reexec::{WORKER, own_program};
+pub(crate) use self::shared::Shared;

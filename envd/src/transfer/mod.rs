@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use eip_spec::frame::{Address, Frame, Kind, Reset};
+use eip_spec::types::SessionAttach;
 use eip_spec::{Error, ErrorType, RetryHint, Timestamp};
 use tokio::time::Instant;
 
@@ -50,25 +51,58 @@ impl Transfers {
 }
 
 impl Session {
-    /// Takes a frame from the peer behind `outbox`. Tells whether its handle is known.
-    pub(crate) fn receive_frame(&self, frame: Frame, outbox: &Outbox) -> bool {
+    /// Takes a frame from the peer behind `outbox`.
+    pub(crate) fn receive_frame(&self, frame: Frame, outbox: &Outbox) {
+        if let Some(worker) = &self.worker {
+            return worker.pass_frame(frame, outbox);
+        }
         let transfer = self.transfers.lock().get(frame.address.handle());
-        match &transfer {
+        match transfer {
             Some(transfer) => transfer.receive(frame, outbox),
             None => outbox.send_frame(frame.address.frame(0, Kind::Reset(Reset::Denied))),
         }
-        transfer.is_some()
     }
 
     /// Like an ATTACH frame, for a carrier that states a direction. A refusal harms nothing.
-    pub(crate) fn attach_transfer(
+    pub(crate) async fn attach_transfer(
         &self,
-        handle: &str,
+        address: &Address,
         direction: Direction,
         outbox: &Outbox,
     ) -> bool {
-        let transfer = self.transfers.lock().get(handle);
-        transfer.is_some_and(|transfer| transfer.direction == direction && transfer.attach(outbox))
+        match &self.worker {
+            _ if !address.handle().starts_with(direction.noun()) => false,
+            Some(worker) => {
+                worker.open_with(address.frame(0, Kind::Attach), outbox).await
+                    == Some(Kind::Attached)
+            }
+            None => self
+                .transfers
+                .lock()
+                .get(address.handle())
+                .is_some_and(|transfer| transfer.attach(outbox)),
+        }
+    }
+
+    /// Like a RESET frame. Tells whether the handle is known.
+    pub(crate) async fn reset_transfer(&self, address: &Address, outbox: &Outbox) -> bool {
+        let reset = address.frame(0, Kind::Reset(Reset::Cancelled));
+        let is_known = match &self.worker {
+            Some(worker) => match worker.open_with(reset.clone(), outbox).await {
+                Some(answer) => return answer != Kind::Reset(Reset::Denied),
+                None => true,
+            },
+            None => self.transfers.lock().get(address.handle()).is_some(),
+        };
+        self.receive_frame(reset, outbox);
+        is_known
+    }
+
+    pub(crate) fn abort_transfers(&self) {
+        match &self.worker {
+            Some(worker) => drop(worker.call(Some(&self.id), SessionAttach {})),
+            None => self.transfers.lock().abort_all(),
+        }
     }
 }
 

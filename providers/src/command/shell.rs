@@ -28,7 +28,7 @@ pub(super) fn ssh(url: &str) -> Result<(Vec<String>, Option<DevicePath>)> {
         return Err(refuse("must hold no password; use a key"));
     }
     let is_plain = |next: char| next.is_alphanumeric() || "@:[]._-".contains(next);
-    if authority.is_empty() || !authority.chars().all(is_plain) {
+    if authority.is_empty() || !authority.chars().all(is_plain) || url::Url::parse(url).is_err() {
         return Err(refuse(form));
     }
     let program = std::env::var("EIP_SSH").unwrap_or_else(|_| "ssh".into());
@@ -39,8 +39,8 @@ pub(super) fn ssh(url: &str) -> Result<(Vec<String>, Option<DevicePath>)> {
     // There is no terminal on which it could ask.
     words.extend(["-T", "-oBatchMode=yes", "-oServerAliveInterval=15", "--"].map(String::from));
     words.push(format!("ssh://{authority}"));
-    let folder = Some(folder.trim_end_matches('/')).filter(|folder| !folder.is_empty());
-    Ok((words, folder.map(str::parse).transpose().map_err(|_| refuse(form))?))
+    let folder = (!folder.is_empty()).then(|| format!("/{}", folder.trim_matches('/')));
+    Ok((words, folder.map(DevicePath::try_from).transpose().map_err(|_| refuse(form))?))
 }
 
 impl Machine {

@@ -34,7 +34,7 @@ impl Provider for LocalEnvd {
 
     fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
         options.refuse_state()?;
-        Ok(Box::new(config::Form::read(spec)?.launch(settings::backend(&options)?, &options)))
+        Ok(Box::new(config::Form::read(spec)?.launch(settings::backend(&options)?, &options)?))
     }
 }
 

@@ -15,7 +15,6 @@ use super::redact;
 use super::step::Step;
 
 const MAX_LINE_BYTES: usize = 64 << 10;
-const LEVELS: [&str; 6] = ["trace", "debug", "info", "warn", "error", "fatal"];
 /// Something that the module has left running may hold its stderr open.
 const DRAIN_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -44,6 +43,17 @@ impl Log {
         _ = tokio::time::timeout(DRAIN_PATIENCE, self.reading).await;
         let last = self.last_message.lock();
         if last.is_empty() { String::new() } else { format!("; it last logged: {last:.500}") }
+    }
+}
+
+fn level_named(name: &str) -> &'static str {
+    match &*name.to_lowercase() {
+        "trace" => "trace",
+        "debug" => "debug",
+        "warn" | "warning" => "warn",
+        "error" => "error",
+        "fatal" | "critical" => "fatal",
+        _ => "info",
     }
 }
 
@@ -77,7 +87,7 @@ impl Use {
             "environment_id": self.options.environment_id,
             "step": step,
             "request_id": request_id,
-            "level": level.filter(|level| LEVELS.iter().any(|known| level == known)).unwrap_or("info".into()),
+            "level": level_named(level.as_ref().and_then(Value::as_str).unwrap_or_default()),
             "message": message.filter(Value::is_string).unwrap_or("".into()),
             "fields": fields,
         })

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -64,14 +64,18 @@ impl Use {
         let (in_use, unused) = tokio::sync::oneshot::channel::<()>();
         self.carriers.spawn(async {
             _ = unused.await;
-            process.let_exit().await;
-            log.last_words().await;
+            process.let_exit().await
         });
         let output = ReaderStream::with_capacity(stdout, 256 << 10).map_ok(move |bytes| {
             let _held = &in_use;
             Printed::Out(bytes)
         });
-        Ok(Pipes::new(output, stdin))
+        let ending = async {
+            Ok(Printed::Err(
+                format!("the module closed its stdout{}", log.last_words().await).into(),
+            ))
+        };
+        Ok(Pipes::new(output.chain(stream::once(ending)), stdin))
     }
 
     async fn begin(&self, step: Step) -> Result<(Done, Running)> {
@@ -118,7 +122,8 @@ impl Use {
         } else {
             words[0].as_str().into()
         });
-        command.args(&words[1..]).current_dir(folder);
+        // A cache in its folder would change what was trusted.
+        command.args(&words[1..]).current_dir(folder).env("PYTHONDONTWRITEBYTECODE", "1");
         // What the module starts would inherit the variables that the secrets came from.
         for (name, value) in std::env::vars_os() {
             if self.secret_texts().any(|secret| value == secret) {

@@ -78,11 +78,21 @@ impl Store {
         Ok(Download { store: self.clone(), draft, destination, definitions })
     }
 
-    /// Removes all that was installed with this environment, and gives those names. Their targets stay.
+    /// Removes all that was installed with this environment, and gives those names. It refuses
+    /// while one of them has a target, which nothing could destroy afterwards.
     pub fn uninstall(&self, name: &str) -> Result<Vec<String>> {
         for folder in paths_in(&self.config.join("installed")) {
             let names: Vec<_> = shelf(&folder).entries().map(|entry| entry.name).collect();
             if names.iter().any(|known| key(known) == key(name)) {
+                let mark = shelf(&folder).mark;
+                let is_in_use = |name: &&String| {
+                    self.states_from(&(key(name) + &mark)).any(|(_, state)| state.has_target())
+                };
+                if let Some(name) = names.iter().find(is_in_use) {
+                    return Err(Error::conflict(format_args!(
+                        "{name} has a target; destroy that first"
+                    )));
+                }
                 return fs::remove_dir_all(folder).map(|()| names).map_err(Error::failure);
             }
         }
@@ -105,13 +115,21 @@ impl Download {
 
     /// Installs and trusts them, in place of an earlier download from the same source.
     pub fn install(self) -> Result<Vec<Definition>> {
-        let flags = rustix::fs::RenameFlags::EXCHANGE;
         let (from, here) = (self.draft.path(), rustix::fs::CWD);
-        (fs::create_dir_all(&self.destination))
-            .and_then(|()| {
-                Ok(rustix::fs::renameat_with(here, from, here, &self.destination, flags)?)
-            })
-            .map_err(|cause| Error::failure(cause).within(self.destination.display()))?;
+        // A container may have the old folder mounted.
+        if fs::read(from.join(RECORD)).ok() != fs::read(self.destination.join(RECORD)).ok() {
+            let exchange = || {
+                rustix::fs::renameat_with(
+                    here,
+                    from,
+                    here,
+                    &self.destination,
+                    rustix::fs::RenameFlags::EXCHANGE,
+                )
+            };
+            (fs::create_dir_all(&self.destination).and_then(|()| Ok(exchange()?)))
+                .map_err(|cause| Error::failure(cause).within(self.destination.display()))?;
+        }
         let installed = self.definitions.iter().map(|definition| {
             let definition = self.store.find(&definition.name)?;
             self.store.trust(&definition).map(|()| definition)

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use envd_client::{Credential, Token};
 use serde_json::json;
+use url::form_urlencoded;
 
 use super::document::read_text;
 use super::{Definition, Overrides, Store, key};
@@ -74,6 +75,28 @@ impl Store {
             .map_err(|error: Error| error.within(path.display()))
     }
 
+    /// The images that have stood in for its own, and that have a target now. A long name is cut.
+    pub fn other_images(&self, definition: &Definition) -> Vec<String> {
+        self.states_from(&definition.file_stem).filter_map(|(image, _)| image).collect()
+    }
+
+    pub(super) fn states_from(
+        &self,
+        file_stem: &str,
+    ) -> impl Iterator<Item = (Option<String>, State)> {
+        super::paths_in(&self.state.join("environments")).into_iter().filter_map(move |path| {
+            let rest =
+                path.file_name()?.to_str()?.strip_prefix(file_stem)?.strip_suffix(".json")?;
+            let image = match rest {
+                "" => None,
+                _ => Some(
+                    form_urlencoded::parse(rest.strip_prefix('+')?.as_bytes()).next()?.0.into(),
+                ),
+            };
+            Some((image, read_text(&path).ok()??.parse().ok()?))
+        })
+    }
+
     /// Like [`Store::find`], for stopping and destroying. A container or a sandbox needs only its state
     /// for those, so they go on working when the manifest is gone, broken or of another provider.
     pub fn find_by_state(&self, name: &str, overrides: &Overrides) -> Result<Definition> {
@@ -110,11 +133,14 @@ impl Store {
     }
 
     fn state_path(&self, definition: &Definition) -> PathBuf {
-        let image = definition
-            .overrides
-            .image
-            .as_ref()
-            .map(|image| format!("+{:.12}", crate::sha256_hex(image)));
+        let image = definition.overrides.image.as_ref().map(|image| {
+            let spelled: String = form_urlencoded::byte_serialize(image.as_bytes()).collect();
+            if spelled.len() <= 100 {
+                format!("+{spelled}")
+            } else {
+                format!("+{spelled:.80}~{:.12}", crate::sha256_hex(image))
+            }
+        });
         self.state.join("environments").join(format!(
             "{}{}.json",
             definition.file_stem,

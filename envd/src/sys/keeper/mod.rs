@@ -21,8 +21,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream as StdUnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
+use std::process::Child;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -30,7 +29,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 
 pub(super) use self::children::{Reaped, reap};
-pub(crate) use self::wire::{Launch, Order, Report};
+pub(super) use self::parent::{become_parent, oom_score, raise_oom_score};
+pub(crate) use self::spawn::can_limit_processes;
+pub(crate) use self::wire::{Launch, Order, Report, receive_with, send_with};
+use super::reexec::{KEEPER, own_program};
 
 /// The daemon's end of the keepers' parent.
 #[derive(Debug)]
@@ -41,25 +43,20 @@ pub(crate) struct Parent {
 impl Parent {
     /// Starts this executable again, as the parent. The caller must wait for the child.
     pub(crate) fn start(withheld: impl Fn(&OsStr) -> bool) -> io::Result<(Self, Child)> {
-        // Naming the hook keeps the linker from discarding it.
-        std::hint::black_box(&parent::BEFORE_MAIN);
         let (near, far) = socket_pair()?;
-        let descriptors = super::program::ORIGINAL_DESCRIPTOR_LIMIT.get();
-        // It works even after an upgrade has replaced the file. Without /proc, try our own name.
-        let mut program = std::path::PathBuf::from("/proc/self/exe");
-        if !program.exists() {
-            program = std::env::args_os().next().unwrap_or_default().into();
-        }
-        let child = Command::new(program)
-            .arg0("envd-keeper")
-            .env_clear()
+        let child = own_program("envd-keeper", KEEPER)
             .envs(std::env::vars_os().filter(|(name, _)| !withheld(name)))
-            .env(parent::MARKER, descriptors.map(u64::to_string).unwrap_or_default())
             .stdin(far.try_clone()?)
             .stdout(far.try_clone()?)
             .stderr(far)
             .spawn()?;
         Ok((Self { socket: near }, child))
+    }
+
+    /// One that is running already.
+    pub(crate) fn adopt(socket: StdUnixStream) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(Self { socket: UnixStream::from_std(socket)? })
     }
 
     /// Asks for a new keeper. Orders can be sent to it at once.

@@ -6,14 +6,17 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr;
+use std::sync::LazyLock;
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
-use nix::sys::wait::waitpid;
-use nix::unistd::{Pid, chdir, setsid};
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Pid, chdir, fork, geteuid, setsid};
 
 use super::wire::Launch;
+use crate::sys::confine::OwnMaps;
+use crate::sys::reexec::exit;
 
 const SHELL: &CStr = c"/bin/sh";
 
@@ -24,7 +27,38 @@ struct Shared<'a> {
     /// [`SHELL`], the arguments, and a null.
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
+    /// For a command whose processes are counted.
+    maps: Option<OwnMaps>,
     failure: Option<Errno>,
+}
+
+/// Whether the kernel would hold a command to a process count. It exempts root, and before Linux 5.14
+/// it counted all of a user's processes together.
+pub(crate) fn can_limit_processes() -> bool {
+    fn try_it(maps: &OwnMaps) -> bool {
+        // SAFETY: the child makes only system calls, with what was allocated before, and then exits.
+        match unsafe { fork() } {
+            Ok(ForkResult::Parent { child }) => {
+                waitpid(child, None) == Ok(WaitStatus::Exited(child, 0))
+            }
+            Ok(ForkResult::Child) => {
+                let forks_within = |limit| {
+                    _ = setrlimit(Resource::RLIMIT_NPROC, limit, limit);
+                    // SAFETY: this process has one thread, and the new one exits at once.
+                    match unsafe { fork() } {
+                        Ok(ForkResult::Child) => exit(0),
+                        Ok(ForkResult::Parent { child }) => waitpid(child, None).is_ok(),
+                        Err(_) => false,
+                    }
+                };
+                exit((maps.enter().is_err() || !forks_within(2) || forks_within(1)).into())
+            }
+            Err(_) => false,
+        }
+    }
+    static ANSWER: LazyLock<bool> =
+        LazyLock::new(|| !geteuid().is_root() && try_it(&OwnMaps::new()));
+    *ANSWER
 }
 
 /// The caller must have one thread, and no signal handler.
@@ -37,6 +71,7 @@ pub(super) fn spawn(launch: &Launch, stdio: &[OwnedFd; 3]) -> nix::Result<Pid> {
         stdio,
         arguments: [SHELL.as_ptr()].into_iter().chain(pointers(&launch.arguments)).collect(),
         environment: pointers(&launch.environment).collect(),
+        maps: launch.process_count.map(|_| OwnMaps::new()),
         failure: None,
     };
     // `u128` gives the alignment that a stack needs.
@@ -60,7 +95,7 @@ extern "C" fn child(shared: *mut c_void) -> c_int {
     127
 }
 
-fn prepare(Shared { launch, stdio, .. }: &Shared) -> nix::Result<()> {
+fn prepare(Shared { launch, stdio, maps, .. }: &Shared) -> nix::Result<()> {
     setsid()?;
     for (target, source) in (0..).zip(*stdio) {
         // SAFETY: the child has its own descriptor table, and no use for what 0 to 2 were.
@@ -71,8 +106,13 @@ fn prepare(Shared { launch, stdio, .. }: &Shared) -> nix::Result<()> {
         Errno::result(unsafe { libc::ioctl(0, libc::TIOCSCTTY, 0) })?;
     }
     chdir(launch.directory.as_c_str())?;
-    let limits =
-        [(Resource::RLIMIT_CPU, launch.cpu_seconds), (Resource::RLIMIT_DATA, launch.memory_bytes)];
+    // The kernel counts a user's processes for each user namespace.
+    maps.iter().try_for_each(OwnMaps::enter)?;
+    let limits = [
+        (Resource::RLIMIT_CPU, launch.cpu_seconds),
+        (Resource::RLIMIT_DATA, launch.memory_bytes),
+        (Resource::RLIMIT_NPROC, launch.process_count),
+    ];
     for (resource, limit) in limits {
         if let Some(limit) = limit {
             // With no room between soft and hard, running out of CPU time is SIGKILL.

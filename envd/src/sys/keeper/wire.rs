@@ -101,6 +101,7 @@ pub(crate) struct Launch {
     pub(crate) environment: Vec<CString>,
     pub(crate) cpu_seconds: Option<u64>,
     pub(crate) memory_bytes: Option<u64>,
+    pub(crate) process_count: Option<u64>,
     /// Whether its stdin is to be its controlling terminal.
     pub(crate) has_terminal: bool,
 }
@@ -111,6 +112,7 @@ impl Launch {
         let mut body = Vec::new();
         body.put_u64(self.cpu_seconds.unwrap_or(0));
         body.put_u64(self.memory_bytes.unwrap_or(0));
+        body.put_u64(self.process_count.unwrap_or(0));
         body.put_u64(self.has_terminal.into());
         body.put_u64(self.arguments.len() as u64);
         for text in [&self.directory].into_iter().chain(&self.arguments).chain(&self.environment) {
@@ -121,8 +123,8 @@ impl Launch {
     }
 
     pub(super) fn decode(mut body: &[u8]) -> Option<Self> {
-        let [cpu_seconds, memory_bytes, terminal, arguments] =
-            [(); 4].map(|()| body.try_get_u64().ok().filter(|&number| number > 0));
+        let [cpu_seconds, memory_bytes, process_count, terminal, arguments] =
+            [(); 5].map(|()| body.try_get_u64().ok().filter(|&number| number > 0));
         let texts = body.split_inclusive(|&byte| byte == 0);
         let mut texts = texts.flat_map(CStr::from_bytes_with_nul).map(CString::from);
         Some(Self {
@@ -131,12 +133,13 @@ impl Launch {
             environment: texts.collect(),
             cpu_seconds,
             memory_bytes,
+            process_count,
             has_terminal: terminal.is_some(),
         })
     }
 }
 
-pub(super) fn send_with(
+pub(crate) fn send_with(
     socket: impl AsFd,
     bytes: &[u8],
     descriptors: &[RawFd],
@@ -146,7 +149,7 @@ pub(super) fn send_with(
 }
 
 /// Fills `bytes`, and gives the descriptors that came with them. `None` once the daemon has gone.
-pub(super) fn receive_with(socket: impl AsFd, bytes: &mut [u8]) -> Option<Vec<OwnedFd>> {
+pub(crate) fn receive_with(socket: impl AsFd, bytes: &mut [u8]) -> Option<Vec<OwnedFd>> {
     let (len, mut space) = (bytes.len(), nix::cmsg_space!([RawFd; 3]));
     let (socket, mut parts) = (socket.as_fd().as_raw_fd(), [IoSliceMut::new(bytes)]);
     let flags = MsgFlags::MSG_CMSG_CLOEXEC | MsgFlags::MSG_WAITALL;

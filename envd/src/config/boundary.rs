@@ -1,0 +1,283 @@
+//! The identity, sandbox and network that Sessions get.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use eip_spec::types::{Access, Backend, Boundary, EgressMode, Grant, Identity, Sandbox};
+use eip_spec::{DevicePath, Sha256Digest};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Keys, Mounts, invalid};
+use crate::command::environment;
+use crate::sys::confine::{Confinement, Granted, HOME, SYSTEM_FOLDERS, User};
+use crate::{Error, sys};
+
+/// The variables that a sandbox inherits.
+const HARMLESS: [&str; 7] = ["PATH", "TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "TZ"];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ExecutionKeys {
+    uid: Option<u32>,
+    gid: Option<u32>,
+    allow_sudo: Option<bool>,
+    extra_read_only_paths: Vec<PathBuf>,
+    // How hosts of the mount dialect ask for a sandbox.
+    isolation: Option<Isolation>,
+    network: Option<Network>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Isolation {
+    Required,
+    Disabled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Network {
+    Host,
+    Deny,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct EgressKeys {
+    mode: EgressMode,
+}
+
+/// What each worker is started with.
+#[derive(Debug)]
+pub(crate) struct Confined {
+    pub(crate) confinement: Confinement,
+    /// The configuration, without what the daemon itself sees to.
+    pub(crate) keys: Value,
+    pub(crate) variables: BTreeMap<String, OsString>,
+    /// While a granted folder is open, no other can get its inode number.
+    _granted: Vec<File>,
+}
+
+pub(super) fn resolve(
+    keys: &Keys,
+    directory: &DevicePath,
+    mounts: Option<&Mounts>,
+) -> Result<(Boundary, Option<Confined>), Error> {
+    let (identity, user) = identity(&keys.execution)?;
+    let egress = match keys.egress.as_ref().map_or(EgressMode::Inherit, |egress| egress.mode) {
+        EgressMode::Inherit if keys.execution.network != Some(Network::Deny) => EgressMode::Inherit,
+        EgressMode::Inherit | EgressMode::Deny => EgressMode::Deny,
+        _ => {
+            return Err(invalid(
+                "egress.mode",
+                "this daemon can deny the network, and cannot control it",
+            ));
+        }
+    };
+    let grants = asked_grants(keys, directory, mounts)?
+        .map(checked)
+        .transpose()
+        .map_err(|cause| invalid("sandbox", cause))?;
+    let (granted, held) = grants.as_ref().map(|grants| pin(keys, grants)).transpose()?.unzip();
+    let confinement = Confinement {
+        identity: user,
+        blocks_privilege_gain: grants.is_some() || keys.execution.allow_sudo == Some(false),
+        denies_network: egress == EgressMode::Deny,
+        grants: granted,
+        hidden: Vec::new(),
+        working_directory: directory.as_str().into(),
+    };
+    let backend =
+        if confinement.has_namespaces() { Backend::LinuxManaged } else { Backend::Native };
+    let sandbox = grants.map_or(Sandbox::Disabled {}, |grants| Sandbox::Restricted {
+        grants,
+        full_disk_read: false,
+    });
+    let boundary = Boundary::new(
+        sandbox,
+        egress,
+        confinement.blocks_privilege_gain,
+        backend,
+        Sha256Digest([0; 32]),
+    );
+    let needs_worker = confinement.has_namespaces()
+        || confinement.blocks_privilege_gain
+        || confinement.identity.is_some();
+    let confined = needs_worker.then(|| Confined {
+        variables: variables(&confinement, identity.uid),
+        keys: json!(Keys {
+            device_id: Some("worker".into()),
+            default_working_directory: Some(directory.as_str().into()),
+            execution: ExecutionKeys::default(),
+            installation_state_directory: None,
+            allowed_folders: None,
+            sandbox: None,
+            egress: None,
+            monitoring: None,
+            mounts: None,
+            root_mount_id: None,
+            ..keys.clone()
+        }),
+        confinement,
+        _granted: held.unwrap_or_default(),
+    });
+    Ok((Boundary { identity: Some(identity), ..boundary }.sealed(), confined))
+}
+
+/// Also gives the user to become, if that is another.
+fn identity(keys: &ExecutionKeys) -> Result<(Identity, Option<User>), Error> {
+    let own = sys::identity();
+    match (keys.uid, keys.gid) {
+        (Some(uid), Some(gid)) if (uid, gid) != (own.uid, own.gid) => {
+            if own.uid != 0 {
+                return Err(invalid(
+                    "execution.uid",
+                    "another identity than the daemon's own needs root",
+                ));
+            }
+            let account = sys::Account::of(uid).ok_or_else(|| {
+                invalid("execution.uid", format_args!("/etc/passwd has no uid {uid}"))
+            })?;
+            Ok((
+                Identity::new(uid, gid),
+                Some(User { uid, gid, groups: [vec![gid], account.groups()].concat() }),
+            ))
+        }
+        (Some(_), None) | (None, Some(_)) => {
+            Err(invalid("execution", "`uid` and `gid` go together"))
+        }
+        _ => Ok((own, None)),
+    }
+}
+
+fn asked_grants(
+    keys: &Keys,
+    directory: &DevicePath,
+    mounts: Option<&Mounts>,
+) -> Result<Option<Vec<(PathBuf, Access)>>, Error> {
+    Ok(match (&keys.sandbox, mounts) {
+        (Some(Sandbox::Restricted { full_disk_read: true, .. }), _) => {
+            return Err(invalid("sandbox.full_disk_read", "is for Windows only"));
+        }
+        (Some(Sandbox::Restricted { grants, .. }), _) => {
+            Some(grants.iter().map(|grant| (grant.path.as_str().into(), grant.access)).collect())
+        }
+        _ if keys.execution.isolation != Some(Isolation::Required) => None,
+        (_, Some(mounts)) => {
+            Some(mounts.all.iter().map(|mount| (mount.root.clone().into(), mount.access)).collect())
+        }
+        (_, None) => Some(vec![(directory.as_str().into(), Access::ReadWrite)]),
+    })
+}
+
+/// As they are published: real, distinct, and in the order of their bytes.
+fn checked(asked: Vec<(PathBuf, Access)>) -> Result<Vec<Grant>, String> {
+    let mut grants: Vec<Grant> = Vec::new();
+    for (path, access) in asked {
+        let path = real_folder(&path)?;
+        let grant = Grant::new(path.parse().map_err(|cause| format!("{path:?}: {cause}"))?, access);
+        if let Some(system) = SYSTEM_FOLDERS.into_iter().find(|system| overlap(system, &path)) {
+            return Err(format!("{path:?} cannot be granted: it is above or below {system}"));
+        }
+        match grants.iter().find(|other| overlap(other.path.as_str(), &path)) {
+            Some(other) if *other == grant => {}
+            Some(other) => {
+                return Err(format!(
+                    "{path:?} and {:?} overlap; grant each folder once",
+                    other.path.as_str()
+                ));
+            }
+            None => grants.push(grant),
+        }
+    }
+    grants.sort_by(|one, other| one.path.as_str().cmp(other.path.as_str()));
+    Ok(grants)
+}
+
+/// The grants, and then the folders of the programs that the configuration names.
+fn pin(keys: &Keys, grants: &[Grant]) -> Result<(Vec<Granted>, Vec<File>), Error> {
+    let mut folders: Vec<_> =
+        grants.iter().map(|grant| (grant.path.to_string(), grant.access)).collect();
+    let searched = keys.shell_profiles.iter().flat_map(|profile| &profile.executable_search_roots);
+    let extra = keys
+        .execution
+        .extra_read_only_paths
+        .iter()
+        .chain(&keys.trusted_executable_roots)
+        .chain(searched);
+    for path in extra {
+        let path =
+            real_folder(path).map_err(|cause| invalid("execution.extra_read_only_paths", cause))?;
+        let is_system =
+            SYSTEM_FOLDERS.into_iter().any(|folder| folder != "/etc" && overlap(folder, &path));
+        if !is_system && !folders.iter().any(|(folder, _)| overlap(folder, &path)) {
+            folders.push((path, Access::ReadOnly));
+        }
+    }
+    let pinned = folders.into_iter().map(|(path, access)| {
+        let (held, _) = sys::pin(path.as_ref())?;
+        let was = held.metadata().map(|folder| (folder.dev(), folder.ino()))?;
+        Ok((Granted { path: path.into(), is_writable: access == Access::ReadWrite, was }, held))
+    });
+    pinned.collect::<std::io::Result<_>>().map_err(|cause| invalid("sandbox", cause))
+}
+
+fn variables(confinement: &Confinement, uid: u32) -> BTreeMap<String, OsString> {
+    let (mut variables, is_restricted) = (environment::inherited(), confinement.grants.is_some());
+    variables.retain(|name, _| !is_restricted || HARMLESS.contains(&&**name));
+    let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
+    if let Some(account) =
+        sys::Account::of(uid).filter(|_| is_restricted || confinement.identity.is_some())
+    {
+        for (name, value) in [
+            ("USER", &account.name),
+            ("LOGNAME", &account.name),
+            ("HOME", &account.home),
+            ("SHELL", &account.shell),
+        ] {
+            set(name, value);
+        }
+    }
+    if confinement.has_namespaces() {
+        set("TMPDIR", "/tmp");
+    }
+    if is_restricted {
+        set("HOME", HOME);
+    }
+    variables
+}
+
+impl Confined {
+    pub(crate) fn hide(&mut self, private: &[PathBuf]) -> Result<(), Error> {
+        for grant in self.confinement.grants.iter().flatten() {
+            if let Some(path) = private.iter().find(|path| overlap(&grant.path, path)) {
+                return Err(invalid(
+                    "sandbox",
+                    format_args!(
+                        "{:?} cannot be granted: the daemon's own {path:?} would be in reach",
+                        grant.path
+                    ),
+                ));
+            }
+        }
+        self.confinement.hidden = private.into();
+        Ok(())
+    }
+}
+
+pub(super) fn overlap(one: impl AsRef<Path>, other: impl AsRef<Path>) -> bool {
+    one.as_ref().starts_with(&other) || other.as_ref().starts_with(one)
+}
+
+pub(super) fn real_folder(path: &Path) -> Result<String, String> {
+    if !path.is_absolute() {
+        return Err(format!("{path:?} must be an absolute path"));
+    }
+    // The trailing slash makes a file an error.
+    let real = fs::canonicalize(path.join("")).map_err(|cause| format!("{path:?}: {cause}"))?;
+    real.into_os_string().into_string().map_err(|real| format!("{real:?} is not UTF-8"))
+}

@@ -1,0 +1,189 @@
+//! Putting a worker behind the execution boundary.
+//!
+//! ```text
+//! daemon ── waiter ══ keepers' parent (PID 1) ─┬─ worker
+//!                  ╰ namespaces                ╰─ keeper ── command
+//! ```
+//!
+//! A boundary that only changes the identity needs no namespace, and there the daemon's child is the worker.
+
+mod filters;
+mod privilege;
+mod view;
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::prctl;
+use nix::sys::signal::Signal;
+use nix::sys::stat::Mode;
+use nix::sys::wait::{WaitStatus, waitpid};
+use nix::unistd::{ForkResult, dup2_stdin, dup2_stdout, fork};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::view::{HOME, SYSTEM_FOLDERS};
+use super::keeper;
+use super::reexec::{close_inherited_descriptors, exit};
+use crate::Error;
+
+/// What a worker does to itself, before it reads a request.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Confinement {
+    pub(crate) identity: Option<User>,
+    pub(crate) blocks_privilege_gain: bool,
+    pub(crate) denies_network: bool,
+    /// With these, it sees no other files but the system's programs.
+    pub(crate) grants: Option<Vec<Granted>>,
+    /// The daemon's own files.
+    pub(crate) hidden: Vec<PathBuf>,
+    pub(crate) working_directory: PathBuf,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct User {
+    pub(crate) uid: u32,
+    pub(crate) gid: u32,
+    pub(crate) groups: Vec<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Granted {
+    pub(crate) path: PathBuf,
+    pub(crate) is_writable: bool,
+    /// The device and inode that the path had at the start.
+    pub(crate) was: (u64, u64),
+}
+
+/// What a worker has once it is confined.
+pub(crate) struct Inside {
+    /// Its runtime directory, which may have no path here.
+    pub(crate) runtime: File,
+    pub(crate) keepers_parent: Option<UnixStream>,
+}
+
+impl Confinement {
+    /// The folders that a worker's private one holds.
+    pub(crate) const PRIVATE: [&str; 4] = ["runtime", "tmp", "home", "root"];
+
+    pub(crate) fn has_namespaces(&self) -> bool {
+        self.denies_network || self.grants.is_some()
+    }
+
+    /// The caller must have one thread. This may return in another process, which takes its place.
+    pub(crate) fn enter(&self, private: &Path) -> Result<Inside, Error> {
+        if !self.has_namespaces() {
+            let runtime =
+                File::open(private.join("runtime")).map_err(Error::during("runtime directory"))?;
+            privilege::change_identity(self)?;
+            return Ok(Inside { runtime, keepers_parent: None });
+        }
+        let is_privileged = self.unshare().map_err(Error::during(
+            "cannot make namespaces; that needs root, or user namespaces, which a container or a sysctl may forbid",
+        ))?;
+        leave_a_waiter().map_err(Error::during("cannot fork"))?;
+        let oom_score = keeper::oom_score();
+        if self.denies_network {
+            raise_loopback().map_err(Error::during("cannot raise the loopback interface"))?;
+        }
+        let runtime = view::build(self, private)?;
+        if let Some(grants) = &self.grants {
+            filters::limit_writes(grants, &runtime)
+                .map_err(Error::during("cannot apply Landlock, which needs Linux 5.19"))?;
+        }
+        filters::limit_system_calls(self.blocks_privilege_gain)
+            .map_err(Error::during("cannot apply seccomp"))?;
+        privilege::give_up(self, is_privileged)?;
+        // Both come last, because a change of identity undoes them.
+        (prctl::set_dumpable(false).and(prctl::set_pdeathsig(Signal::SIGKILL)))
+            .map_err(Error::during("prctl"))?;
+        let keepers_parent =
+            self.leave_a_parent(oom_score).map_err(Error::during("cannot fork"))?;
+        Ok(Inside { runtime: runtime.into(), keepers_parent: Some(keepers_parent) })
+    }
+
+    /// Tells whether it did without a user namespace.
+    fn unshare(&self) -> nix::Result<bool> {
+        let mut kinds = CloneFlags::CLONE_NEWNS
+            | CloneFlags::CLONE_NEWPID
+            | CloneFlags::CLONE_NEWIPC
+            | CloneFlags::CLONE_NEWUTS;
+        kinds.set(CloneFlags::CLONE_NEWNET, self.denies_network);
+        match unshare(kinds) {
+            Err(Errno::EPERM) if self.identity.is_none() => {
+                OwnMaps::new().enter().and_then(|()| unshare(kinds)).map(|()| false)
+            }
+            done => done.map(|()| true),
+        }
+    }
+
+    /// As the first process of the namespace, the keepers' parent cannot be killed from inside.
+    fn leave_a_parent(&self, oom_score: io::Result<File>) -> io::Result<UnixStream> {
+        let (near, far) = UnixStream::pair()?;
+        // SAFETY: this process has one thread.
+        let ForkResult::Parent { child } = (unsafe { fork() })? else { return Ok(near) };
+        keeper::raise_oom_score(oom_score);
+        if self.grants.is_some() {
+            filters::keep_signals_below().map_err(io::Error::other)?;
+        }
+        dup2_stdin(&far).and(dup2_stdout(&far))?;
+        close_inherited_descriptors();
+        keeper::become_parent(Some(child))
+    }
+}
+
+/// Only a child can be in a new PID namespace.
+fn leave_a_waiter() -> nix::Result<()> {
+    // SAFETY: this process has one thread.
+    let ForkResult::Parent { child } = (unsafe { fork() })? else { return Ok(()) };
+    // The daemon learns of the worker's end from its socket.
+    dup2_stdin(io::stderr()).and(dup2_stdout(io::stderr()))?;
+    exit((waitpid(child, None) != Ok(WaitStatus::Exited(child, 0))).into())
+}
+
+fn raise_loopback() -> nix::Result<()> {
+    use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
+    const UP: u16 = 1;
+    let socket = socket(AddressFamily::Unix, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
+    // An `ifreq`: a name of 16 bytes, and then the flags.
+    let mut request = [0; size_of::<libc::ifreq>()];
+    request[..2].copy_from_slice(b"lo");
+    request[16..18].copy_from_slice(&UP.to_ne_bytes());
+    // SAFETY: the kernel reads one `ifreq`, and `request` is as large.
+    Errno::result(unsafe {
+        libc::syscall(libc::SYS_ioctl, socket.as_raw_fd(), libc::SIOCSIFFLAGS, request.as_ptr())
+    })
+    .map(drop)
+}
+
+/// A user namespace in which this process keeps its own ids.
+pub(super) struct OwnMaps([(&'static CStr, String); 3]);
+
+impl OwnMaps {
+    pub(super) fn new() -> Self {
+        let own = super::identity();
+        Self([
+            (c"/proc/self/setgroups", "deny".into()),
+            (c"/proc/self/uid_map", format!("{0} {0} 1", own.uid)),
+            (c"/proc/self/gid_map", format!("{0} {0} 1", own.gid)),
+        ])
+    }
+
+    /// It allocates nothing.
+    pub(super) fn enter(&self) -> nix::Result<()> {
+        unshare(CloneFlags::CLONE_NEWUSER)?;
+        self.0.iter().try_for_each(|(path, text)| {
+            nix::unistd::write(
+                open(*path, OFlag::O_WRONLY | OFlag::O_CLOEXEC, Mode::empty())?,
+                text.as_bytes(),
+            )
+            .map(drop)
+        })
+    }
+}
