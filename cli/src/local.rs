@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use eip_envd::{Config, Engine};
+use eip_providers::Store;
 use serde_json::json;
 
 use crate::args::Target;
@@ -27,7 +28,11 @@ pub(crate) fn start(target: &Target) -> Result<Engine> {
         keys["monitoring"] =
             json!({ "filesystems": { "work": std::env::current_dir()?.to_string_lossy() } });
     }
-    let engine = Config::from_json(keys).and_then(|config| Engine::start(config.without_parking()));
+    let store = Store::for_user().ok().filter(|_| target.sandbox);
+    let private = store.iter().flat_map(Store::trusted_folders);
+    let engine = Config::from_json(keys).and_then(|config| {
+        Engine::start(private.fold(config.without_parking(), Config::private_file))
+    });
     engine.map_err(|error| {
         anyhow::anyhow!(error.to_string().replace("setting `sandbox`", "--sandbox"))
     })

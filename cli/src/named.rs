@@ -131,7 +131,8 @@ impl<'a> Named<'a> {
             }
             _ if options.credential.is_some() => {}
             "a13n.http-envd" | "http_envd" => options.credential = Some(daemon_token()?.into()),
-            "e2b" => options.credential = Some(e2b_key()?.into()),
+            "e2b" => options.credential = Some(token_in("E2B_API_KEY")?.into()),
+            "space" => options.credential = Some(token_in("SPACE_TOKEN")?.into()),
             _ => {}
         }
         Ok(options)
@@ -169,10 +170,11 @@ pub(crate) async fn consent(target: &Target, definitions: &[Definition]) -> Resu
     Ok(())
 }
 
-fn e2b_key() -> Result<Token> {
-    let key = std::env::var_os("E2B_API_KEY")
-        .context("E2B needs an API key: set E2B_API_KEY, or give --token-file")?;
-    Token::from_bytes(key.as_encoded_bytes()).context("variable E2B_API_KEY")
+fn token_in(variable: &str) -> Result<Token> {
+    let key = std::env::var_os(variable).with_context(|| {
+        format!("this provider needs a credential: set {variable}, or give --token-file")
+    })?;
+    Token::from_bytes(key.as_encoded_bytes()).with_context(|| format!("variable {variable}"))
 }
 
 /// Shows slow steps on a terminal, until what it gives is dropped.

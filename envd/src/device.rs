@@ -1,7 +1,7 @@
 //! What all Sessions share, and the methods that need no Session.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -19,7 +19,7 @@ use crate::config::Settings;
 use crate::dialect::Dialects;
 use crate::files::Fence;
 use crate::metrics::Metrics;
-use crate::quota::Account;
+use crate::quota::{Account, Resource};
 use crate::runtime_dir::RuntimeDir;
 use crate::session::{self, Session};
 use crate::sys::Shared;
@@ -69,7 +69,7 @@ impl Device {
             .iter()
             .map(PathBuf::as_path)
             .chain([device.runtime.path()]);
-        device.private_files = private.filter_map(|path| path.canonicalize().ok()).collect();
+        device.private_files = private.filter_map(real_path).collect();
         if let Some(confined) = &mut device.settings.confined {
             confined.hide(&device.private_files)?;
             worker::probe(&device)?;
@@ -241,6 +241,21 @@ impl Device {
         oldest.map(|(_, session)| session.closing.cancel())
     }
 
+    /// A worker can drop only its own finished work. So before the spool is full, a parked Session
+    /// that has nothing else goes.
+    pub(crate) fn relieve_spool(&self) {
+        if self.account.used(Resource::SpoolBytes)
+            <= self.settings.limits.max_device_spool_bytes / 2
+        {
+            return;
+        }
+        let sessions = self.sessions.lock();
+        let holders =
+            sessions.values().filter(|session| session.account.used(Resource::SpoolBytes) > 0);
+        let finished = holders.filter_map(|session| Some((session.finished_since()?, session)));
+        finished.min_by_key(|&(since, _)| since).inspect(|(_, session)| session.closing.cancel());
+    }
+
     pub(crate) fn parked_sessions(&self) -> XSessionListResult {
         let sessions = self.sessions.lock();
         let parked = sessions
@@ -308,7 +323,15 @@ impl Device {
                 PROTOCOL_VERSION.into(),
             );
             open.working_directory = Some(asked);
-            let opened = worker.call(None, open).await?.descriptor;
+            let is_restricted =
+                matches!(self.settings.boundary.sandbox, Sandbox::Restricted { .. });
+            let opened = worker.call(None, open).await.map_err(|mut error| {
+                if is_restricted && error.kind() == ErrorType::NotFoundOrDenied {
+                    error.message.push_str("; the sandbox shows only its grants");
+                }
+                error
+            });
+            let opened = opened?.descriptor;
             (opened.session_id, opened.working_directory, Some(worker))
         } else {
             let fence = fence.clone();
@@ -363,6 +386,15 @@ impl Device {
         }
         Ok(())
     }
+}
+
+/// Also of what has yet to be made.
+fn real_path(path: &Path) -> Option<PathBuf> {
+    let path = std::path::absolute(path).ok()?;
+    let (there, mut real) =
+        path.ancestors().find_map(|there| Some((there, there.canonicalize().ok()?)))?;
+    real.extend(path.strip_prefix(there).ok()?);
+    Some(real)
 }
 
 fn other_version(field: &str) -> Error {

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -193,24 +193,7 @@ fn remove_leftovers(runtime: &Path) -> io::Result<()> {
         }
     }
     unless_missing(fs::remove_file(runtime.join(JOURNAL)))?;
-    remove_tree(&runtime.join(SPOOL))
-}
-
-/// A sandbox's commands may have left folders that their owner cannot write.
-pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
-    unless_missing(fs::remove_dir_all(path)).or_else(|_| {
-        let mut folders = vec![path.to_owned()];
-        while let Some(folder) = folders.pop() {
-            _ = fs::set_permissions(&folder, PermissionsExt::from_mode(0o700));
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            folders.extend(
-                entries
-                    .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                    .map(|entry| entry.path()),
-            );
-        }
-        unless_missing(fs::remove_dir_all(path))
-    })
+    unless_missing(sys::remove_tree(&runtime.join(SPOOL)))
 }
 
 fn unless_missing(removal: io::Result<()>) -> io::Result<()> {

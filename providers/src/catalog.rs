@@ -29,6 +29,10 @@ impl Catalog {
             Arc::new(crate::docker::Docker),
             #[cfg(feature = "e2b")]
             Arc::new(crate::e2b::E2b),
+            #[cfg(feature = "kubernetes")]
+            Arc::new(crate::kubernetes::Kubernetes),
+            #[cfg(feature = "space")]
+            Arc::new(crate::space::Space),
             #[cfg(feature = "command")]
             Arc::new(crate::command::CommandProvider),
         ])

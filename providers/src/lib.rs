@@ -52,6 +52,8 @@ mod error;
 pub mod guest;
 #[cfg(feature = "http-envd")]
 mod http_envd;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 #[cfg(feature = "local-envd")]
 mod local_envd;
 #[cfg(feature = "modules")]
@@ -61,8 +63,10 @@ mod piped;
 mod provider;
 mod remote;
 mod settings;
+#[cfg(feature = "space")]
+mod space;
 mod store;
-#[cfg(feature = "e2b")]
+#[cfg(any(feature = "e2b", feature = "space"))]
 mod web;
 #[cfg(feature = "websocket-envd")]
 mod websocket_envd;

@@ -30,13 +30,9 @@ pub(crate) fn spawn(
 }
 
 impl Process {
-    pub(crate) async fn wait(&mut self) -> Result<ExitStatus> {
-        self.0.wait().await.map_err(Error::failure)
-    }
-
     /// For a program whose stdin has been closed.
     pub(crate) async fn let_exit(mut self) -> Option<ExitStatus> {
-        tokio::time::timeout(EXIT_PATIENCE, self.wait()).await.ok()?.ok()
+        tokio::time::timeout(EXIT_PATIENCE, self.0.wait()).await.ok()?.ok()
     }
 }
 

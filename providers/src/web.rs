@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::{Error, Result};
 
-/// It follows no redirect, and uses a proxy only with TLS: either could expose a credential.
-pub(crate) fn client(is_secure: bool) -> Result<reqwest::Client> {
+/// It follows no redirect, which could expose a credential. So could a proxy, without TLS.
+pub(crate) fn client(may_use_proxy: bool) -> Result<reqwest::Client> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     #[expect(deprecated, reason = "ring is the one crypto provider of this project")]
@@ -19,5 +19,5 @@ pub(crate) fn client(is_secure: bool) -> Result<reqwest::Client> {
         )
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(Duration::from_secs(10));
-    if is_secure { builder } else { builder.no_proxy() }.build().map_err(Error::failure)
+    if may_use_proxy { builder } else { builder.no_proxy() }.build().map_err(Error::failure)
 }

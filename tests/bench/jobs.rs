@@ -19,6 +19,7 @@ const REGEX: &str = r"def \w+_(handler|callback)\(";
 
 pub(crate) const JOBS: &[Job] = &[
     Job::new("launch to a ready Session", launch),
+    Job::new("open a restricted Session", open_restricted),
     Job::new("`file.stat`", |_, daemon| stat(&mut Subject::new(daemon))),
     Job::new("`file.stat` over HTTP", |_, daemon| stat(&mut Subject::over_http(daemon))),
     Job::new("`file.stat` after 10,000 mutations", stat_after_history),
@@ -94,6 +95,18 @@ fn argv(program: &str, arguments: &[&str]) -> Value {
 fn launch(_: &Fixture, daemon: &Path) -> f64 {
     let launches = (0..15).map(|_| prepare(daemon, &[]));
     median(launches.map(|launch| timed(|| Subject::over_stdio(launch()))).collect())
+}
+
+fn open_restricted(_: &Fixture, daemon: &Path) -> f64 {
+    let folder = tempfile::tempdir().unwrap();
+    let grants = json!([{ "path": folder.path(), "access": "read_write" }]);
+    let keys = json!({ "default_working_directory": folder.path(), "sandbox": { "mode": "restricted", "grants": grants } });
+    let mut subject = Subject::over_stdio(prepare(daemon, &[("CONFIG_JSON", &keys.to_string())])());
+    let openings = (0..15).map(|_| {
+        assert_eq!(subject.call("session.close", json!({}))["closed"], true);
+        timed(|| subject.open_session())
+    });
+    median(openings.collect())
 }
 
 fn stat(subject: &mut Subject) -> f64 {

@@ -118,6 +118,7 @@ pub(crate) struct Subject {
     output: File,
     /// What precedes each request's length.
     head: String,
+    generation: Value,
     session: String,
     count: u64,
     /// The body of the last message.
@@ -153,6 +154,7 @@ impl Subject {
             input,
             output,
             head,
+            generation: Value::Null,
             session: String::new(),
             count: 0,
             body: Vec::new(),
@@ -161,12 +163,17 @@ impl Subject {
         };
         let hello = json!({ "supported_protocol_versions": ["0.3"], "client": { "name": "bench", "version": "1" } });
         let device = subject.call("initialize", hello)["descriptor"].take();
-        let open = json!({ "expected_device_id": "bench", "expected_generation": device["generation"], "protocol_version": "0.3" });
-        subject.session =
-            subject.call("session.open", open)["descriptor"]["session_id"].as_str().unwrap().into();
-        assert_eq!(subject.call("environment.readiness", json!({}))["ready"], true);
-        subject.limits = device["limits"].clone();
+        (subject.limits, subject.generation) =
+            (device["limits"].clone(), device["generation"].clone());
+        subject.open_session();
         subject
+    }
+
+    pub(crate) fn open_session(&mut self) {
+        let open = json!({ "expected_device_id": "bench", "expected_generation": self.generation, "protocol_version": "0.3" });
+        self.session =
+            self.call("session.open", open)["descriptor"]["session_id"].as_str().unwrap().into();
+        assert_eq!(self.call("environment.readiness", json!({}))["ready"], true);
     }
 
     pub(crate) fn send(&mut self, name: &str, mut params: Value) {

@@ -48,6 +48,8 @@ pub(crate) fn add(suite: &mut Suite) {
         a_killed_worker_costs_only_its_session,
         a_killed_daemon_leaves_nothing,
         a_replaced_grant_is_not_granted,
+        a_moved_token_stays_hidden,
+        finished_parked_work_gives_way,
         what_cannot_be_enforced_stops_the_start
     );
     add!("root", "exec", can_confine && is_root => another_identity_governs_files_and_commands);
@@ -132,7 +134,7 @@ async fn only_the_grants_are_in_reach(launcher: &str) {
 
     session.write("/tmp/own", "by a call").await.unwrap();
     assert_eq!(
-        sh(&session, "cat $TMPDIR/own; mkdir -p ~/a/b; chmod 0 ~/a; echo kept > kept").await,
+        sh(&session, "cat $TMPDIR/own; mkdir -p ~/$(yes a/ | head -3000 | tr -d '\\n'); chmod 0 ~/a/a; echo kept > kept").await,
         "by a call"
     );
     all_fail(&other, &["test -e /tmp/own", "test -e ~/a"]).await;
@@ -190,12 +192,45 @@ async fn deny_leaves_only_its_own_loopback(launcher: &str) {
         let (_daemon, address) = scratch.serve(launcher).await;
         let session = over_http(&address).await;
         let dial = format!("echo > /dev/tcp/{}", address.replace(':', "/"));
-        all_fail(&session, &[&dial, "cat ../token", "cat ../config.json", "unshare -U true"]).await;
+        all_fail(
+            &session,
+            &[
+                &dial,
+                "cat ../token",
+                "cat ../config.json",
+                "unshare -U true",
+                "test -w /proc/sys/kernel/core_pattern",
+            ],
+        )
+        .await;
+        assert!(session.read("/proc/self/cwd/token").await.is_err());
         let serve = "import socket; s = socket.create_server(('127.0.0.1', 8080)); print(flush=True); s.accept()[0].send(b'hi\\n')";
         let server = session.command("/usr/bin/python3").args(["-c", serve]).spawn().await.unwrap();
         BufReader::new(server.stdout()).lines().next_line().await.unwrap();
         let mut tunnel = BufReader::new(session.connect(8080).await.unwrap()).lines();
         assert_eq!(tunnel.next_line().await.unwrap().unwrap(), "hi");
+    }
+}
+
+async fn a_moved_token_stays_hidden(launcher: &str) {
+    let scratch = Scratch::new(json!({}));
+    scratch.configure(json!({ "egress": { "mode": "deny" } }));
+    let (_daemon, address) = scratch
+        .serve(&format!("mkdir work/a; mv token work/a; ln -s work/a/token; {launcher}"))
+        .await;
+    sh(&over_http(&address).await, "mv a b; mkdir a; touch a/token").await;
+    all_fail(&over_http(&address).await, &["cat b/token"]).await;
+}
+
+async fn finished_parked_work_gives_way(launcher: &str) {
+    let scratch = restricted(json!({ "max_device_spool_bytes": 4 << 20 }));
+    let (_daemon, address) = scratch.serve(launcher).await;
+    for round in 1..=6 {
+        let session = over_http(&address).await;
+        let child = session.shell("head -c 1000000 /dev/zero").spawn().await.unwrap();
+        assert!(child.wait().await.unwrap().success(), "{round}");
+        session.park().await.unwrap();
+        eventually(|| scratch.names("runtime/envd-spool").len(), |&workers| workers <= 3).await;
     }
 }
 

@@ -115,7 +115,7 @@ async fn no_link_leads_out_of_a_mount() {
     }
     let mut peer = Peer::mounted(&scratch).await;
     assert_eq!(peer.read(at("w", "/in/note")).await["text"], "work");
-    for path in ["/out/note", "/sibling/note"] {
+    for path in ["/out/note", "/out/absent", "/sibling/note"] {
         let copy = json!({ "source": at("w", path), "destination": at("w", "/copy") });
         for refusal in [
             peer.read(at("w", path)).await,
@@ -188,6 +188,8 @@ async fn the_default_mount_hides_the_daemons_files() {
     for path in ["/config.json", "/runtime/envd-staged"] {
         assert_eq!(peer.read(at("workspace", path)).await["data"]["error_type"], "denied");
     }
+    let search = json!({ "root": at("workspace", "/"), "query": "e", "mode": "literal", "max_line_length": 99, "include_pattern": "{f,config.json}" });
+    assert_eq!(peer.call("file.search", search).await["matches"].as_array().unwrap().len(), 1);
     let found =
         peer.call("file.find", json!({ "root": at("workspace", "/"), "pattern": "envd-*" })).await;
     assert!(found.get("has_more").is_some() && !found.to_string().contains("envd-"), "{found}");

@@ -12,7 +12,7 @@ use crate::rig::*;
 use crate::{Suite, cases};
 
 pub(crate) fn add(suite: &mut Suite) {
-    cases!(suite, Kind::OTHERS.into_iter().chain(Kind::GUESTS).chain([Kind::Ssh, Kind::Module]) =>
+    cases!(suite, Kind::OTHERS.into_iter().chain(Kind::GUESTS).chain([Kind::Ssh, Kind::Module, Kind::Kubernetes, Kind::Space]) =>
         files_and_commands_share_one_place,
         commands_stream_and_end,
         close_keeps_files,
@@ -21,13 +21,13 @@ pub(crate) fn add(suite: &mut Suite) {
         the_six_tools_work,
     );
     cases!(suite, Kind::OTHERS => close_ends_commands_and_nothing_is_destroyed);
-    cases!(suite, Kind::GUESTS.into_iter().chain([Kind::Ssh]) => background_commands_outlive_close);
-    cases!(suite, Kind::GUESTS =>
-        stop_resume_and_destroy,
+    cases!(suite, Kind::GUESTS.into_iter().chain([Kind::Ssh, Kind::Kubernetes, Kind::Space]) => background_commands_outlive_close);
+    cases!(suite, Kind::GUESTS.into_iter().chain([Kind::Kubernetes]) =>
         a_lost_state_is_found_and_a_stale_one_replaced,
         an_edited_spec_conflicts_and_can_still_be_destroyed,
         an_external_target_is_never_made_or_started,
     );
+    cases!(suite, Kind::GUESTS => stop_resume_and_destroy);
 }
 
 async fn files_and_commands_share_one_place(rig: &mut Rig) {
@@ -272,7 +272,10 @@ async fn an_external_target_is_never_made_or_started(rig: &mut Rig) {
     assert_eq!(rig.refusal().await.code(), "provider_target_conflict");
     rig.options.is_external = true;
     rig.enter().await.close().await.unwrap();
-    rig.environment().stop().await.unwrap();
-    assert_eq!(rig.refusal().await.code(), "provider_target_stopped");
+    // A Pod cannot be stopped.
+    if rig.kind != Kind::Kubernetes {
+        rig.environment().stop().await.unwrap();
+        assert_eq!(rig.refusal().await.code(), "provider_target_stopped");
+    }
     rig.options.environment_id = own_id;
 }

@@ -10,7 +10,7 @@ use crate::stand_in::e2b::API_KEY;
 use crate::{Suite, cases};
 
 pub(crate) fn add(suite: &mut Suite) {
-    cases!(suite, [Kind::Docker, Kind::E2b, Kind::Http] => detached_commands_outlive_eip);
+    cases!(suite, [Kind::Docker, Kind::E2b, Kind::Http, Kind::Kubernetes] => detached_commands_outlive_eip);
     cases!(suite, [Kind::Docker, Kind::Http] => a_terminal_and_a_flood_pass_through);
     for kind in [Kind::Docker, Kind::Http] {
         suite.add(

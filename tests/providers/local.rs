@@ -151,6 +151,12 @@ async fn a_workspace_is_a_sandbox(rig: &mut Rig) {
     entered.close().await.unwrap();
     let script = "eip --on local --sandbox --no-network run -c 'touch f; ls ..; test -e ../token || echo hidden'; ls";
     assert_eq!(crate::command_line::ok(rig, script).await, "work\nhidden\nf\n");
+    crate::command_line::fails(
+        rig,
+        "cd ../config; eip --on local --sandbox run -- true",
+        "must stay private",
+    )
+    .await;
     crate::command_line::fails(rig, "eip --sandbox run -- true", "are for `--on local`").await;
 }
 

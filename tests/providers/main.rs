@@ -1,17 +1,20 @@
 //! One behaviour suite on every provider, and then what is particular to each.
 //!
 //! A case that needs something this machine lacks is shown as ignored. With `EIP_TEST_ALL` set it
-//! runs, and fails. The cases on the real E2B run only when `E2B_API_KEY` is set.
+//! runs, and fails. The cases on the real E2B run only when `E2B_API_KEY` is set, and those on
+//! Kubernetes only under `tests/cluster`.
 
 mod behaviour;
 mod command_line;
 mod contract;
 mod docker;
 mod e2b;
+mod kubernetes;
 mod local;
 mod modules;
 mod named;
 mod rig;
+mod space;
 mod ssh;
 mod stand_in;
 
@@ -35,7 +38,8 @@ impl Suite {
             runtime.block_on(Rig::run(kind, case));
             Ok(())
         });
-        let is_demanded = kind != Kind::RealE2b && std::env::var_os("EIP_TEST_ALL").is_some();
+        let is_demanded = !matches!(kind, Kind::RealE2b | Kind::Kubernetes)
+            && std::env::var_os("EIP_TEST_ALL").is_some();
         self.0.push(trial.with_ignored_flag(!(can_run && kind.is_available() || is_demanded)));
     }
 }
@@ -62,6 +66,8 @@ fn main() -> std::process::ExitCode {
         named::add,
         modules::add,
         ssh::add,
+        space::add,
+        kubernetes::add,
     ] {
         add(&mut suite);
     }

@@ -19,6 +19,7 @@ use tokio::process::{Child, Command};
 
 use crate::docker::engine;
 use crate::stand_in::e2b::{API_KEY, StandIn};
+use crate::stand_in::space;
 
 pub(crate) const TOKEN: &str = "provider-test-token";
 
@@ -32,6 +33,9 @@ pub(crate) enum Kind {
     /// The stand-in.
     E2b,
     RealE2b,
+    Kubernetes,
+    /// The stand-in.
+    Space,
     Ssh,
     /// The example.
     Module,
@@ -45,6 +49,7 @@ impl Kind {
         match self {
             Self::Docker => engine::is_available(),
             Self::RealE2b => std::env::var_os("E2B_API_KEY").is_some(),
+            Self::Kubernetes => crate::kubernetes::kubeconfig().is_some(),
             Self::Ssh => crate::ssh::is_available(),
             _ => true,
         }
@@ -77,6 +82,7 @@ pub(crate) struct Rig {
     pub(crate) configuration: Value,
     pub(crate) options: Options,
     pub(crate) e2b: Option<StandIn>,
+    pub(crate) space: Option<space::StandIn>,
     folder: tempfile::TempDir,
     daemon: Option<Child>,
 }
@@ -91,8 +97,8 @@ impl Rig {
                 .await;
         match kind {
             Kind::Docker => engine::remove_containers(&rig.options.environment_id),
-            Kind::Ssh => crate::ssh::end_daemons(&rig),
-            Kind::RealE2b => rig.environment().destroy().await.unwrap(),
+            Kind::Ssh | Kind::Space => rig.end_daemons(),
+            Kind::RealE2b | Kind::Kubernetes => rig.environment().destroy().await.unwrap(),
             _ => rig.e2b.iter().for_each(StandIn::kill_all),
         }
         ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).expect("the case hangs");
@@ -113,6 +119,7 @@ impl Rig {
             configuration: json!({}),
             options,
             e2b: None,
+            space: None,
             folder,
             daemon: None,
         };
@@ -167,6 +174,19 @@ impl Rig {
                 rig.configuration =
                     json!({ "shell": [client, "--", url], "working_directory": work });
             }
+            Kind::Kubernetes => {
+                (rig.key, rig.configuration) = ("kubernetes", crate::kubernetes::configuration());
+                rig.options.backend = json!({ "kubeconfig": crate::kubernetes::kubeconfig() });
+            }
+            Kind::Space => {
+                let stand_in = space::StandIn::start(rig.path("cache")).await;
+                (rig.key, rig.configuration) =
+                    ("space", json!({ "sandbox_id": space::SANDBOX, "working_directory": work }));
+                rig.options.backend =
+                    json!({ "api_url": stand_in.url, "data_plane_url": stand_in.url });
+                rig.options.credential = Some(space::TOKEN.parse::<Token>().unwrap().into());
+                rig.space = Some(stand_in);
+            }
             Kind::Module => {
                 rig.catalog =
                     rig.catalog.with(Module::load(crate::modules::example()).unwrap()).unwrap();
@@ -184,6 +204,22 @@ impl Rig {
                 StateCell::new(Some(State::for_device(&rig.spec(), "rig").unwrap()));
         }
         rig
+    }
+
+    /// The resident daemons whose folders are in this rig's.
+    fn end_daemons(&self) {
+        let own = format!("\0resident\0{}", self.path("").display());
+        for entry in std::fs::read_dir("/proc").unwrap().flatten() {
+            if std::fs::read_to_string(entry.path().join("cmdline"))
+                .is_ok_and(|line| line.contains(&own))
+                && let Ok(id) = entry.file_name().to_string_lossy().parse()
+            {
+                _ = nix::sys::signal::kill(
+                    nix::unistd::Pid::from_raw(id),
+                    nix::sys::signal::SIGKILL,
+                );
+            }
+        }
     }
 
     fn start_daemon(&mut self, arguments: &[&str]) -> &mut Child {

@@ -6,8 +6,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Stdio;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use serde_json::json;
 use tokio::process::Command;
 
@@ -65,18 +63,6 @@ pub(crate) async fn serve(folder: &Path) -> (String, String) {
         }
     });
     (format!("{at}/client"), format!("ssh://{address}"))
-}
-
-/// The resident daemons whose folder is this rig's.
-pub(crate) fn end_daemons(rig: &Rig) {
-    let own = format!("\0resident\0{}", rig.path("ssh").display());
-    for entry in fs::read_dir("/proc").unwrap().flatten() {
-        if fs::read_to_string(entry.path().join("cmdline")).is_ok_and(|line| line.contains(&own))
-            && let Ok(id) = entry.file_name().to_string_lossy().parse()
-        {
-            _ = kill(Pid::from_raw(id), Signal::SIGKILL);
-        }
-    }
 }
 
 async fn a_url_is_enough(rig: &mut Rig) {

@@ -1,6 +1,6 @@
 //! The identity, sandbox and network that Sessions get.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Keys, Mounts, invalid};
 use crate::command::environment;
-use crate::sys::confine::{Confinement, Granted, HOME, SYSTEM_FOLDERS, User};
+use crate::sys::confine::{Confinement, Granted, HOME, PROGRAMS, SYSTEM_FOLDERS, User};
 use crate::{Error, sys};
 
 /// The variables that a sandbox inherits.
@@ -54,12 +54,14 @@ pub(super) struct EgressKeys {
 /// What each worker is started with.
 #[derive(Debug)]
 pub(crate) struct Confined {
-    pub(crate) confinement: Confinement,
+    confinement: Confinement,
     /// The configuration, without what the daemon itself sees to.
     pub(crate) keys: Value,
     pub(crate) variables: BTreeMap<String, OsString>,
     /// While a granted folder is open, no other can get its inode number.
     _granted: Vec<File>,
+    /// The daemon's own files, which a Session may have moved by renaming their folders.
+    hidden: Vec<File>,
 }
 
 pub(super) fn resolve(
@@ -124,6 +126,7 @@ pub(super) fn resolve(
         }),
         confinement,
         _granted: held.unwrap_or_default(),
+        hidden: Vec::new(),
     });
     Ok((Boundary { identity: Some(identity), ..boundary }.sealed(), confined))
 }
@@ -209,14 +212,23 @@ fn pin(keys: &Keys, grants: &[Grant]) -> Result<(Vec<Granted>, Vec<File>), Error
         .iter()
         .chain(&keys.trusted_executable_roots)
         .chain(searched);
-    for path in extra {
-        let path =
-            real_folder(path).map_err(|cause| invalid("execution.extra_read_only_paths", cause))?;
-        let is_system =
-            SYSTEM_FOLDERS.into_iter().any(|folder| folder != "/etc" && overlap(folder, &path));
-        if !is_system && !folders.iter().any(|(folder, _)| overlap(folder, &path)) {
-            folders.push((path, Access::ReadOnly));
+    let refuse = |cause| invalid("execution.extra_read_only_paths", cause);
+    // Sorted, so that a folder comes before those in it.
+    for path in
+        extra.map(|path| real_folder(path)).collect::<Result<BTreeSet<_>, _>>().map_err(refuse)?
+    {
+        let shown = || PROGRAMS.into_iter().chain(folders.iter().map(|(folder, _)| &**folder));
+        if shown().any(|folder| Path::new(&path).starts_with(folder)) {
+            continue;
         }
+        if let Some(other) =
+            shown().chain(["/proc", "/dev", HOME]).find(|other| overlap(other, &path))
+        {
+            return Err(refuse(format!(
+                "{path:?} cannot be shown, because it is above or below {other:?}"
+            )));
+        }
+        folders.push((path, Access::ReadOnly));
     }
     let pinned = folders.into_iter().map(|(path, access)| {
         let (held, _) = sys::pin(path.as_ref())?;
@@ -258,14 +270,23 @@ impl Confined {
                 return Err(invalid(
                     "sandbox",
                     format_args!(
-                        "{:?} cannot be granted: the daemon's own {path:?} would be in reach",
+                        "{:?} cannot be granted: {path:?}, which must stay private, would be in reach",
                         grant.path
                     ),
                 ));
             }
         }
         self.confinement.hidden = private.into();
+        self.hidden = private.iter().filter_map(|path| Some(sys::pin(path).ok()?.0)).collect();
         Ok(())
+    }
+
+    /// For a worker that starts now.
+    pub(crate) fn confinement(&self) -> Confinement {
+        let mut confinement = self.confinement.clone();
+        let now = self.hidden.iter().filter_map(|file| fs::read_link(sys::path_of(file)).ok());
+        confinement.hidden.extend(now.filter(|path| !self.confinement.hidden.contains(path)));
+        confinement
     }
 }
 

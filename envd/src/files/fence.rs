@@ -108,7 +108,12 @@ impl Fence {
             .iter()
             .map(|(root, _)| root)
             .find(|root| *keeps_roots_apart && path.starts_with(root));
-        let (anchor, mut path) = sys::pin(path)?;
+        // Whether a name exists beyond a link that leads out is not to be told.
+        let (anchor, mut path) = sys::pin(path).map_err(|cause| {
+            let there =
+                own_root.and_then(|_| path.ancestors().skip(1).find(|there| there.exists()));
+            there.and_then(|there| self.target(there).err()).unwrap_or(cause)
+        })?;
         let mut real = fs::read_link(&path)?;
         real.extend(name);
         path.extend(name);

@@ -85,6 +85,14 @@ impl<'a> LineSearch<'a> {
 /// A fault of the file's own leaves it out. Any other would silently hide results.
 fn unless_skipped<T: Default>(searched: io::Result<T>, path: &FilePath) -> Outcome<T> {
     searched.or_else(|cause| match cause.downcast::<Error>() {
+        Ok(error)
+            if matches!(
+                error.kind(),
+                eip_spec::ErrorType::Denied | eip_spec::ErrorType::NotFoundOrDenied
+            ) =>
+        {
+            Ok(T::default())
+        }
         Ok(error) => Err(error),
         Err(cause) if sys::is_out_of_descriptors(&cause) => {
             Err(super::operand::failure("root", path, cause))

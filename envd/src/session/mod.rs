@@ -202,7 +202,17 @@ impl Session {
                 self.closing.cancel();
                 Ok(Admission::of_device(&self.device, None, self.clone().report_close()))
             }
-            _ if let Some(worker) = &self.worker => worker.forward(method, request, &self.tasks),
+            _ if let Some(worker) = &self.worker => {
+                if !self.is_parked()
+                    && matches!(
+                        method,
+                        Method::ShellExec | Method::ProcessStart | Method::XProcessStart
+                    )
+                {
+                    self.device.relieve_spool();
+                }
+                worker.forward(method, request, &self.tasks)
+            }
             _ if method == Method::EnvironmentReadiness || self.is_ready.load(Relaxed) => {
                 let job = routes::route(method, request)?;
                 // Here and not in the handler, so that a request sent right behind it is admitted.

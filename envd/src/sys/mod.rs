@@ -12,6 +12,7 @@ mod pipe;
 mod program;
 mod pty;
 mod reexec;
+mod remove;
 mod shared;
 
 pub(crate) use self::folder::Folder;
@@ -21,4 +22,5 @@ pub(crate) use self::pipe::*;
 pub(crate) use self::program::*;
 pub(crate) use self::pty::Pty;
 pub(crate) use self::reexec::{WORKER, own_program};
+pub(crate) use self::remove::remove_tree;
 pub(crate) use self::shared::Shared;

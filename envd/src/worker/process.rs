@@ -16,7 +16,7 @@ use crate::Error;
 use crate::device::Device;
 use crate::files::Fence;
 use crate::quota::Account;
-use crate::runtime_dir::{private_folder, remove_tree};
+use crate::runtime_dir::private_folder;
 use crate::sys::confine::Confinement;
 use crate::sys::{self, Shared};
 
@@ -35,7 +35,9 @@ struct Private(PathBuf);
 
 impl Drop for Private {
     fn drop(&mut self) {
-        if let Err(cause) = remove_tree(&self.0) {
+        if let Err(cause) = sys::remove_tree(&self.0)
+            && cause.kind() != io::ErrorKind::NotFound
+        {
             tracing::warn!(%cause, "cannot remove a Session's private folder");
         }
     }
@@ -65,17 +67,17 @@ impl Process {
                 .as_ref()
                 .zip(device.account.shared())
                 .ok_or(io::ErrorKind::Unsupported)?;
+            let confinement = confined.confinement();
             let private = Private(device.runtime.spool_path(&crate::random_name()));
             for folder in Confinement::PRIVATE.map(|name| private.0.join(name)) {
                 private_folder().recursive(true).create(&folder)?;
-                confined
-                    .confinement
+                confinement
                     .identity
                     .iter()
                     .try_for_each(|user| chown(&folder, Some(user.uid), Some(user.gid)))?;
             }
             let assignment = serde_json::to_vec(&Assignment {
-                confinement: confined.confinement.clone(),
+                confinement,
                 keys: confined.keys.clone(),
                 fence: fence.rules().cloned(),
                 private: private.0.clone(),

@@ -1,11 +1,11 @@
 //! `command`: whatever a program on the host can reach, as `ssh` does a VM.
 
-mod shell;
+mod ssh;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
-use eip_spec::DevicePath;
+use eip_spec::{DevicePath, shell_quoted};
 use futures_util::{TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 use tokio_util::io::ReaderStream;
 
+use crate::guest::scripted::{self, Starter, USUAL_HOME};
 use crate::guest::{self, Pipes, Printed};
 use crate::settings::{self, require};
 use crate::{Connection, Error, Options, Place, Provider, Result, Spec, piped, remote};
@@ -57,7 +58,7 @@ impl Route {
             (Some(argv), None, None) => Way::Daemon(checked("argv", argv)?),
             (None, Some(shell), None) => Way::Shell(checked("shell", shell)?),
             (None, None, Some(url)) => {
-                let (words, folder) = shell::ssh(&url)?;
+                let (words, folder) = ssh::words(&url)?;
                 working_directory = working_directory.or(folder);
                 Way::Shell(words)
             }
@@ -97,9 +98,7 @@ impl Place for Route {
                     guest::reach(move || std::future::ready(start(&argv))).await?
                 }
                 Way::Shell(prefix) => {
-                    let machine = shell::Machine::survey(prefix.clone()).await?;
-                    let program = guest::install(&machine).await?;
-                    guest::resident(machine, program, json!({})).await?
+                    scripted::resident(Shell(prefix.clone()), USUAL_HOME, json!({})).await?
                 }
             };
             let opening =
@@ -110,14 +109,20 @@ impl Place for Route {
     }
 }
 
-fn command(argv: &[String]) -> Command {
-    let mut command = Command::new(&argv[0]);
-    command.args(&argv[1..]);
-    command
+/// A program that runs its last argument as a script.
+struct Shell(Vec<String>);
+
+#[async_trait]
+impl Starter for Shell {
+    async fn start(&self, argv: &[String]) -> Result<Pipes> {
+        // No more than words, since the user's shell there may not be a POSIX one.
+        let words: Vec<_> = argv.iter().map(|word| shell_quoted(word)).collect();
+        start(&[&self.0[..], &[format!("exec {}", words.join(" "))]].concat())
+    }
 }
 
 fn start(argv: &[String]) -> Result<Pipes> {
-    let (process, stdin, stdout, stderr) = piped::spawn(&mut command(argv))?;
+    let (process, stdin, stdout, stderr) = piped::spawn(Command::new(&argv[0]).args(&argv[1..]))?;
     let (in_use, unused) = tokio::sync::oneshot::channel::<()>();
     tokio::spawn(async {
         _ = unused.await;

@@ -5,6 +5,7 @@
 //! break, it runs `envd attach` again and carries on.
 
 mod daemon;
+pub(crate) mod scripted;
 
 use std::io;
 use std::pin::Pin;
@@ -121,7 +122,10 @@ pub(crate) async fn attach(
     program: String,
     settings: Value,
 ) -> Result<Connection> {
-    let device = resident(guest, program, settings).await?;
+    open(resident(guest, program, settings).await?).await
+}
+
+pub(crate) async fn open(device: Device) -> Result<Connection> {
     let session = match device.open_session().await {
         // It may be new, or a command may have removed it.
         Err(error) if error.error_type() == Some(ErrorType::NotFoundOrDenied) => {

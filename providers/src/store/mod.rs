@@ -126,6 +126,17 @@ impl Store {
         Self { catalog, ..self }
     }
 
+    /// The folders whose content is trusted unasked. No sandbox may be given them.
+    pub fn trusted_folders(&self) -> Vec<&Path> {
+        let own = self
+            .shelves
+            .iter()
+            .skip(1)
+            .filter(|shelf| !shelf.is_foreign)
+            .map(|shelf| &*shelf.manifests);
+        [&*self.config, &*self.state].into_iter().chain(own).collect()
+    }
+
     fn with_shelf(mut self, shelf: Shelf) -> Self {
         if !self.shelves.iter().any(|known| real(&known.manifests) == real(&shelf.manifests)) {
             self.shelves.push(shelf);

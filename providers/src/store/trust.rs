@@ -67,7 +67,11 @@ impl Definition {
                 say(format!("RUNS {command:?} on this machine, in {folder:?}"))
             }
             (None, "docker" | "e2b" | "kubernetes") => say(format!("runs code in {provider}")),
-            (None, _) if provider.contains("http") || provider.contains("websocket") => {
+            (None, _)
+                if provider == "space"
+                    || provider.contains("http")
+                    || provider.contains("websocket") =>
+            {
                 say(format!("connects by {provider}, with your token"));
             }
             (None, _) => say(format!("RUNS programs on this machine, by {provider}")),

@@ -3,3 +3,4 @@
 pub(crate) mod e2b;
 mod e2b_guest;
 pub(crate) mod registry;
+pub(crate) mod space;

@@ -64,10 +64,7 @@ impl Mounted {
     }
 
     pub(super) fn visit(&self, selector: &str) -> Option<Arc<Visit>> {
-        self.visit
-            .lock()
-            .clone()
-            .filter(|visit| visit.selector == selector && !visit.ended.is_cancelled())
+        self.visit.lock().clone().filter(|visit| visit.selector == selector && !visit.is_over())
     }
 }
 
@@ -138,11 +135,19 @@ impl Visit {
     }
 
     pub(super) fn session(&self) -> Outcome<Arc<Session>> {
-        let session =
-            self.session.get().and_then(Weak::upgrade).filter(|_| !self.ended.is_cancelled());
+        let session = self
+            .session
+            .get()
+            .and_then(Weak::upgrade)
+            .filter(|session| !self.ended.is_cancelled() && !session.closing.is_cancelled());
         session.ok_or_else(|| {
             Error::new(ErrorType::NotInitialized, "the Session has ended; call `initialize`")
         })
+    }
+
+    /// It is also over when a killed worker has taken the engine's Session along.
+    fn is_over(&self) -> bool {
+        self.ended.is_cancelled() || self.session.get().is_some() && self.session().is_err()
     }
 
     pub(super) fn end(&self) {
@@ -179,7 +184,7 @@ impl Conversation {
         let method = method
             .filter(|&method| descriptor::has(method))
             .ok_or_else(|| dispatch::unknown_method(&request.method))?;
-        let visit = match self.visit.as_ref().filter(|visit| !visit.ended.is_cancelled()) {
+        let visit = match self.visit.as_ref().filter(|visit| !visit.is_over()) {
             Some(_) if method == Method::Initialize => {
                 return Err(Error::new(
                     ErrorType::AlreadyInitialized,

@@ -28,7 +28,7 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, dup2_stdin, dup2_stdout, fork};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::view::{HOME, SYSTEM_FOLDERS};
+pub(crate) use self::view::{HOME, PROGRAMS, SYSTEM_FOLDERS};
 use super::keeper;
 use super::reexec::{close_inherited_descriptors, exit};
 use crate::Error;

@@ -20,7 +20,7 @@ pub(crate) const HOME: &str = "/run/home";
 /// No grant may be above or below one of these.
 pub(crate) const SYSTEM_FOLDERS: [&str; 10] =
     ["/proc", "/sys", "/dev", "/run", "/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc"];
-const PROGRAMS: [&str; 5] = ["/usr", "/bin", "/sbin", "/lib", "/lib64"];
+pub(crate) const PROGRAMS: [&str; 5] = ["/usr", "/bin", "/sbin", "/lib", "/lib64"];
 /// What ordinary tools read in `/etc`. None of it holds a secret.
 const SETTINGS: [&str; 21] = [
     "alternatives",
@@ -72,6 +72,8 @@ pub(super) fn build(confinement: &Confinement, private: &Path) -> Result<OwnedFd
         }
     }
     rustix::process::umask(umask);
+    // The old one may lie under a mount, and `/proc/self/cwd` would lead there.
+    rustix::process::chdir("/").map_err(Error::during("cannot leave the working directory"))?;
     Ok(runtime.0)
 }
 
@@ -119,7 +121,12 @@ impl Root {
         let kept = real.map(|real| Ok::<_, Error>((Tree::of(&real, 0)?, real))).transpose()?;
         self.attach(Tree::of(&private.join("tmp"), WRITABLE)?, "/tmp")?;
         kept.into_iter().try_for_each(|(tree, path)| self.attach(tree, path))?;
-        self.mount("/proc", "proc", PLAIN | MountFlags::NOEXEC, c"")
+        self.mount("/proc", "proc", PLAIN | MountFlags::NOEXEC, c"")?;
+        let settings = ["/proc/sys", "/proc/sysrq-trigger", "/sys"].map(Path::new);
+        settings
+            .into_iter()
+            .filter(|path| path.exists())
+            .try_for_each(|path| self.attach(Tree::of(path, READ_ONLY)?, path))
     }
 
     fn restrict(&self, grants: &[Granted], private: &Path) -> Result<(), Error> {
@@ -151,8 +158,7 @@ impl Root {
             }
             rustix::process::chdir(&self.0)?;
             rustix::process::pivot_root(".", ".")?;
-            unmount(".", UnmountFlags::DETACH)?;
-            rustix::process::chdir("/")
+            unmount(".", UnmountFlags::DETACH)
         };
         finish().map_err(Error::during("cannot change the root"))
     }

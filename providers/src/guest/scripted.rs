@@ -1,0 +1,111 @@
+//! A guest for a backend that can only start a program. The rest is done by scripts, in its `sh`.
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use eip_spec::shell_quoted;
+use envd_client::Device;
+use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::{Guest, Pipes};
+use crate::{Error, Result};
+
+/// Machines may share a home folder, and must not share a socket.
+pub(crate) const USUAL_HOME: &str =
+    r#"${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/eip/$(uname -n | cksum | cut -d" " -f1)"#;
+/// A script's last line. Not every backend tells an exit code.
+const DONE: &str = "done";
+
+#[async_trait]
+pub(crate) trait Starter: Send + Sync + 'static {
+    async fn start(&self, argv: &[String]) -> Result<Pipes>;
+
+    /// For a program whose input is large, and no secret.
+    async fn start_for_upload(&self, argv: &[String]) -> Result<Pipes> {
+        self.start(argv).await
+    }
+}
+
+struct Scripted<S> {
+    starter: S,
+    architecture: String,
+    home: String,
+    programs: Vec<String>,
+}
+
+/// Reaches the guest's resident daemon. `home` is a shell's word for the folder that it may use.
+pub(crate) async fn resident(starter: impl Starter, home: &str, settings: Value) -> Result<Device> {
+    // All at once, since each question may cost a login.
+    let survey = format!(
+        r#"home={home}; uname -m && echo "$home" && for p in "$home"/bin/*; do echo "$p"; done"#
+    );
+    let said = finish(starter.start(&script(&survey)).await?, &[]).await?;
+    let mut lines = said.lines().map(String::from);
+    let (Some(architecture), Some(home)) =
+        (lines.next(), lines.next().filter(|home| home.starts_with('/')))
+    else {
+        return Err(Error::failure(format_args!(
+            "the shell there must print nothing of its own, and gave {said:.200?}"
+        )));
+    };
+    let guest = Scripted { starter, architecture, home, programs: lines.collect() };
+    let program = super::install(&guest).await?;
+    super::resident(guest, program, settings).await
+}
+
+#[async_trait]
+impl<S: Starter> Guest for Scripted<S> {
+    fn home(&self) -> String {
+        self.home.clone()
+    }
+
+    async fn has_file(&self, path: &str) -> Result<bool> {
+        Ok(self.programs.iter().any(|program| program == path))
+    }
+
+    async fn architecture(&self) -> Result<String> {
+        Ok(self.architecture.clone())
+    }
+
+    async fn put_program(&self, path: &str, content: Bytes) -> Result<()> {
+        // Not every backend can end a program's input, and a lost connection looks like that end.
+        let put = format!(
+            r#"umask 077; p={0}; d=$p.{1}; mkdir -p "${{p%/*}}" && head -c {2} > "$d" && [ $(wc -c < "$d") = {2} ] && chmod 700 "$d" && mv "$d" "$p" || {{ rm -f "$d"; false; }}"#,
+            shell_quoted(path),
+            crate::random_name(),
+            content.len()
+        );
+        finish(self.starter.start_for_upload(&script(&put)).await?, &content).await.map(drop)
+    }
+
+    async fn start(&self, argv: &[String]) -> Result<Pipes> {
+        self.starter.start(argv).await
+    }
+}
+
+fn script(text: &str) -> [String; 3] {
+    ["sh".into(), "-c".into(), format!("{text} && echo {DONE}")]
+}
+
+async fn finish(Pipes { stdout, mut stdin }: Pipes, input: &[u8]) -> Result<String> {
+    let (mut said, mut stdout) = (Vec::new(), stdout.take(1 << 20));
+    let feeding = async {
+        _ = stdin.write_all(input).await.and(stdin.flush().await);
+        std::future::pending().await
+    };
+    let ended = tokio::select! {
+        ended = stdout.read_to_end(&mut said) => ended,
+        never = feeding => never,
+    };
+    let said = String::from_utf8_lossy(&said);
+    said.trim_end().strip_suffix(DONE).map(String::from).ok_or_else(|| {
+        match ended.map_err(std::io::Error::downcast) {
+            Err(Ok(error)) => error,
+            Err(Err(cause)) => Error::unavailable(format_args!(
+                "cannot run a script there: {}",
+                cause.to_string().replace("\r\n", "; ")
+            )),
+            Ok(_) => Error::unavailable("a script there ended early, and said nothing"),
+        }
+    })
+}

@@ -1,0 +1,177 @@
+//! What is particular to `kubernetes`, on the real cluster that `tests/cluster` brings up.
+//!
+//! The provider has only the role that the documentation gives. `kubectl` here is the administrator.
+
+use std::process::Stdio;
+
+use eip_providers::{Arrival, Category, Options, Status};
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+
+use crate::rig::*;
+use crate::{Suite, cases};
+
+pub(crate) fn add(suite: &mut Suite) {
+    cases!(suite, [Kind::Kubernetes] =>
+        the_pod_is_as_asked_and_goes_with_destroy,
+        twenty_pods_are_entered_at_once,
+        each_refusal_carries_the_clusters_reason,
+        an_evicted_pod_says_why,
+        a_pod_that_took_the_name_is_left_alone,
+        a_claim_outlives_its_pod,
+    );
+}
+
+pub(crate) fn kubeconfig() -> Option<String> {
+    std::env::var("EIP_TEST_KUBECONFIG").ok()
+}
+
+/// That cluster has no network plugin.
+pub(crate) fn configuration() -> Value {
+    json!({ "image": "eip.test/busybox:1", "pod_spec": { "hostNetwork": true, "dnsPolicy": "Default" } })
+}
+
+async fn kubectl(line: &str, input: &Value) -> String {
+    let mut kubectl = tokio::process::Command::new("kubectl");
+    let mut kubectl =
+        kubectl.args(line.split(' ')).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    _ = kubectl.stdin.take().unwrap().write_all(input.to_string().as_bytes()).await;
+    let output = kubectl.wait_with_output().await.unwrap();
+    assert!(output.status.success(), "kubectl {line}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+async fn pod(rig: &Rig) -> Option<Value> {
+    let pods: Value =
+        serde_json::from_str(&kubectl("get pods -o json", &Value::Null).await).unwrap();
+    let is_ours = |pod: &&Value| {
+        pod["metadata"]["annotations"]["a13n.environment"] == rig.options.environment_id
+    };
+    pods["items"].as_array().unwrap().iter().find(is_ours).cloned()
+}
+
+async fn the_pod_is_as_asked_and_goes_with_destroy(rig: &mut Rig) {
+    assert_eq!(rig.environment().reconcile().await.unwrap(), Status::Absent);
+    rig.configuration["environment"] = json!({ "A": "x", "B": "$(A) $$" });
+    rig.configuration["memory_gb"] = json!(0.5);
+    rig.configuration["pod_spec"]["securityContext"] = json!({ "runAsUser": 1000 });
+    let entered = rig.enter().await;
+    let script = "echo $B; id -u; pwd; touch f; test ! -e /var/run/secrets";
+    assert_eq!(
+        (entered.arrival(), &*sh(entered.session(), script).await),
+        (Arrival::Created, "$(A) $$\n1000\n/workspace\n")
+    );
+    entered.close().await.unwrap();
+    assert_eq!(
+        pod(rig).await.unwrap()["spec"]["containers"][0]["resources"]["limits"],
+        json!({ "memory": "500M" })
+    );
+    assert_eq!(rig.environment().stop().await.unwrap_err().category(), Category::Unsupported);
+    rig.configuration = json!({});
+    rig.environment().destroy().await.unwrap();
+    assert_eq!((pod(rig).await, rig.options.state.get()), (None, None));
+}
+
+async fn twenty_pods_are_entered_at_once(rig: &mut Rig) {
+    let uses = (0..20).map(async |n| {
+        let mut options = Options::new(format!("{}_N{n}", rig.options.environment_id));
+        options.backend = rig.options.backend.clone();
+        let environment = || rig.catalog.environment(&rig.spec(), options.clone()).unwrap();
+        let entered = environment().enter().await.unwrap();
+        assert_eq!(sh(entered.session(), &format!("touch {n}; ls")).await, format!("{n}\n"));
+        (entered, environment())
+    });
+    let ends = join_all(uses).await.into_iter().map(async |(entered, environment)| {
+        entered.close().await.unwrap();
+        environment.destroy().await.unwrap();
+    });
+    join_all(ends).await;
+}
+
+async fn each_refusal_carries_the_clusters_reason(rig: &mut Rig) {
+    for (change, code, reason) in [
+        (
+            json!({ "image": "127.0.0.1:1/absent:1" }),
+            "provider_image_unavailable",
+            "127.0.0.1:1/absent",
+        ),
+        (json!({ "cpus": 999 }), "provider_target_unschedulable", "Insufficient cpu"),
+        (
+            json!({ "cpus": 999, "wait_for_capacity": true, "timeout_seconds": 5 }),
+            "provider_timeout",
+            "Insufficient cpu",
+        ),
+        (json!({ "pod_spec": { "hostNetwrk": true } }), "provider_spec_invalid", "spec.hostNetwrk"),
+        (json!({ "namespace": "kube-system" }), "provider_denied", "cannot get resource \"pods\""),
+    ] {
+        rig.configuration = configuration();
+        rig.configuration.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
+        let error = rig.refusal().await;
+        assert!(error.code() == code && error.to_string().contains(reason), "{error:?}");
+        rig.configuration = configuration();
+        rig.environment().destroy().await.unwrap();
+    }
+}
+
+async fn an_evicted_pod_says_why(rig: &mut Rig) {
+    rig.configuration["pod_spec"]["volumes"] =
+        json!([{ "name": "workspace", "emptyDir": { "sizeLimit": "1Mi" } }]);
+    let entered = rig.enter().await;
+    let filling =
+        entered.session().shell("head -c 9000000 /dev/zero > big; sleep 600").status().await;
+    assert!(!filling.is_ok_and(|status| status.success()));
+    let name = pod(rig).await.unwrap()["metadata"]["name"].as_str().unwrap().to_owned();
+    kubectl(
+        &format!("wait pod/{name} --for=jsonpath={{.status.reason}}=Evicted --timeout=120s"),
+        &Value::Null,
+    )
+    .await;
+    let error = rig.refusal().await;
+    assert!(
+        error.code() == "provider_target_evicted"
+            && error.to_string().contains("exceeds the limit"),
+        "{error:?}"
+    );
+}
+
+async fn a_pod_that_took_the_name_is_left_alone(rig: &mut Rig) {
+    rig.enter().await.close().await.unwrap();
+    let first = pod(rig).await.unwrap();
+    let metadata = &first["metadata"];
+    let twin = json!({ "apiVersion": "v1", "kind": "Pod", "spec": first["spec"],
+        "metadata": { "name": metadata["name"], "labels": metadata["labels"], "annotations": metadata["annotations"] } });
+    kubectl("delete -f -", &twin).await;
+    kubectl("create -f -", &twin).await;
+    assert_eq!(rig.refusal().await.code(), "provider_target_conflict");
+    assert_eq!(rig.environment().destroy().await.unwrap_err().code(), "provider_target_conflict");
+    assert!(pod(rig).await.unwrap()["metadata"]["deletionTimestamp"].is_null());
+    rig.environment().reconcile().await.unwrap();
+    rig.enter().await.close().await.unwrap();
+}
+
+/// No controller runs there, so the claim is bound by hand.
+async fn a_claim_outlives_its_pod(rig: &mut Rig) {
+    let (name, size) = (rig.options.environment_id.clone(), json!({ "storage": "1Gi" }));
+    let claim = json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim",
+        "metadata": { "name": name, "annotations": { "pv.kubernetes.io/bind-completed": "yes" } },
+        "spec": { "accessModes": ["ReadWriteOnce"], "resources": { "requests": size }, "volumeName": name } });
+    let uid = kubectl("create -f - -o jsonpath={.metadata.uid}", &claim).await;
+    let volume = json!({ "apiVersion": "v1", "kind": "PersistentVolume", "metadata": { "name": name },
+        "spec": { "accessModes": ["ReadWriteOnce"], "capacity": size, "hostPath": { "path": rig.path("work") },
+            "claimRef": { "namespace": "default", "name": name, "uid": uid } } });
+    kubectl("create -f -", &volume).await;
+    kubectl(
+        &format!(r#"patch pvc {name} --subresource=status -p {{"status":{{"phase":"Bound"}}}}"#),
+        &Value::Null,
+    )
+    .await;
+    rig.configuration["workspace_claim"] = name.into();
+    // The scheduler may not have heard of the claim yet.
+    rig.configuration["wait_for_capacity"] = true.into();
+    let entered = rig.enter().await;
+    entered.session().write("kept", "yes").await.unwrap();
+    entered.close().await.unwrap();
+    rig.environment().destroy().await.unwrap();
+    assert_eq!(std::fs::read(rig.path("work/kept")).unwrap(), b"yes");
+}
