@@ -1,4 +1,4 @@
-"""Drives the stand-in with E2B's own SDK. Run by the provider suite, which gives the URL and key."""
+"""Drives the stand-in with E2B's own SDK. The provider suite gives the URL and key."""
 
 import os
 import sys

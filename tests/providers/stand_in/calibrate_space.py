@@ -1,4 +1,4 @@
-"""Drives the stand-in with AgentLane's own client. The provider suite gives the URL, sandbox and token."""
+"""Drives the stand-in with AgentLane's own client. The provider suite gives the arguments."""
 
 import asyncio
 import sys
