@@ -16,7 +16,7 @@ pub(crate) async fn start(connection: &Connection, args: Run) -> Result<u8> {
     let session = &connection.session;
     ensure!(
         connection.may_last && session.device().offers(Method::XSessionPark).await?,
-        "--detach needs a daemon that outlives `eip` and can keep commands: a named container or sandbox, \
+        "--detach needs a daemon that outlives `eip` and can keep commands: a named container or sandbox, ssh://, \
          `envd serve`, `envd dial`, or \"stdio:envd attach\""
     );
     let mut command = run::command(session, &args);

@@ -63,6 +63,12 @@ fn suggest(message: String) -> String {
     if let Some((_, expected)) =
         message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid "))
     {
+        let expected = match expected {
+            "f64" => "a number",
+            "u16" | "u32" | "u64" => "a whole number",
+            "a nonzero u64" => "a whole number from 1",
+            other => other,
+        };
         return format!("expected {expected}");
     }
     let mut quoted = message.split('`').skip(1).step_by(2);

@@ -4,7 +4,7 @@
 
 use std::process::Stdio;
 
-use eip_providers::{Arrival, Category, Options, Status};
+use eip_providers::{Arrival, Category, Options, State, Status};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
@@ -13,6 +13,7 @@ use crate::rig::*;
 use crate::{Suite, cases};
 
 pub(crate) fn add(suite: &mut Suite) {
+    cases!(suite, [Kind::Direct] => a_broken_kubeconfig_is_not_quoted);
     cases!(suite, [Kind::Kubernetes] =>
         the_pod_is_as_asked_and_goes_with_destroy,
         twenty_pods_are_entered_at_once,
@@ -21,6 +22,19 @@ pub(crate) fn add(suite: &mut Suite) {
         a_pod_that_took_the_name_is_left_alone,
         a_claim_outlives_its_pod,
     );
+}
+
+async fn a_broken_kubeconfig_is_not_quoted(rig: &mut Rig) {
+    let plugin = json!({ "apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", "echo hunter2; false"] });
+    let failing = json!({ "current-context": "a", "contexts": [{ "name": "a", "context": { "cluster": "a", "user": "a" } }],
+        "clusters": [{ "name": "a", "cluster": { "server": "http://127.0.0.1:1" } }], "users": [{ "name": "a", "user": { "exec": plugin } }] });
+    (rig.key, rig.configuration, rig.options.backend) =
+        ("kubernetes", configuration(), json!({ "kubeconfig": rig.path("kubeconfig") }));
+    for text in [failing.to_string(), "users: hunter2".into()] {
+        std::fs::write(rig.path("kubeconfig"), text).unwrap();
+        let refusal = rig.refusal().await.to_string();
+        assert!(refusal.contains("kubeconfig") && !refusal.contains("hunter2"), "{refusal}");
+    }
 }
 
 pub(crate) fn kubeconfig() -> Option<String> {
@@ -68,7 +82,14 @@ async fn the_pod_is_as_asked_and_goes_with_destroy(rig: &mut Rig) {
         json!({ "memory": "500M" })
     );
     assert_eq!(rig.environment().stop().await.unwrap_err().category(), Category::Unsupported);
-    rig.configuration = json!({});
+    let state = rig.options.state.get().unwrap();
+    let mut elsewhere = state.data().clone();
+    elsewhere["pod_id"] = "default.uid.0ther".into();
+    (elsewhere["environment_id"], rig.options.is_external) = ("absent".into(), true);
+    rig.options.state.set(Some(State::new("kubernetes", elsewhere).unwrap())).unwrap();
+    assert!(rig.environment().destroy().await.unwrap_err().to_string().contains("another cluster"));
+    rig.options.state.set(Some(state)).unwrap();
+    (rig.configuration, rig.options.is_external) = (json!({}), false);
     rig.environment().destroy().await.unwrap();
     assert_eq!((pod(rig).await, rig.options.state.get()), (None, None));
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use eip_providers::{Category, Overrides, Store};
+use eip_providers::{Catalog, Category, Overrides, Store};
 
 use crate::command_line::{fails, ok, shell};
 use crate::docker::engine::{self, docker};
@@ -37,7 +37,7 @@ async fn spellings_suggestions_and_duplicates(rig: &mut Rig) {
         "config/eip/environments/a.toml",
         &format!("name = 'coding-env'\ndescription = 'For code.'\n{TWO_LINES}"),
     );
-    put(rig, "more/my_envoy.toml", TWO_LINES);
+    put(rig, "more/my_envoy.TOML", TWO_LINES);
     let script = "export EIP_PATH=$PWD/../more; for name in coding coding-env Coding_Env my-envoy; do eip --on $name run -- echo; done";
     assert_eq!(ok(rig, script).await, "\n\n\n\n");
     assert!(
@@ -69,7 +69,7 @@ async fn a_broken_manifest_names_its_line_and_hides_no_other(rig: &mut Rig) {
         (
             "b.toml",
             "provider = 'docker'\n[configuration]\n# cpus\ncpus = 'two'",
-            "b.toml:4: `configuration.cpus`",
+            "b.toml:4: `configuration.cpus`: expected a number",
         ),
         (
             "c.toml",
@@ -210,6 +210,7 @@ async fn one_call_enters_by_name(rig: &mut Rig) {
         store.enter("theirs", &overrides).await.unwrap_err().code(),
         "provider_environment_untrusted"
     );
+    assert!(store.clone().with_catalog(Catalog::default()).find("notes").is_err());
     overrides.start_timeout = Some(Duration::from_millis(20));
     assert_eq!(store.enter("mute", &overrides).await.unwrap_err().category(), Category::Timeout);
 }

@@ -16,7 +16,7 @@ use crate::{Suite, cases};
 const SSHD: &str = "/usr/sbin/sshd";
 
 pub(crate) fn add(suite: &mut Suite) {
-    cases!(suite, [Kind::Ssh] => a_url_is_enough, a_command_outlives_its_login, any_argv_may_end_in_attach);
+    cases!(suite, [Kind::Ssh] => a_url_is_enough, any_shell_will_do, a_command_outlives_its_login, any_argv_may_end_in_attach);
 }
 
 pub(crate) fn is_available() -> bool {
@@ -76,6 +76,19 @@ async fn a_url_is_enough(rig: &mut Rig) {
     fails(rig, "eip --on ssh://me:hunter2@127.0.0.1 info", "no password").await;
     fails(rig, "eip --on 'ssh://-oProxyCommand=false' info", "must be ssh://").await;
     fails(rig, &format!("true > ../ssh/user.pub; {on} info"), "Permission denied").await;
+}
+
+async fn any_shell_will_do(rig: &mut Rig) {
+    for folder in ["a", "b"] {
+        let (home, at) = (rig.path("long".repeat(30)), rig.path(folder));
+        let wrapper = format!(
+            "mkdir -p {at:?}; cd {at:?}; export XDG_CACHE_HOME={home:?}; tail -f --pid $PPID /dev/null >&2 & eval \"$0\""
+        );
+        rig.configuration = json!({ "shell": ["sh", "-c", wrapper] });
+        let entered = rig.enter().await;
+        assert_eq!(sh(entered.session(), "basename $PWD").await.trim(), folder);
+        entered.close().await.unwrap();
+    }
 }
 
 async fn a_command_outlives_its_login(rig: &mut Rig) {

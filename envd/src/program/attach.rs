@@ -46,7 +46,11 @@ pub(super) fn attach(args: &Args, parent: Option<&Path>) -> Result<(), Error> {
 fn connect(folder: &Path, keys: &str) -> io::Result<(UnixStream, Option<Child>)> {
     let turn = resident::turn(folder)?;
     turn.lock()?;
-    let path = folder.join(SOCKET);
+    // A socket's path may have only 107 bytes.
+    let (mut path, held) = (folder.join(SOCKET), File::open(folder)?);
+    if path.as_os_str().len() > 107 {
+        path = crate::sys::path_of(&held).join(SOCKET);
+    }
     match UnixStream::connect(&path) {
         Err(cause)
             if matches!(

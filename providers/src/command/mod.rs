@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use eip_spec::{DevicePath, shell_quoted};
-use futures_util::{TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -132,6 +132,16 @@ fn start(argv: &[String]) -> Result<Pipes> {
         let _held = &in_use;
         Printed::Out(bytes)
     });
-    let output = stream::select(stdout, ReaderStream::new(stderr).map_ok(Printed::Err));
-    Ok(Pipes::new(output, stdin))
+    let (complain, mut complaints) = tokio::sync::mpsc::channel(16);
+    let stderr = ReaderStream::new(stderr).map_ok(Printed::Err);
+    tokio::spawn(stderr.for_each(move |piece| {
+        _ = complain.try_send(piece);
+        std::future::ready(())
+    }));
+    // Something that the program has left running, such as a tunnel, may hold its stderr open.
+    let soon = async { tokio::time::sleep(Duration::from_millis(500)).await };
+    Ok(Pipes::new(
+        stdout.chain(stream::poll_fn(move |cx| complaints.poll_recv(cx)).take_until(soon)),
+        stdin,
+    ))
 }

@@ -34,10 +34,14 @@ struct Scripted<S> {
 }
 
 /// Reaches the guest's resident daemon. `home` is a shell's word for the folder that it may use.
-pub(crate) async fn resident(starter: impl Starter, home: &str, settings: Value) -> Result<Device> {
+pub(crate) async fn resident(
+    starter: impl Starter,
+    home: &str,
+    mut settings: Value,
+) -> Result<Device> {
     // All at once, since each question may cost a login.
     let survey = format!(
-        r#"home={home}; uname -m && echo "$home" && for p in "$home"/bin/*; do echo "$p"; done"#
+        r#"home={home}; uname -m && echo "$home" && pwd && for p in "$home"/bin/*; do echo "$p"; done"#
     );
     let said = finish(starter.start(&script(&survey)).await?, &[]).await?;
     let mut lines = said.lines().map(String::from);
@@ -48,6 +52,11 @@ pub(crate) async fn resident(starter: impl Starter, home: &str, settings: Value)
             "the shell there must print nothing of its own, and gave {said:.200?}"
         )));
     };
+    // Or Sessions would start wherever the daemon's first user happened to be.
+    let directory = lines.next();
+    if settings.get("default_working_directory").is_none() {
+        settings["default_working_directory"] = directory.into();
+    }
     let guest = Scripted { starter, architecture, home, programs: lines.collect() };
     let program = super::install(&guest).await?;
     super::resident(guest, program, settings).await

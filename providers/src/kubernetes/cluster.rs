@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, PostParams, Preconditions, WatchEvent, WatchParams};
 use kube::client::UpgradeConnectionError;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Api, Client};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -29,6 +29,8 @@ pub(super) struct Slot {
     pub(super) pods: Api<Pod>,
     pub(super) name: String,
     namespace: String,
+    /// A short hash that tells one cluster from another.
+    pub(super) cluster: String,
 }
 
 impl Slot {
@@ -37,35 +39,38 @@ impl Slot {
         namespace: Option<String>,
         name: String,
     ) -> Result<Self> {
-        // The library's message for a broken file quotes it, credentials and all.
-        let unusable = |cause: &dyn fmt::Display| {
-            let cause = cause.to_string();
-            Error::lacks(format_args!(
-                "there are no usable Kubernetes credentials: {:.300}",
-                cause.lines().next().unwrap_or_default()
-            ))
-        };
-        let choice = KubeConfigOptions { context: backend.context.clone(), ..Default::default() };
-        let config = match (&backend.kubeconfig, &backend.context) {
-            (None, None) => kube::Config::infer().await.map_err(|cause| unusable(&cause))?,
-            (path, _) => {
-                let file = path
-                    .as_deref()
-                    .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
-                    .map_err(|cause| unusable(&cause))?;
-                kube::Config::from_custom_kubeconfig(file, &choice)
-                    .await
-                    .map_err(|cause| unusable(&cause))?
-            }
-        };
+        let mut config = credentials(backend).await?;
+        if config.cluster_url.host().is_some_and(is_spared_the_proxy) {
+            config.proxy_url = None;
+        }
+        // Its authority is the same from inside the cluster and from outside.
+        let identity = config.root_cert.as_ref().map_or_else(
+            || config.cluster_url.to_string().into(),
+            |certificates| certificates.concat(),
+        );
+        let cluster = format!("{:.8}", crate::sha256_hex(identity));
         let namespace = namespace.unwrap_or_else(|| config.default_namespace.clone());
-        let client = Client::try_from(config).map_err(|cause| unusable(&cause))?;
-        Ok(Self { pods: Api::namespaced(client, &namespace), name, namespace })
+        // It may run a credential plugin. The library's message would quote what that printed.
+        let client = crate::blocking(|| {
+            Client::try_from(config).map_err(|cause| match cause {
+                kube::Error::Auth(_) => {
+                    Error::denied("the kubeconfig's credential plugin or token cannot be used")
+                }
+                _ => Error::lacks("the kubeconfig's certificates or proxy cannot be used"),
+            })
+        });
+        let client = crate::remote::within(REQUEST_TIMEOUT, "no credentials came", client).await?;
+        Ok(Self { pods: Api::namespaced(client, &namespace), name, namespace, cluster })
     }
 
-    /// What a state knows a Pod by.
+    /// What a state knows a Pod by: `NAMESPACE.UID.CLUSTER`.
     pub(super) fn id_of(&self, pod: &Pod) -> String {
-        format!("{}.{}", self.namespace, pod.metadata.uid.as_deref().unwrap_or_default())
+        format!(
+            "{}.{}.{}",
+            self.namespace,
+            pod.metadata.uid.as_deref().unwrap_or_default(),
+            self.cluster
+        )
     }
 
     pub(super) async fn get(&self) -> Result<Option<Pod>> {
@@ -178,6 +183,48 @@ impl Slot {
             _ => Error::unavailable(why),
         }
     }
+}
+
+async fn credentials(backend: &Backend) -> Result<kube::Config> {
+    let unusable =
+        |why: &str| Error::lacks(format_args!("there are no usable Kubernetes credentials: {why}"));
+    let file =
+        match backend.kubeconfig.as_deref().map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+            Ok(file) => file,
+            Err(_)
+                if backend.kubeconfig.is_none()
+                    && backend.context.is_none()
+                    && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() =>
+            {
+                return kube::Config::incluster().map_err(|cause| unusable(&cause.to_string()));
+            }
+            Err(KubeconfigError::ReadConfig(cause, path)) => {
+                return Err(unusable(&format!("{path:?}: {cause}")));
+            }
+            // The library's message would quote the file.
+            Err(_) => {
+                return Err(unusable(
+                    "the kubeconfig is not valid; `kubectl config view` says why",
+                ));
+            }
+        };
+    let choice = KubeConfigOptions { context: backend.context.clone(), ..Default::default() };
+    kube::Config::from_custom_kubeconfig(file, &choice)
+        .await
+        .map_err(|cause| unusable(&cause.to_string()))
+}
+
+/// Loopback, and the names that `NO_PROXY` lists.
+fn is_spared_the_proxy(host: &str) -> bool {
+    let listed =
+        std::env::var("NO_PROXY").or_else(|_| std::env::var("no_proxy")).unwrap_or_default();
+    let mut names = listed
+        .split(',')
+        .chain(["localhost", "127.0.0.1", "[::1]"])
+        .map(|name| name.trim().trim_start_matches('.'));
+    names.any(|name| {
+        name == "*" || host == name || host.ends_with(&format!(".{name}")) && !name.is_empty()
+    })
 }
 
 impl fmt::Display for Slot {

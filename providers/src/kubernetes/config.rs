@@ -12,10 +12,11 @@ use crate::{Result, Spec};
 pub(super) const CONTAINER: &str = "main";
 pub(super) const HOME: &str = "/.eip";
 pub(super) const WORKSPACE: &str = "/workspace";
-/// The container's first process. It reaps orphans, and leaves at once when it is told to.
-const IDLE: &str = "trap 'exit 0' TERM; while :; do sleep 86400 & wait $! || exit; done";
+/// The container's first process. It reaps orphans, and leaves at once when it is told to. If it
+/// left with 0, an evicted Pod would count as succeeded, and lose the reason.
+const IDLE: &str = "trap 'exit 143' TERM; while :; do sleep 86400 & wait $! || exit; done";
 
-/// A Pod. A change to anything but the last two fields means another Pod.
+/// A Pod. All but the last two fields are in its fingerprint.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Config {

@@ -83,7 +83,7 @@ impl Place for Managed {
 
     async fn reconcile(&self) -> Result<Status> {
         let slot = self.slot().await?;
-        let Some(pod) = slot.get().await? else { return Ok(Status::Absent) };
+        let Some(pod) = self.get(&slot).await? else { return Ok(Status::Absent) };
         self.adopt(&slot, &pod)?;
         Ok(if readiness::is_running(&pod) { Status::Running } else { Status::Stopped })
     }
@@ -121,9 +121,21 @@ impl Managed {
         Slot::connect(&self.backend, namespace, pod_name(&marks.environment_id)).await
     }
 
+    /// Only its own cluster can say that a Pod is absent.
+    async fn get(&self, slot: &Slot) -> Result<Option<Pod>> {
+        let pod = slot.get().await?;
+        if pod.is_none() && self.claim.saved()?.is_some_and(|(id, _)| !id.ends_with(&slot.cluster))
+        {
+            return Err(Error::conflict(format_args!(
+                "Pod {slot} was made in another cluster; choose that context, or delete the state if that cluster is gone"
+            )));
+        }
+        Ok(pod)
+    }
+
     /// Only [`Place::reconcile`] takes a Pod other than the one in the state.
     async fn find(&self, slot: &Slot) -> Result<Option<Pod>> {
-        let Some(pod) = slot.get().await? else { return Ok(None) };
+        let Some(pod) = self.get(slot).await? else { return Ok(None) };
         if self.claim.saved()?.is_some_and(|(id, _)| id != slot.id_of(&pod)) {
             let why = format!(
                 "another Pod has taken the name {slot}, and was left alone; to take it over, reconcile (`eip env info`)"

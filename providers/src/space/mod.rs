@@ -101,7 +101,8 @@ impl Provider for Space {
             config,
             api,
             cleanup_timeout,
-            patience: options.start_timeout.unwrap_or(START_TIMEOUT),
+            // Short of the caller's limit, to leave time for cleaning up.
+            patience: options.start_timeout.map_or(START_TIMEOUT, |limit| limit.mul_f64(0.9)),
         }))
     }
 }

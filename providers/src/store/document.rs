@@ -44,7 +44,7 @@ impl Document {
     }
 
     pub(super) fn is_toml(&self) -> bool {
-        self.path.extension().is_some_and(|extension| extension == "toml")
+        self.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
     }
 
     /// The field `version` says which format it is in.

@@ -57,14 +57,15 @@ impl Shelf {
 
     fn entries(&self) -> impl Iterator<Item = Entry> {
         paths_in(&self.manifests).into_iter().filter_map(|path| {
-            let file = path.file_name()?.to_string_lossy();
-            let stem = file.strip_suffix(".toml").or_else(|| {
-                file.strip_suffix(".json").filter(|stem| !stem.ends_with(".backend"))
-            })?;
+            let (stem, extension) =
+                (path.file_stem()?.to_string_lossy(), path.extension()?.to_ascii_lowercase());
+            if extension != "toml" && (extension != "json" || stem.ends_with(".backend")) {
+                return None;
+            }
             let document = Document::read(&path);
             let declared =
                 document.as_ref().ok().and_then(|document| document.value.get("name")?.as_str());
-            let name = declared.unwrap_or(stem).to_owned();
+            let name = declared.unwrap_or(&stem).to_owned();
             Some(Entry { shelf: self.clone(), name, path, document })
         })
     }
