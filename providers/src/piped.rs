@@ -1,11 +1,16 @@
 //! A program on the host, spoken to through its pipes.
 
+use std::io;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
+use futures_util::{Stream, TryStreamExt};
 use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::AsyncRead;
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio_util::io::ReaderStream;
 
+use crate::guest::Printed;
 use crate::{Error, Result};
 
 /// A daemon takes up to five seconds to end its commands.
@@ -33,6 +38,23 @@ impl Process {
     /// For a program whose stdin has been closed.
     pub(crate) async fn let_exit(mut self) -> Option<ExitStatus> {
         tokio::time::timeout(EXIT_PATIENCE, self.0.wait()).await.ok()?.ok()
+    }
+
+    /// What the program prints, and a task to spawn, which lets it exit once that is dropped.
+    pub(crate) fn kept_while_read(
+        self,
+        stdout: impl AsyncRead,
+    ) -> (impl Stream<Item = io::Result<Printed>>, impl Future<Output = ()>) {
+        let (in_use, unused) = tokio::sync::oneshot::channel::<()>();
+        let output = ReaderStream::with_capacity(stdout, 256 << 10).map_ok(move |bytes| {
+            let _held = &in_use;
+            Printed::Out(bytes)
+        });
+        let keeper = async {
+            _ = unused.await;
+            self.let_exit().await;
+        };
+        (output, keeper)
     }
 }
 

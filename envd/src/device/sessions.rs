@@ -96,22 +96,17 @@ impl Device {
     /// Parked Sessions have a count of their own, so that they can always be reached and ended.
     pub(crate) fn make_room_to_park(&self) -> Outcome<()> {
         let (sessions, limit) = (self.sessions.lock(), self.settings.limits.max_sessions);
-        let parked = || {
-            sessions
-                .values()
-                .filter(|session| session.is_parked() && !session.closing.is_cancelled())
-        };
+        let parked = || sessions.values().filter(|session| stays_parked(session));
         if (parked().count() as u64) < limit {
             return Ok(());
         }
-        let finished = parked().filter_map(|session| Some((session.finished_since()?, session)));
-        let oldest = finished.min_by_key(|&(since, _)| since).ok_or_else(|| {
+        let oldest = longest_finished(parked()).ok_or_else(|| {
             Error::new(
                 ErrorType::Busy,
                 format!("{limit} parked Sessions are running commands already (max_sessions)"),
             )
         });
-        oldest.map(|(_, session)| session.closing.cancel())
+        oldest.map(|session| session.closing.cancel())
     }
 
     /// A worker can drop only its own finished work. So before the spool is full, a parked Session
@@ -125,15 +120,25 @@ impl Device {
         let sessions = self.sessions.lock();
         let holders =
             sessions.values().filter(|session| session.account.used(Resource::SpoolBytes) > 0);
-        let finished = holders.filter_map(|session| Some((session.finished_since()?, session)));
-        finished.min_by_key(|&(since, _)| since).inspect(|(_, session)| session.closing.cancel());
+        if let Some(oldest) = longest_finished(holders) {
+            oldest.closing.cancel();
+        }
     }
 
     pub(crate) fn parked_sessions(&self) -> XSessionListResult {
         let sessions = self.sessions.lock();
-        let parked = sessions
-            .values()
-            .filter(|session| session.is_parked() && !session.closing.is_cancelled());
+        let parked = sessions.values().filter(|session| stays_parked(session));
         XSessionListResult::new(parked.map(|session| session.id.clone()).collect())
     }
+}
+
+fn stays_parked(session: &Session) -> bool {
+    session.is_parked() && !session.closing.is_cancelled()
+}
+
+fn longest_finished<'a>(
+    sessions: impl Iterator<Item = &'a Arc<Session>>,
+) -> Option<&'a Arc<Session>> {
+    let finished = sessions.filter_map(|session| Some((session.finished_since()?, session)));
+    finished.min_by_key(|&(since, _)| since).map(|(_, session)| session)
 }

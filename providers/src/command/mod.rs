@@ -123,15 +123,8 @@ impl Starter for Shell {
 
 fn start(argv: &[String]) -> Result<Pipes> {
     let (process, stdin, stdout, stderr) = piped::spawn(Command::new(&argv[0]).args(&argv[1..]))?;
-    let (in_use, unused) = tokio::sync::oneshot::channel::<()>();
-    tokio::spawn(async {
-        _ = unused.await;
-        process.let_exit().await
-    });
-    let stdout = ReaderStream::with_capacity(stdout, 256 << 10).map_ok(move |bytes| {
-        let _held = &in_use;
-        Printed::Out(bytes)
-    });
+    let (stdout, keeper) = process.kept_while_read(stdout);
+    tokio::spawn(keeper);
     let (complain, mut complaints) = tokio::sync::mpsc::channel(16);
     let stderr = ReaderStream::new(stderr).map_ok(Printed::Err);
     tokio::spawn(stderr.for_each(move |piece| {

@@ -2,12 +2,11 @@
 
 use std::fmt;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout, Command};
-use tokio_util::io::ReaderStream;
 
 use super::log::Log;
 use super::place::Use;
@@ -61,15 +60,8 @@ impl Use {
     /// The `connect` step, after which the program's stdio speaks EIP.
     pub(super) async fn carry(self) -> Result<Pipes> {
         let (_, Running { process, stdin, stdout, log }) = self.begin(Step::Connect).await?;
-        let (in_use, unused) = tokio::sync::oneshot::channel::<()>();
-        self.carriers.spawn(async {
-            _ = unused.await;
-            process.let_exit().await
-        });
-        let output = ReaderStream::with_capacity(stdout, 256 << 10).map_ok(move |bytes| {
-            let _held = &in_use;
-            Printed::Out(bytes)
-        });
+        let (output, keeper) = process.kept_while_read(stdout);
+        self.carriers.spawn(keeper);
         let ending = async {
             Ok(Printed::Err(
                 format!("the module closed its stdout{}", log.last_words().await).into(),
