@@ -37,7 +37,7 @@ impl Toolbox {
             Err(_) => child.kill().await.map(|_| timeout.map(timed_out)).map_err(Failure::doubt)?,
         };
         child.set_kill_on_drop(false);
-        let (text, mut notes) = match self.new_output(&child, 0).await {
+        let (text, notes) = match self.new_output(&child, 0).await {
             Ok((shown, _)) => shown,
             Err(error) => (
                 String::new(),
@@ -46,9 +46,7 @@ impl Toolbox {
         };
         // This fails while something that it started still runs.
         _ = child.release().await;
-        notes.extend(ending.clone());
-        let text = with_notes(text, notes);
-        if ending.is_some() { Err(text.into()) } else { Ok(text) }
+        answer(text, notes, ending)
     }
 
     pub(super) async fn shell(&self, Bash { command, timeout }: Bash) -> Answer {
@@ -73,9 +71,7 @@ impl Toolbox {
             ran.state_lost
                 .then(|| "The shell ended, so its directory and variables are reset".into()),
         );
-        notes.extend(ending.clone());
-        let text = with_notes(text, notes);
-        if ending.is_some() { Err(text.into()) } else { Ok(text) }
+        answer(text, notes, ending)
     }
 
     /// With one stream of output, and leaving what it starts to run until the Session closes.
@@ -189,6 +185,13 @@ impl Toolbox {
 
 /// A log that fails does not cost the tail.
 type Log = Result<(String, crate::FileWriter)>;
+
+/// A failure is the last note, and makes the whole an error.
+fn answer(text: String, notes: Vec<String>, failure: Option<String>) -> Answer {
+    let has_failed = failure.is_some();
+    let text = with_notes(text, notes.into_iter().chain(failure));
+    if has_failed { Err(text.into()) } else { Ok(text) }
+}
 
 pub(super) fn duration(seconds: Option<f64>) -> Answer<Option<Duration>> {
     let positive =

@@ -9,11 +9,11 @@ use eip_spec::types::*;
 pub(super) fn read(group: &Path) -> CgroupMetrics {
     let text = |name| fs::read_to_string(group.join(name)).ok();
     let number = |name| text(name)?.trim().parse().ok();
-    let is_unlimited = |name| text(name).map(|limit| limit.starts_with("max"));
+    let [cpu_max, memory_max, pids_max] = ["cpu.max", "memory.max", "pids.max"].map(text);
+    let is_unlimited = |limit: &str| limit.starts_with("max");
     let (cpu, events) =
         (text("cpu.stat").unwrap_or_default(), text("memory.events").unwrap_or_default());
-    let quota = || {
-        let limit = text("cpu.max")?;
+    let quota = |limit: &str| {
         let (quota, period) = limit.trim().split_once(' ')?;
         Some(CpuLimit::Limited {
             quota_usec: quota.parse().ok()?,
@@ -37,19 +37,18 @@ pub(super) fn read(group: &Path) -> CgroupMetrics {
         cpu_periods_total: row(&cpu, "nr_periods"),
         cpu_throttled_periods_total: row(&cpu, "nr_throttled"),
         cpu_throttled_usec: row(&cpu, "throttled_usec"),
-        cpu_max: if is_unlimited("cpu.max") == Some(true) {
-            Some(CpuLimit::Unlimited {})
-        } else {
-            quota()
-        },
+        cpu_max: cpu_max.and_then(|limit| match is_unlimited(&limit) {
+            true => Some(CpuLimit::Unlimited {}),
+            false => quota(&limit),
+        }),
         memory_current_bytes: number("memory.current"),
-        memory_max: match is_unlimited("memory.max") {
-            Some(true) => Some(MemoryLimit::Unlimited {}),
-            _ => number("memory.max").map(|bytes| MemoryLimit::Limited { bytes }),
-        },
+        memory_max: memory_max.and_then(|limit| match is_unlimited(&limit) {
+            true => Some(MemoryLimit::Unlimited {}),
+            false => limit.trim().parse().ok().map(|bytes| MemoryLimit::Limited { bytes }),
+        }),
         pids_current: number("pids.current"),
-        pids_limit: number("pids.max"),
-        pids_unlimited: is_unlimited("pids.max"),
+        pids_limit: pids_max.as_ref().and_then(|limit| limit.trim().parse().ok()),
+        pids_unlimited: pids_max.as_deref().map(is_unlimited),
         io: text("io.stat").as_deref().map(disks),
     }
 }
