@@ -1,11 +1,14 @@
 //! The rules of the written specification, for a tool that checks them.
 
-const PAGES: [&str; 5] = [
+const PAGES: [&str; 8] = [
     include_str!("../spec/messages.md"),
     include_str!("../spec/carriers.md"),
     include_str!("../spec/files.md"),
     include_str!("../spec/commands.md"),
-    include_str!("../spec/extensions.md"),
+    include_str!("../spec/extensions/commands.md"),
+    include_str!("../spec/extensions/looking.md"),
+    include_str!("../spec/extensions/changing.md"),
+    include_str!("../spec/extensions/tunnels.md"),
 ];
 
 words! {

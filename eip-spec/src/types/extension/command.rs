@@ -1,10 +1,7 @@
-//! What goes beyond EIP 0.3. Unlike the standard messages, these may gain fields.
+//! Other ways to start a command, terminals and lasting shells.
 
-use super::{
-    CommandEnvironment, CommandRequest, ContentDigest, FileOpenReaderResult, FilePath,
-    ProcessStatus,
-};
 use crate::Data;
+use crate::types::{CommandEnvironment, CommandRequest, ProcessStatus};
 
 words! {
     /// What happens when a stream of output reaches `max_output_bytes_per_stream`.
@@ -17,9 +14,6 @@ words! {
         /// It never does: what has been read is dropped, and the command waits for its reader.
         Pace,
     }
-
-    #[non_exhaustive]
-    enum ChangeKind { Created, Modified, Removed, }
 }
 
 objects! {
@@ -30,15 +24,6 @@ objects! {
 }
 
 extension_params! {
-    /// Names the daemon, its extension methods and what it promises beyond EIP 0.3.
-    struct XDescribe {}
-
-    /// Lists the parked Sessions.
-    struct XSessionList {}
-
-    /// Lets the Session outlive its connection, for the sake of its commands.
-    struct XSessionPark {}
-
     /// Lists the commands that have a handle, oldest first.
     struct XProcessList {} optional {
         /// The last handle of the page before.
@@ -86,75 +71,9 @@ extension_params! {
     struct XShellClose {
         name: String [1..=128],
     }
-
-    /// Starts to record the changes below a folder.
-    struct XWatchOpen {
-        path: FilePath,
-    } optional {
-        recursive: bool = true,
-        /// Globs. If there are any, only what matches one is reported.
-        include: Vec<String> [..=64] = vec![],
-        /// Globs. What matches is not reported, and not entered.
-        exclude: Vec<String> [..=64] = vec![],
-    }
-
-    /// Gives a watch's changes from a cursor on.
-    struct XWatchRead {
-        watch: String [1..],
-        cursor: u64,
-    } optional {
-        /// How long to wait if there are none.
-        wait_ms: u64 = 0,
-    }
-
-    /// Ends a watch.
-    struct XWatchClose {
-        watch: String [1..],
-    }
-
-    /// Connects to a TCP port on the Device's loopback, and gives a transfer for each direction.
-    struct XPortConnect {
-        port: u16 [1..],
-    }
-
-    /// Packs what is in a folder as a tar archive, for download.
-    struct XArchiveOpenReader {
-        path: FilePath,
-    } optional {
-        /// Globs. What matches is left out, with all that is in it.
-        exclude: Vec<String> [..=64] = vec![],
-        respect_git_ignore: bool = false,
-    }
-
-    /// Opens an upload of a tar archive, whose commit unpacks it into a folder.
-    struct XArchiveOpenWriter {
-        path: FilePath,
-    }
-
-    /// Opens an upload that replaces a file only if its content is still the one expected.
-    struct XFileOpenWriter {
-        path: FilePath,
-        expected_digest: ContentDigest,
-    }
 }
 
 extension_results! {
-    /// The result of a method that has nothing to tell.
-    struct XDone {}
-
-    struct XDescribeResult {
-        name: String,
-        version: String,
-        /// The `x.` methods that this daemon answers.
-        methods: Vec<String>,
-        /// A Session remembers this many ids of collected records, and refuses to run them again.
-        remembered_operation_ids: u64,
-    }
-
-    struct XSessionListResult {
-        session_ids: Vec<String>,
-    }
-
     struct XProcessListResult {
         processes: Vec<ProcessSummary>,
         has_more: bool,
@@ -199,36 +118,5 @@ extension_results! {
         dropped_bytes: u64,
         /// The first bytes of the part.
         preview: Data,
-    }
-
-    struct XWatchOpenResult {
-        watch: String,
-    }
-
-    struct XWatchReadResult {
-        changes: Vec<Change>,
-        next_cursor: u64,
-        /// Changes before these were lost. Look at the folder anew.
-        overflowed: bool,
-    }
-
-    struct Change {
-        kind: ChangeKind,
-        /// Empty for the watched folder itself.
-        relative_path: String,
-    }
-
-    struct XPortConnectResult {
-        /// What the port sends.
-        reader: String,
-        /// What it is sent.
-        writer: String,
-    }
-
-    struct XArchiveOpenReaderResult {
-        opened: FileOpenReaderResult,
-        archive_bytes: u64,
-        /// Entries that cannot be read, have names that are not UTF-8, or are no file, folder or link.
-        skipped_entries: u64,
     }
 }

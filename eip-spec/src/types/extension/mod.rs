@@ -1,0 +1,10 @@
+//! What goes beyond EIP 0.3. Unlike the standard messages, these may gain fields.
+
+mod archive;
+mod command;
+mod session;
+mod tunnel;
+mod watch;
+mod write;
+
+pub use self::{archive::*, command::*, session::*, tunnel::*, watch::*, write::*};
