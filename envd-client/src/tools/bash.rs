@@ -11,7 +11,7 @@ use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
 use super::budget::{MAX_BYTES, MAX_LINES, tail, with_notes};
-use super::{Answer, Failure, Toolbox};
+use super::{Answer, Failure, Workbench};
 use crate::{Child, Command, ExitStatus, Result};
 
 /// The kernel takes 128 KiB as one argument, and quoting can make a script four times as long.
@@ -26,7 +26,7 @@ pub(super) struct Bash {
     timeout: Option<f64>,
 }
 
-impl Toolbox {
+impl Workbench {
     pub(super) async fn bash(&self, Bash { command, timeout }: Bash) -> Answer {
         let timeout = duration(timeout)?.or(self.session.default_timeout());
         let mut child = self.command(&command).await?.kill_on_drop(true).spawn().await?;

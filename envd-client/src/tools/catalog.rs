@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
-use super::{Answer, Toolbox, bash, find, grep, jobs, parse, patch, read};
+use super::{Answer, Workbench, bash, find, grep, jobs, parse, patch, read};
 use crate::Error;
 
 macro_rules! tools {
@@ -38,7 +38,7 @@ macro_rules! tools {
             }
         }
 
-        impl Toolbox {
+        impl Workbench {
             pub(super) async fn run(&self, tool: Tool, arguments: Value) -> Answer {
                 match tool { $(Tool::$tool => self.$name(parse(arguments)?).await,)* }
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use eip_spec::Method;
 use eip_spec::types::{EgressMode, FileKind, FilePath, Sandbox};
 
-use super::{Tool, Toolbox};
+use super::{Tool, Workbench};
 use crate::{Error, Result, Session};
 
 /// The home folder, the temporary folder, and the usual programs that are there.
@@ -101,9 +101,8 @@ pub(super) async fn is_folder(session: &Session, path: &FilePath) -> Result<()> 
     }
 }
 
-impl Toolbox {
-    /// Markdown that tells a model where it is: the system, the shell, the limits and the tools.
-    pub fn instructions(&self) -> String {
+impl Workbench {
+    pub(super) fn instructions(&self, tools: &[Tool]) -> String {
         let (device, own) = (self.session.device().descriptor(), self.session.descriptor());
         let system = device.system_info.as_ref().map(|system| {
             let name = system.os_version.clone().unwrap_or_else(|| system.os.to_string());
@@ -159,7 +158,7 @@ impl Toolbox {
         );
         text.push_str("\n## Tools\n\n");
         text.extend(
-            self.tools.iter().map(|tool| format!("- `{}`: {}\n", tool.name(), tool.description())),
+            tools.iter().map(|tool| format!("- `{}`: {}\n", tool.name(), tool.description())),
         );
         text
     }

@@ -3,7 +3,7 @@
 use eip_spec::ErrorType;
 use eip_spec::types::{FileInfo, FileKind, FilePath};
 
-use super::Toolbox;
+use super::Workbench;
 use crate::Error;
 
 pub(super) type Answer<T = String> = Result<T, Failure>;
@@ -54,7 +54,7 @@ impl From<std::io::Error> for Failure {
     }
 }
 
-impl Toolbox {
+impl Workbench {
     /// `what` is the word for it, should it be missing.
     pub(super) async fn look_at(&self, what: &str, path: &FilePath) -> Answer<FileInfo> {
         self.session.stat(path.as_str()).await.map_err(|error| {

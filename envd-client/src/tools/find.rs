@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::budget::{Head, MAX_BYTES};
-use super::{Answer, Toolbox};
+use super::{Answer, Workbench};
 
 const MAX_FILES: NonZero<usize> = NonZero::new(1000).unwrap();
 
@@ -28,7 +28,7 @@ fn max_files() -> NonZero<usize> {
     MAX_FILES
 }
 
-impl Toolbox {
+impl Workbench {
     pub(super) async fn find(&self, Find { pattern, path, limit }: Find) -> Answer {
         let pattern = pattern.trim_start_matches("./").trim_start_matches('/');
         check_glob("pattern", pattern)?;

@@ -19,7 +19,7 @@ use tokio::io::AsyncReadExt;
 
 use super::budget::{Head, MAX_BYTES, MAX_LINES, with_notes};
 use super::find::{by_ending, check_glob};
-use super::{Answer, Failure, Toolbox};
+use super::{Answer, Failure, Workbench};
 
 const MAX_CHARS: usize = 500;
 /// The most that `file.search` gives.
@@ -79,7 +79,7 @@ struct Hit {
     is_cut: bool,
 }
 
-impl Toolbox {
+impl Workbench {
     pub(super) async fn grep(&self, grep: Grep) -> Answer {
         let root = self.resolve(grep.path.as_deref().unwrap_or("."))?;
         let mut hits = self.hits(&grep, &root).await?;

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::bash::{duration, failed};
 use super::budget::with_notes;
-use super::{Answer, Toolbox};
+use super::{Answer, Workbench};
 use crate::{Child, ChildStdin};
 
 const TERMINAL: (u16, u16) = (120, 40);
@@ -57,7 +57,7 @@ pub(super) struct Input {
     text: String,
 }
 
-impl Toolbox {
+impl Workbench {
     pub(super) async fn job_start(&self, Start { command, terminal }: Start) -> Answer {
         let mut command = self.command(&command).await?;
         if terminal {

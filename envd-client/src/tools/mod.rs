@@ -27,28 +27,22 @@ mod grep;
 mod jobs;
 mod patch;
 mod read;
+mod workbench;
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
-use eip_spec::types::FilePath;
-use parking_lot::Mutex;
 use serde_json::Value;
 
 pub use self::catalog::Tool;
-use self::check::Survey;
 use self::failure::{Answer, Failure};
+use self::workbench::Workbench;
 use crate::{Result, Session};
 
 /// A bundle of tools, bound to a Session and a directory. Calls may overlap.
 pub struct Toolbox {
-    session: Session,
-    directory: FilePath,
+    bench: Workbench,
     tools: Vec<Tool>,
-    survey: Survey,
-    jobs: Mutex<Vec<Arc<jobs::Job>>>,
-    /// Patches take turns, so that they do not make each other start again.
-    changing: tokio::sync::Mutex<()>,
     doubt: OnceLock<String>,
 }
 
@@ -65,19 +59,14 @@ pub struct Reply {
 impl Toolbox {
     /// Checks that the guest can serve `tools` in `directory`, and says what it lacks if it cannot.
     pub async fn open(session: Session, directory: &str, tools: &[Tool]) -> Result<Self> {
-        let survey = Survey::take(&session, tools).await?;
-        let directory = session.resolve(survey.expand(directory))?;
-        check::is_folder(&session, &directory).await?;
-        let tools = Tool::ALL.iter().copied().filter(|tool| tools.contains(tool)).collect();
-        Ok(Self {
-            session,
-            directory,
-            tools,
-            survey,
-            jobs: Mutex::default(),
-            changing: ().into(),
-            doubt: OnceLock::new(),
-        })
+        let tools: Vec<_> = Tool::ALL.iter().copied().filter(|tool| tools.contains(tool)).collect();
+        let bench = Workbench::open(session, directory, &tools).await?;
+        Ok(Self { bench, tools, doubt: OnceLock::new() })
+    }
+
+    /// Markdown that tells a model where it is: the system, the shell, the limits and the tools.
+    pub fn instructions(&self) -> String {
+        self.bench.instructions(&self.tools)
     }
 
     /// The tools that it serves.
@@ -99,7 +88,7 @@ impl Toolbox {
                 let subject = ["command", "path", "id"].iter().find_map(|key| arguments.get(key));
                 let call =
                     format!("{name} {:.300}", subject.map(Value::to_string).unwrap_or_default());
-                let answer = Box::pin(self.run(tool, arguments)).await;
+                let answer = Box::pin(self.bench.run(tool, arguments)).await;
                 if let Err(Failure::Doubt(_)) = answer {
                     _ = self.doubt.set(call);
                 }
@@ -120,13 +109,6 @@ impl Toolbox {
             ),
         };
         Reply { text, is_error }
-    }
-
-    fn resolve(&self, path: &str) -> Result<FilePath, Failure> {
-        if path.trim().is_empty() {
-            return Err("path must not be blank".into());
-        }
-        Ok(crate::device::resolve(&self.directory.path, &self.survey.expand(path))?.into())
     }
 }
 

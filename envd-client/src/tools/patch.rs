@@ -5,7 +5,7 @@ use eip_spec::types::{FileKind, FilePath, FileStat};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Answer, Toolbox, edits};
+use super::{Answer, Workbench, edits};
 
 const MAX_PATCHED_BYTES: u64 = 64 << 20;
 /// How often a file may change under a patch.
@@ -28,7 +28,7 @@ pub(super) struct Write {
     content: String,
 }
 
-impl Toolbox {
+impl Workbench {
     pub(super) async fn patch(&self, Patch { path, edits }: Patch) -> Answer {
         let (path, edits) = (self.resolve(&path)?, edits::parse(&edits)?);
         self.change(&path, |old| {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::budget::{Head, MAX_BYTES, MAX_LINES, with_notes};
-use super::{Answer, Toolbox};
+use super::{Answer, Workbench};
 
 const SNIFFED_BYTES: u64 = 4096;
 
@@ -29,7 +29,7 @@ struct Page {
     has_more: bool,
 }
 
-impl Toolbox {
+impl Workbench {
     pub(super) async fn read(&self, Read { path, offset, limit }: Read) -> Answer {
         let path = self.resolve(&path)?;
         self.expect_file(&path).await?;

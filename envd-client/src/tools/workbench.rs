@@ -1,0 +1,36 @@
+//! What the tools hold within one Session.
+
+use std::sync::Arc;
+
+use eip_spec::types::FilePath;
+use parking_lot::Mutex;
+
+use super::check::{self, Survey};
+use super::{Failure, Tool, jobs};
+use crate::{Result, Session};
+
+/// Each tool is a method of this. All that it holds ends with its Session.
+pub(super) struct Workbench {
+    pub(super) session: Session,
+    pub(super) directory: FilePath,
+    pub(super) survey: Survey,
+    pub(super) jobs: Mutex<Vec<Arc<jobs::Job>>>,
+    /// Patches take turns, so that they do not make each other start again.
+    pub(super) changing: tokio::sync::Mutex<()>,
+}
+
+impl Workbench {
+    pub(super) async fn open(session: Session, directory: &str, tools: &[Tool]) -> Result<Self> {
+        let survey = Survey::take(&session, tools).await?;
+        let directory = session.resolve(survey.expand(directory))?;
+        check::is_folder(&session, &directory).await?;
+        Ok(Self { session, directory, survey, jobs: Mutex::default(), changing: ().into() })
+    }
+
+    pub(super) fn resolve(&self, path: &str) -> Result<FilePath, Failure> {
+        if path.trim().is_empty() {
+            return Err("path must not be blank".into());
+        }
+        Ok(crate::device::resolve(&self.directory.path, &self.survey.expand(path))?.into())
+    }
+}
