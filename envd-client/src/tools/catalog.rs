@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
-use super::{Answer, Workbench, bash, find, grep, jobs, parse, patch, read};
+use super::{Answer, Workbench, bash, find, grep, jobs, parse, patch, read, write};
 use crate::Error;
 
 macro_rules! tools {
@@ -56,7 +56,7 @@ tools! {
     /// Edit a file with SEARCH/REPLACE blocks. Each search must match exactly once. Every block is applied, or none.
     Patch patch(patch::Patch);
     /// Create or overwrite a file, and make its folders. To change part of a file, use patch.
-    Write write(patch::Write);
+    Write write(write::Write);
     /// Run a shell command, with no input, and get the last 2000 lines or 50 KiB of its output. Each call starts afresh in the working directory.
     Bash bash(bash::Bash);
     /// Like bash, in one lasting shell: the directory, variables and functions carry over. A timeout loses them.

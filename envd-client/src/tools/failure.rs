@@ -1,9 +1,7 @@
 //! Why a call failed, in words for a model.
 
 use eip_spec::ErrorType;
-use eip_spec::types::{FileInfo, FileKind, FilePath};
 
-use super::Workbench;
 use crate::Error;
 
 pub(super) type Answer<T = String> = Result<T, Failure>;
@@ -51,27 +49,5 @@ impl From<Error> for Failure {
 impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
         crate::files::from_io(error).into()
-    }
-}
-
-impl Workbench {
-    /// `what` is the word for it, should it be missing.
-    pub(super) async fn look_at(&self, what: &str, path: &FilePath) -> Answer<FileInfo> {
-        self.session.stat(path.as_str()).await.map_err(|error| {
-            match error.is(ErrorType::NotFoundOrDenied) {
-                true => format!("{what} not found: `{}`", path.as_str()).into(),
-                false => error.into(),
-            }
-        })
-    }
-
-    /// Gives its size.
-    pub(super) async fn expect_file(&self, path: &FilePath) -> Answer<u64> {
-        let info = self.look_at("file", path).await?;
-        match info.kind {
-            FileKind::File => Ok(info.size_bytes.unwrap_or(0)),
-            FileKind::Directory => Err(format!("path is a directory: `{}`", path.as_str()).into()),
-            _ => Err(format!("path is not a regular file: `{}`", path.as_str()).into()),
-        }
     }
 }

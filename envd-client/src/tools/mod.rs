@@ -25,9 +25,11 @@ mod find;
 mod folded;
 mod grep;
 mod jobs;
+mod look;
 mod patch;
 mod read;
 mod workbench;
+mod write;
 
 use std::fmt;
 use std::sync::OnceLock;

@@ -1,7 +1,7 @@
-//! `patch` and `write`.
+//! `patch`.
 
 use eip_spec::ErrorType;
-use eip_spec::types::{FileKind, FilePath, FileStat};
+use eip_spec::types::FilePath;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -20,14 +20,6 @@ pub(super) struct Patch {
     edits: String,
 }
 
-#[derive(Deserialize, JsonSchema)]
-pub(super) struct Write {
-    /// The file.
-    path: String,
-    /// All of its new content.
-    content: String,
-}
-
 impl Workbench {
     pub(super) async fn patch(&self, Patch { path, edits }: Patch) -> Answer {
         let (path, edits) = (self.resolve(&path)?, edits::parse(&edits)?);
@@ -42,34 +34,12 @@ impl Workbench {
         Ok(format!("Applied {} edit{plural} to {}.", edits.len(), path.as_str()))
     }
 
-    pub(super) async fn write(&self, Write { path, content }: Write) -> Answer {
-        if path.ends_with('/') {
-            return Err("path must name a file, and not end in `/`".into());
-        }
-        let path = self.resolve(&path)?;
-        let there =
-            self.session.call(FileStat { path: path.clone(), follow_symlinks: false }).await;
-        match there.map(|there| there.info.kind) {
-            Ok(FileKind::File) => _ = self.session.write(path.as_str(), &content).await?,
-            // Only this way follows a link. It also says what is wrong with a folder.
-            Ok(_) => self.change(&path, |_| Ok(content.clone())).await?,
-            Err(_) => {
-                match self.session.create_dir_all(format!("{}/..", path.as_str())).await {
-                    Err(error) if error.is(ErrorType::Conflict) => {
-                        return Err(
-                            format!("parent is not a directory: `{}`", path.as_str()).into()
-                        );
-                    }
-                    made => _ = made?,
-                }
-                self.session.write(path.as_str(), &content).await?;
-            }
-        }
-        Ok(format!("Wrote {} bytes to {}.", content.len(), path.as_str()))
-    }
-
     /// Starts again from what another writer has left, rather than overwrite that.
-    async fn change(&self, file: &FilePath, change: impl Fn(&[u8]) -> Answer) -> Answer<()> {
+    pub(super) async fn change(
+        &self,
+        file: &FilePath,
+        change: impl Fn(&[u8]) -> Answer,
+    ) -> Answer<()> {
         let (session, path) = (&self.session, file.as_str());
         let _turn = self.changing.lock().await;
         for _ in 0..ATTEMPTS {
