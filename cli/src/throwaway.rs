@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
-use eip_providers::{Catalog, Entered, Environment, Options, Spec, Status};
+use eip_providers::{Catalog, Entered, Options, Spec, Status};
 
 use crate::named::show_progress;
 use crate::output::complain;
@@ -14,35 +14,35 @@ use crate::output::complain;
 /// Outlives the entry, so that the container goes even if that fails or is interrupted.
 #[derive(Default)]
 pub(crate) struct Throwaway {
-    environment: Option<Environment>,
+    /// What names the container, from the first entry on.
+    chosen: Option<(Spec, Options)>,
     may_exist: Arc<AtomicBool>,
     is_entering: bool,
 }
 
 impl Throwaway {
+    /// A later call enters the same container if that is still there, and makes another if not.
     pub(crate) async fn enter(&mut self, image: &str) -> Result<Entered> {
-        const GIB: u64 = 1 << 30;
-        let configuration = serde_json::json!({
-            "image": image,
-            "max_file_bytes": 8 * GIB,
-            "max_output_bytes_per_stream": GIB,
-            "max_spool_bytes": 2 * GIB,
-        });
-        let (catalog, spec) = (Catalog::builtin(), Spec::new("docker", configuration)?);
-        let mut options =
-            Options::new(format!("eip-{:016x}", RandomState::new().hash_one(std::process::id())));
+        let (spec, options) = match &mut self.chosen {
+            Some(chosen) => chosen,
+            unchosen => unchosen.insert(choose(image)?),
+        };
         let may_exist = self.may_exist.clone();
-        let _spinner = show_progress(&mut options, move || may_exist.store(true, Relaxed));
-        self.environment = Some(catalog.environment(&spec, options.clone())?);
+        let _spinner = show_progress(options, move || may_exist.store(true, Relaxed));
+        let environment = Catalog::builtin().environment(spec, options.clone())?;
         self.is_entering = true;
-        let entered = catalog.environment(&spec, options)?.enter().await;
+        let entered = environment.enter().await;
         self.is_entering = false;
         Ok(entered?)
     }
 
     pub(crate) async fn remove(self) {
-        let Some(environment) = self.environment.filter(|_| self.may_exist.load(Relaxed)) else {
+        let Some((spec, options)) = self.chosen.filter(|_| self.may_exist.load(Relaxed)) else {
             return;
+        };
+        let environment = match Catalog::builtin().environment(&spec, options) {
+            Ok(environment) => environment,
+            Err(error) => return complain(error),
         };
         // The engine may still be making a container whose request was dropped.
         for _ in 0..50 {
@@ -53,4 +53,16 @@ impl Throwaway {
         }
         environment.destroy().await.unwrap_or_else(complain);
     }
+}
+
+fn choose(image: &str) -> Result<(Spec, Options)> {
+    const GIB: u64 = 1 << 30;
+    let configuration = serde_json::json!({
+        "image": image,
+        "max_file_bytes": 8 * GIB,
+        "max_output_bytes_per_stream": GIB,
+        "max_spool_bytes": 2 * GIB,
+    });
+    let id = format!("eip-{:016x}", RandomState::new().hash_one(std::process::id()));
+    Ok((Spec::new("docker", configuration)?, Options::new(id)))
 }
