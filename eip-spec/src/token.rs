@@ -15,10 +15,10 @@ pub struct Token(SecretString);
 pub struct InvalidToken;
 
 impl Token {
-    /// Reads a token as an editor may have saved it: a BOM and line endings are not part of it.
+    /// Reads a token as an editor may have saved it: a BOM and the space around it are not part of it.
     pub fn from_bytes(saved: &[u8]) -> Result<Self, InvalidToken> {
         let text = str::from_utf8(saved).map_err(|_| InvalidToken)?;
-        let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        let text = text.trim_start_matches('\u{feff}').trim();
         if !(1..=8192).contains(&text.len()) || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(InvalidToken);
         }
@@ -59,7 +59,7 @@ mod tests {
 
     #[test]
     fn a_saved_token_is_the_text_between_bom_and_line_ending() {
-        let token: Token = "\u{feff}tulip\r\n".parse().unwrap();
+        let token: Token = "\u{feff}tulip \r\n".parse().unwrap();
         assert!(token.authorizes(b"bearer tulip"));
         assert!(!token.authorizes(b"Bearer tulips") && !token.authorizes(b"tulip"));
         assert!(!format!("{token:?}").contains("tulip"));
