@@ -59,7 +59,7 @@ pub struct Error(String);
 impl Error {
     /// For `map_err`: puts what was being done before the cause.
     fn during<E: std::fmt::Display>(task: impl std::fmt::Display) -> impl FnOnce(E) -> Self {
-        move |cause| Self(format!("{task}: {cause}"))
+        move |cause| Self(format!("{task}: {}", eip_settings::in_words(cause)))
     }
 }
 

@@ -65,6 +65,36 @@ async fn a_config_file_may_have_a_bom_and_crlf_and_a_runtime_directory_has_one_d
     );
 }
 
+#[tokio::test]
+async fn a_tilde_is_the_home_folder_in_a_flag_a_variable_and_a_key() {
+    let scratch = Scratch::new(json!({ "default_working_directory": "~/runtime" }));
+    let mut envd = Command::new(ENVD);
+    envd.arg("--config=~/config.json").env("HOME", scratch.0.path());
+    envd.env("A13N_ENVD_RUNTIME_DIR", "~/runtime");
+    let device = connect(envd).await;
+    let directory = PathBuf::from(device.descriptor().default_working_directory.as_str());
+    assert!(directory == scratch.join("runtime") && directory.is_dir(), "{directory:?}");
+}
+
+#[tokio::test]
+async fn the_variables_that_kubernetes_sets_for_a_service_are_no_settings() {
+    let scratch = Scratch::new(json!({ "name": "in a Pod" }));
+    let mut envd = scratch.envd();
+    for service in ["A13N_ENVD", "A13N_ENVD_HTTP"] {
+        for (name, value) in [
+            ("SERVICE_HOST", "10.0.0.9"),
+            ("SERVICE_PORT", "7447"),
+            ("SERVICE_PORT_EIP", "7447"),
+            ("PORT", "tcp://10.0.0.9:7447"),
+            ("PORT_7447_TCP", "tcp://10.0.0.9:7447"),
+            ("PORT_7447_TCP_PORT", "7447"),
+        ] {
+            envd.env(format!("{service}_{name}"), value);
+        }
+    }
+    assert_eq!(connect(envd).await.descriptor().display_name.as_deref(), Some("in a Pod"));
+}
+
 #[test]
 fn a_bad_setting_stops_the_start_and_is_named() {
     for (config, variable, named) in [
@@ -75,6 +105,14 @@ fn a_bad_setting_stops_the_start_and_is_named() {
             "`sandbox`",
         ),
         (json!([]), ("NAME", "n"), "must be a JSON object"),
+        (json!({ "limits": { "max_sessions": "9" } }), ("NAME", "n"), "expected a whole number"),
+        (json!({}), ("CONFIG_JSON", "{} // none"), "line 1 has a comment"),
+        (
+            json!({}),
+            ("RUNTIME_DIR", concat!(env!("CARGO_BIN_EXE_envd"), "/x")),
+            ": Not a directory\n",
+        ),
+        (json!({}), ("PORT", "7447"), "A13N_ENVD_PORT: unknown"),
         (json!({}), ("FULL_CONTROLL", "1"), "did you mean A13N_ENVD_FULL_CONTROL"),
         (json!({}), ("FULL_CONTROL", "yes"), "must be true, false, 1 or 0"),
         (json!({}), ("EGRESS_MODE", "controlled"), "`egress.mode`"),

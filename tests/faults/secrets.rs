@@ -4,13 +4,13 @@ use std::os::unix::fs::MetadataExt;
 
 use envd_client::{Device, Endpoint, Host};
 use serde_json::json;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::rig::*;
 use crate::{Suite, cases};
 
 pub(crate) fn add(suite: &mut Suite) {
-    cases!(suite => the_token_reaches_no_log_error_child_or_file, a_malformed_message_is_not_quoted);
+    cases!(suite => the_token_reaches_no_log_error_child_or_file, a_token_in_a_variable_is_served_and_then_gone_from_it, a_malformed_message_is_not_quoted);
 }
 
 async fn the_token_reaches_no_log_error_child_or_file() {
@@ -60,6 +60,21 @@ async fn the_token_reaches_no_log_error_child_or_file() {
             && !seen.contains("-secret"),
         "{seen}"
     );
+}
+
+async fn a_token_in_a_variable_is_served_and_then_gone_from_it() {
+    let scratch = Scratch::new(json!({}));
+    let mut serve = scratch.command("exec", &["serve", "--listen", "127.0.0.1:0"]);
+    let mut daemon =
+        Daemon::new(serve.env("EIP_TOKEN", TOKEN).env("OTHER", "kept").spawn().unwrap());
+    let mut lines = BufReader::new(daemon.child.stdout.take().unwrap()).lines();
+    let line = lines.next_line().await.unwrap().unwrap();
+    let session = over_http(line.split(' ').nth(2).unwrap().trim_end_matches('.')).await;
+    assert_eq!(sh(&session, "echo $OTHER ${EIP_TOKEN-unset}").await, "kept unset\n");
+    // Only root may still read it.
+    let started_with = sh(&session, &format!("cat /proc/{}/environ; true", daemon.pid)).await;
+    assert_eq!(started_with.contains("OTHER=kept"), nix::unistd::geteuid().is_root());
+    assert!(!started_with.contains(TOKEN));
 }
 
 async fn a_malformed_message_is_not_quoted() {

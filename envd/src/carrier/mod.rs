@@ -20,18 +20,5 @@ pub use self::websocket::Dial;
 use crate::Error;
 
 pub(crate) fn read_token(path: &Path) -> Result<Token, Error> {
-    let saved = read_setting_file(path, 16 << 10)
-        .map_err(Error::during(format_args!("token file {path:?}")))?;
-    Token::from_bytes(&saved).map_err(Error::during(format_args!("token file {path:?}")))
-}
-
-/// Reads a small regular file. A device or a FIFO, named by mistake, must not hang the start.
-pub(crate) fn read_setting_file(path: &Path, most: u64) -> std::io::Result<Vec<u8>> {
-    match std::fs::metadata(path)? {
-        info if !info.is_file() => Err(std::io::Error::other("it is not a regular file")),
-        info if info.len() > most => {
-            Err(std::io::Error::other(format!("it is larger than {most} bytes")))
-        }
-        _ => std::fs::read(path),
-    }
+    eip_settings::read_token(path).map_err(Error::during(format_args!("token file {path:?}")))
 }

@@ -8,7 +8,6 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::read_setting_file;
 use crate::Error;
 
 /// The certificate and key of an HTTPS listener.
@@ -60,8 +59,8 @@ fn provider() -> Arc<rustls::crypto::CryptoProvider> {
 }
 
 fn read_pem(path: &Path) -> Result<Vec<u8>, Error> {
-    let bytes =
-        read_setting_file(path, 16 << 20).map_err(Error::during(format_args!("{path:?}")))?;
+    let bytes = eip_settings::read_bytes(path, 16 << 20)
+        .map_err(Error::during(format_args!("{path:?}")))?;
     Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }
 

@@ -10,6 +10,8 @@ mod shell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use eip_settings::Refusal;
+pub(crate) use eip_settings::unknown;
 use eip_spec::DevicePath;
 use eip_spec::types::{Boundary, Grant, Lifecycle, Sandbox, SecretText};
 use serde::{Deserialize, Serialize};
@@ -68,6 +70,23 @@ struct Keys {
     root_mount_id: Option<String>,
 }
 
+/// The keys whose values are paths, in which a leading `~` is the home folder.
+const PATHS: [&str; 13] = [
+    "allowed_executables.*",
+    "allowed_folders.*.path",
+    "default_shell",
+    "default_working_directory",
+    "execution.extra_read_only_paths.*",
+    "installation_state_directory",
+    "monitoring.cgroup_v2_directory",
+    "monitoring.filesystems.*",
+    "mounts.*.native_root",
+    "sandbox.grants.*.path",
+    "shell_profiles.*.executable_search_roots.*",
+    "shell_profiles.*.native_executable",
+    "trusted_executable_roots.*",
+];
+
 impl Config {
     /// Files, and any command that this process could run itself.
     pub fn full_control() -> Self {
@@ -81,13 +100,21 @@ impl Config {
     /// eip_envd::Config::from_json(keys)?;
     /// # Ok::<(), eip_envd::Error>(())
     /// ```
-    pub fn from_json(keys: Value) -> Result<Self, Error> {
+    pub fn from_json(mut keys: Value) -> Result<Self, Error> {
         if !keys.is_object() {
             return Err(Error("the configuration must be a JSON object".into()));
         }
-        match serde_path_to_error::deserialize(keys) {
+        for pattern in PATHS {
+            eip_settings::visit(&mut keys, pattern, &mut |text| {
+                // Without a home folder the path stays relative, and is refused as that.
+                if let Ok(path) = eip_settings::expand_home(&*text) {
+                    *text = path.to_string_lossy().into();
+                }
+            });
+        }
+        match eip_settings::from_value(&keys) {
             Ok(keys) => Ok(Self { keys, ..Self::default() }),
-            Err(error) => Err(invalid(error.path(), suggest(error.inner().to_string()))),
+            Err(Refusal { key, why }) => Err(invalid(key, why)),
         }
     }
 
@@ -240,30 +267,7 @@ impl Keys {
 }
 
 pub(crate) fn invalid(key: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {
-    Error(format!("setting `{key}`: {cause}"))
-}
-
-/// "unknown", with the nearest of `known` if one is close.
-pub(crate) fn unknown<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    match eip_spec::nearest(name, known) {
-        Some(meant) => format!("unknown; did you mean `{meant}`?"),
-        None => "unknown".into(),
-    }
-}
-
-/// Shortens serde's "unknown field `a`, expected one of `b`, `c`" to a suggestion.
-fn suggest(message: String) -> String {
-    // The value may be a secret in the wrong place.
-    if let Some((_, expected)) =
-        message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid "))
-    {
-        return format!("expected {expected}");
-    }
-    let mut quoted = message.split('`').skip(1).step_by(2);
-    match quoted.next() {
-        Some(name) if message.starts_with("unknown field") => unknown(name, quoted),
-        _ => message,
-    }
+    Error(format!("setting `{key}`: {}", eip_settings::in_words(cause)))
 }
 
 #[cfg(test)]
@@ -279,7 +283,7 @@ mod tests {
                 json!({ "ful_control": true }),
                 "`ful_control`: unknown; did you mean `full_control`?",
             ),
-            (json!({ "execution": { "uid": "me" } }), "`execution.uid`: expected u32"),
+            (json!({ "execution": { "uid": "me" } }), "`execution.uid`: expected a whole number"),
             (json!({ "limits": { "max_proceses": 1 } }), "did you mean `max_processes`?"),
             (
                 json!({ "limits": { "max_sessions": 0 } }),

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use clap::builder::BoolishValueParser;
+use clap::builder::{BoolishValueParser, PathBufValueParser, TypedValueParser};
 
 /// A daemon for EIP, the Environment Interaction Protocol.
 ///
@@ -19,7 +19,7 @@ pub(super) struct Args {
     #[arg(short = 'V', long)]
     pub(super) version: bool,
     /// A JSON file of settings
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE", value_parser = path())]
     pub(super) config: Option<PathBuf>,
     /// Settings as JSON text, over those of the file
     #[arg(long, global = true, value_name = "JSON")]
@@ -65,7 +65,7 @@ pub(super) enum Mode {
     /// Like stdio, through a daemon that stays behind with its commands; start it if there is none
     Attach {
         /// Where this user's private folder for that daemon goes [default: the temporary folder]
-        #[arg(long, value_name = "DIR")]
+        #[arg(long, value_name = "DIR", value_parser = path())]
         dir: Option<PathBuf>,
     },
     /// Check the sandbox
@@ -94,14 +94,14 @@ pub(super) struct ServeArgs {
     /// The IP address and port; port 0 takes any free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7447")]
     pub(super) listen: SocketAddr,
-    /// The token that hosts must present [default: made once, and kept in the state directory]
-    #[arg(long, value_name = "FILE")]
+    /// The token that hosts must present [default: the variable EIP_TOKEN, or else one that is made and kept]
+    #[arg(long, value_name = "FILE", value_parser = path())]
     pub(super) token_file: Option<PathBuf>,
     /// Serve HTTPS with this PEM certificate chain
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    #[arg(long, value_name = "FILE", requires = "tls_key", value_parser = path())]
     pub(super) tls_cert: Option<PathBuf>,
     /// The certificate's PEM private key
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    #[arg(long, value_name = "FILE", requires = "tls_cert", value_parser = path())]
     pub(super) tls_key: Option<PathBuf>,
     /// Serve plain HTTP beyond loopback, where others on the network can read the token
     #[arg(long, conflicts_with = "tls_cert")]
@@ -113,9 +113,13 @@ pub(super) struct DialArgs {
     /// The host's ws:// or wss:// URL
     pub(super) url: String,
     /// The token to present, read anew for each attempt [default: the variable EIP_TOKEN]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path())]
     pub(super) token_file: Option<PathBuf>,
     /// PEM certificates to trust, beside the system's
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = path())]
     pub(super) ca_file: Option<PathBuf>,
+}
+
+fn path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(eip_settings::expand_home)
 }

@@ -7,7 +7,6 @@ use serde_json::{Map, Value, json};
 
 use super::args::{Args, Mode};
 use super::variables::{Variables, invalid};
-use crate::carrier::read_setting_file;
 use crate::{Config, Error};
 
 type Parse = fn(String) -> Result<Value, &'static str>;
@@ -31,10 +30,10 @@ pub(super) fn keys(args: &Args, variables: &mut Variables) -> Result<Value, Erro
         );
     }
     if let Some(text) = variables.take("CONFIG_JSON") {
-        merge(&mut keys, parse(text.as_bytes()).map_err(|cause| invalid("CONFIG_JSON", cause))?);
+        merge(&mut keys, parse(&text).map_err(|cause| invalid("CONFIG_JSON", cause))?);
     }
     if let Some(text) = &args.config_json {
-        merge(&mut keys, parse(text.as_bytes()).map_err(Error::during("--config-json"))?);
+        merge(&mut keys, parse(text).map_err(Error::during("--config-json"))?);
     }
     let scalars = [
         ("device_id", "ENVIRONMENT_ID", TEXT, Value::Null),
@@ -120,14 +119,11 @@ pub(super) fn user_state_directory() -> Result<PathBuf, Error> {
 }
 
 fn read_file(path: &Path) -> Result<Value, String> {
-    parse(&read_setting_file(path, 1 << 20).map_err(|cause| cause.to_string())?)
+    parse(&eip_settings::read_text(path, 1 << 20).map_err(|cause| cause.to_string())?)
 }
 
-fn parse(bytes: &[u8]) -> Result<Value, String> {
-    let text = str::from_utf8(bytes)
-        .map_err(|_| "it must be saved as UTF-8")?
-        .trim_start_matches('\u{feff}');
-    match serde_json::from_str(text).map_err(|cause| format!("it is not JSON: {cause}"))? {
+fn parse(text: &str) -> Result<Value, String> {
+    match eip_settings::parse_json(text).map_err(|cause| cause.to_string())? {
         Value::Object(keys) => Ok(keys.into()),
         _ => Err("it must be a JSON object".into()),
     }

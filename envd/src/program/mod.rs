@@ -9,7 +9,7 @@ mod resident;
 mod transport;
 mod variables;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::Write as _;
 use std::path::Path;
 use std::process::ExitCode;
@@ -44,6 +44,7 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let log = log::start();
+    let token = sys::take_secret_variable(c"EIP_TOKEN");
     let result = match &args.mode {
         Some(Mode::Attach { dir }) => attach::attach(&args, dir.as_deref()),
         Some(Mode::Isolation(Isolation::Probe { json })) => probe::probe(&args, *json),
@@ -51,7 +52,7 @@ pub fn main() -> ExitCode {
             stop.cancelled().await;
             Ok(())
         }),
-        _ => run(&args),
+        _ => run(&args, token.as_deref()),
     };
     if let Err(error) = &result {
         log.say(format!("envd: {error}\n"));
@@ -72,10 +73,11 @@ fn version(invoked_as: &OsString) -> String {
     }
 }
 
-fn run(args: &Args) -> Result<(), Error> {
+/// `token` is what the variable `EIP_TOKEN` held.
+fn run(args: &Args, token: Option<&OsStr>) -> Result<(), Error> {
     let mut variables = Variables::from_env()?;
     let mut config = layers::config(args, &mut variables)?;
-    let transport = Transport::choose(args.mode.as_ref(), &mut variables)?;
+    let transport = Transport::choose(args.mode.as_ref(), token, &mut variables)?;
     variables.refuse_unused()?;
     config = args
         .config

@@ -1,5 +1,6 @@
 //! Which carrier the program serves, from a subcommand or from `A13N_ENVD_TRANSPORT`.
 
+use std::ffi::OsStr;
 use std::io::Write as _;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -26,20 +27,30 @@ pub(super) struct Listener {
     token: Token,
     tls: Option<ServerTls>,
     secret_files: Vec<PathBuf>,
-    /// The token's file, if a person is to be told how to connect.
-    advertised_token: Option<PathBuf>,
+    /// Present if a person is to be told how to connect.
+    advertised_token: Option<TokenSource>,
+}
+
+enum TokenSource {
+    File(PathBuf),
+    Variable,
 }
 
 impl Transport {
-    pub(super) fn choose(mode: Option<&Mode>, variables: &mut Variables) -> Result<Self, Error> {
+    /// `token` is what the variable `EIP_TOKEN` held.
+    pub(super) fn choose(
+        mode: Option<&Mode>,
+        token: Option<&OsStr>,
+        variables: &mut Variables,
+    ) -> Result<Self, Error> {
         match mode {
             Some(Mode::Stdio) => Ok(Self::Stdio),
             Some(Mode::Resident { dir }) => Ok(Self::Resident(dir.clone())),
             Some(Mode::Attach { .. } | Mode::Idle | Mode::Isolation(_)) => {
                 Err(Error("this mode runs no engine".into()))
             }
-            Some(Mode::Serve(args)) => Listener::from_args(args).map(Self::Http),
-            Some(Mode::Dial(args)) => dial_from_args(args).map(Self::Dial),
+            Some(Mode::Serve(args)) => Listener::from_args(args, token).map(Self::Http),
+            Some(Mode::Dial(args)) => dial_from_args(args, token).map(Self::Dial),
             None => match variables.take("TRANSPORT").as_deref() {
                 None | Some("stdio") => Ok(Self::Stdio),
                 Some("http") => Listener::from_variables(variables).map(Self::Http),
@@ -75,7 +86,7 @@ impl Transport {
 }
 
 impl Listener {
-    fn from_args(args: &ServeArgs) -> Result<Self, Error> {
+    fn from_args(args: &ServeArgs, token: Option<&OsStr>) -> Result<Self, Error> {
         let tls = args.tls_cert.as_ref().zip(args.tls_key.as_ref());
         let tls = tls.map(|(chain, key)| ServerTls::from_pem_files(chain, key)).transpose()?;
         let address = args.listen;
@@ -85,22 +96,28 @@ impl Listener {
                  give --tls-cert and --tls-key, or --allow-plaintext on a network that you trust"
             )));
         }
-        let path = match &args.token_file {
-            Some(path) => std::path::absolute(path).map_err(Error::during("--token-file"))?,
-            None => {
+        let mut secret_files = Vec::from_iter(args.tls_key.clone());
+        let path = match (&args.token_file, token) {
+            (Some(path), _) => std::path::absolute(path).map_err(Error::during("--token-file"))?,
+            (None, Some(token)) => {
+                let token = parse_token(token)?;
+                let advertised_token = Some(TokenSource::Variable);
+                return Ok(Self { address, token, tls, secret_files, advertised_token });
+            }
+            (None, None) => {
                 let path = user_state_directory()?.join("token");
                 config::read_or_create(&path, || crate::random_name() + &crate::random_name())
                     .map_err(Error::during(format_args!("cannot keep a token in {path:?}")))?;
                 path
             }
         };
-        let secret_files = args.tls_key.iter().chain([&path]).cloned().collect();
+        secret_files.push(path.clone());
         Ok(Self {
             address,
             token: read_token(&path)?,
             tls,
             secret_files,
-            advertised_token: Some(path),
+            advertised_token: Some(TokenSource::File(path)),
         })
     }
 
@@ -149,18 +166,23 @@ impl Listener {
         let (listener, mut address) =
             bind().map_err(Error::during(format_args!("cannot listen on {}", self.address)))?;
         match &self.advertised_token {
-            Some(path) => {
+            Some(source) => {
                 let listening = address;
                 if address.ip().is_unspecified() {
                     address.set_ip(Ipv4Addr::LOCALHOST.into());
                 }
                 let scheme = if self.tls.is_some() { "https" } else { "http" };
-                let [url, path] = [format!("{scheme}://{address}"), path.display().to_string()]
-                    .map(|word| eip_spec::shell_quoted(&word));
-                _ = writeln!(
-                    std::io::stdout(),
-                    "Listening on {listening}. Connect with:\n  eip --on {url} --token-file {path} info"
-                );
+                let url = eip_spec::shell_quoted(&format!("{scheme}://{address}"));
+                let advice = match source {
+                    TokenSource::File(path) => {
+                        let path = eip_spec::shell_quoted(&path.to_string_lossy());
+                        format!("Connect with:\n  eip --on {url} --token-file {path} info")
+                    }
+                    TokenSource::Variable => {
+                        format!("Connect, with the same EIP_TOKEN:\n  eip --on {url} info")
+                    }
+                };
+                _ = writeln!(std::io::stdout(), "Listening on {listening}. {advice}");
             }
             None => tracing::info!(%address, "listening"),
         }
@@ -169,13 +191,15 @@ impl Listener {
     }
 }
 
-fn dial_from_args(args: &DialArgs) -> Result<Dial, Error> {
-    let dial = match (&args.token_file, std::env::var("EIP_TOKEN")) {
+fn parse_token(variable: &OsStr) -> Result<Token, Error> {
+    Token::from_bytes(variable.as_encoded_bytes()).map_err(Error::during("variable EIP_TOKEN"))
+}
+
+fn dial_from_args(args: &DialArgs, token: Option<&OsStr>) -> Result<Dial, Error> {
+    let dial = match (&args.token_file, token) {
         (Some(path), _) => Dial::with_token_file(&args.url, path)?,
-        (None, Ok(token)) => {
-            Dial::new(&args.url, token.parse().map_err(Error::during("variable EIP_TOKEN"))?)?
-        }
-        (None, Err(_)) => {
+        (None, Some(token)) => Dial::new(&args.url, parse_token(token)?)?,
+        (None, None) => {
             return Err(Error(
                 "the host's token is needed: give --token-file, or set EIP_TOKEN".into(),
             ));

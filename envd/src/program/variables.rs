@@ -17,13 +17,24 @@ pub(super) fn invalid(name: &str, cause: impl std::fmt::Display) -> Error {
     Error(format!("variable {PREFIX}{name}: {cause}"))
 }
 
+/// Kubernetes tells every Pod of each Service, in variables named after it. For a Service named
+/// `a13n-envd`, or `a13n-envd-` and more, those have our prefix.
+fn is_service_link(name: &str, value: &str) -> bool {
+    let words: Vec<_> = name.split('_').collect();
+    words.windows(2).any(|pair| matches!(pair, ["SERVICE", "HOST" | "PORT"]))
+        || words.windows(3).any(|three| matches!(three, ["PORT", _, "TCP" | "UDP" | "SCTP"]))
+        || words.ends_with(&["PORT"]) && value.contains("://")
+}
+
 impl Variables {
     pub(super) fn from_env() -> Result<Self, Error> {
         let mut variables = Self::default();
         for (name, value) in std::env::vars_os() {
             if let Some(name) = name.to_string_lossy().strip_prefix(PREFIX) {
                 let value = value.into_string().map_err(|_| invalid(name, "must be UTF-8"))?;
-                variables.unused.insert(name.into(), value);
+                if !is_service_link(name, &value) {
+                    variables.unused.insert(name.into(), value);
+                }
             }
         }
         // It tells a host where to find us, and some hosts pass it on.
@@ -41,7 +52,8 @@ impl Variables {
     }
 
     pub(super) fn path(&mut self, name: &'static str) -> Result<Option<PathBuf>, Error> {
-        match self.take(name).map(PathBuf::from) {
+        let path = self.take(name).map(eip_settings::expand_home).transpose();
+        match path.map_err(|cause| invalid(name, cause))? {
             Some(path) if !path.is_absolute() => Err(invalid(name, "must be an absolute path")),
             path => Ok(path),
         }

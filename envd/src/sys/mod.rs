@@ -13,6 +13,7 @@ mod program;
 mod pty;
 mod reexec;
 mod remove;
+mod secret;
 mod shared;
 
 pub(crate) use self::folder::Folder;
@@ -23,4 +24,5 @@ pub(crate) use self::program::*;
 pub(crate) use self::pty::Pty;
 pub(crate) use self::reexec::{WORKER, own_program};
 pub(crate) use self::remove::remove_tree;
+pub(crate) use self::secret::take_secret_variable;
 pub(crate) use self::shared::Shared;
