@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueHint;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use envd_client::tools::Tool;
 
 /// Run commands and move files in any EIP environment.
@@ -33,10 +34,10 @@ pub(crate) struct Target {
     )]
     pub(crate) on: String,
     /// The token for a URL or for listen: [default: the variable EIP_TOKEN]
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE", value_parser = host_path())]
     pub(crate) token_file: Option<PathBuf>,
     /// PEM certificates to trust for https://, beside the system's
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE", value_parser = host_path())]
     pub(crate) ca_file: Option<PathBuf>,
     /// Let listen: go beyond loopback, where others on the network can read the token
     #[arg(long, global = true)]
@@ -45,10 +46,10 @@ pub(crate) struct Target {
     #[arg(long, global = true)]
     pub(crate) sandbox: bool,
     /// Let the sandbox read this folder too
-    #[arg(long, global = true, value_name = "DIR", requires = "sandbox")]
+    #[arg(long, global = true, value_name = "DIR", requires = "sandbox", value_parser = host_path())]
     pub(crate) allow_read: Vec<PathBuf>,
     /// Let the sandbox write this folder too
-    #[arg(long, global = true, value_name = "DIR", requires = "sandbox")]
+    #[arg(long, global = true, value_name = "DIR", requires = "sandbox", value_parser = host_path())]
     pub(crate) allow_write: Vec<PathBuf>,
     /// For local: no network but a loopback of its own
     #[arg(long, global = true)]
@@ -233,6 +234,10 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
     duration
         .filter(|duration| !duration.is_zero())
         .ok_or("expected a positive time, such as 30, 1.5s or 5m")
+}
+
+fn host_path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(eip_settings::expand_home)
 }
 
 fn variable(text: &str) -> Result<(String, String), std::env::VarError> {

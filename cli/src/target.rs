@@ -131,7 +131,7 @@ impl Connection {
 }
 
 pub(crate) fn read_token(path: &Path) -> Result<Token> {
-    let read = || anyhow::Ok(Token::from_bytes(&read_small(path)?)?);
+    let read = || anyhow::Ok(eip_settings::decode(&read_small(path)?)?.parse::<Token>()?);
     read().with_context(|| format!("token file {path:?}"))
 }
 
@@ -167,7 +167,7 @@ fn stdio(line: &str) -> Result<Endpoint> {
     let words = shlex::split(line).context("stdio: has a quote that is not closed")?;
     let (program, arguments) =
         words.split_first().context("stdio: needs a program, as in \"stdio:envd stdio\"")?;
-    let mut daemon = std::process::Command::new(program);
+    let mut daemon = std::process::Command::new(eip_settings::expand_home(program)?);
     // In a group of its own, so that Ctrl-C reaches the command through us, and spares the daemon.
     daemon.args(arguments).env_remove("EIP_TOKEN").process_group(0);
     Ok(Endpoint::stdio(daemon))

@@ -111,11 +111,21 @@ impl Catalog {
                     state.provider_key()
                 )));
             }
+            options.secrets.keys().try_for_each(|name| check_takes_secret(provider, name))?;
             provider.place(spec, options.clone())
         };
         let place = place().map_err(|error| error.during(key, "validate"))?;
         Ok(Environment::new(key, place, options))
     }
+}
+
+/// A secret that nothing uses is refused, so that nobody takes it to have arrived.
+pub(crate) fn check_takes_secret(provider: &dyn Provider, name: &str) -> Result<()> {
+    provider.takes_secrets().then_some(()).ok_or_else(|| {
+        Error::spec(format_args!(
+            "`secrets.{name}`: only a module takes secrets; to give commands a variable from here, use `eip --var NAME`"
+        ))
+    })
 }
 
 /// Whether `text` is safe in a URL, a label and a file name.

@@ -55,7 +55,7 @@ impl Spec {
         json!({ "provider_key": provider_key, "schema_version": VERSION, "configuration": configuration }).try_into()
     }
 
-    /// The provider's key, as it was spelled.
+    /// The provider's key, as it was spelled but in lower case.
     pub fn provider_key(&self) -> &str {
         &self.0.provider_key
     }
@@ -105,6 +105,7 @@ impl TryFrom<Value> for Spec {
     fn try_from(document: Value) -> Result<Self> {
         let mut fields: SpecFields = settings::read("", &document).map_err(Error::spec)?;
         check_version("schema_version", fields.schema_version.as_deref().unwrap_or(VERSION))?;
+        fields.provider_key.make_ascii_lowercase();
         check_key(&fields.provider_key)
             .and_then(|()| check_payload("configuration", &mut fields.configuration))
             .map_err(Error::spec)?;
@@ -129,7 +130,7 @@ impl FromStr for Spec {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        settings::parse_json(text).map_err(Error::spec)?.try_into()
+        eip_settings::parse_json(text).map_err(Error::spec)?.try_into()
     }
 }
 
@@ -137,7 +138,7 @@ impl FromStr for State {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        settings::parse_json(text).map_err(Error::state)?.try_into()
+        eip_settings::parse_json(text).map_err(Error::state)?.try_into()
     }
 }
 
@@ -228,13 +229,13 @@ mod tests {
     fn a_refusal_names_the_field() {
         let deep = (0..MAX_DEPTH).fold(json!(1), |inner, _| json!({ "a": inner }));
         for (document, expected) in [
-            (json!({ "provider_key": "docker" }), "missing field `configuration`"),
-            (json!([{}, "docker", "1"]), "must be an object"),
+            (json!({ "provider_key": "docker" }), "`configuration` is missing"),
+            (json!([{}, "docker", "1"]), "expected keys with values"),
             (
                 json!({ "provider_key": "docker", "configuraton": {} }),
                 "did you mean `configuration`",
             ),
-            (json!({ "provider_key": "Docker", "configuration": {} }), "`provider_key`"),
+            (json!({ "provider_key": "my box", "configuration": {} }), "`provider_key`"),
             (
                 json!({ "provider_key": "docker", "configuration": {}, "schema_version": 1 }),
                 "`schema_version`",

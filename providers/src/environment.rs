@@ -46,7 +46,9 @@ impl Environment {
             });
         let connection = self.noted("enter", connected)?;
         let (session, arrival) = (connection.session.clone(), connection.arrival);
-        self.options.variables.iter().for_each(|(name, value)| session.set_env(name, value));
+        if !connection.has_variables {
+            self.options.variables.iter().for_each(|(name, value)| session.set_env(name, value));
+        }
         Ok(Entered { environment: self, session, arrival, connection: Some(connection).into() })
     }
 

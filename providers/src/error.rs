@@ -95,7 +95,7 @@ impl Error {
             Category::UnknownOutcome => (Certainty::Unknown, Recovery::Reconcile),
             Category::Cleanup | Category::ProviderFailure => (Certainty::Known, Recovery::None),
         };
-        let detail = detail.to_string();
+        let detail = eip_settings::in_words(detail);
         Self(Box::new(Inner {
             code,
             category,

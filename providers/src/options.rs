@@ -128,12 +128,14 @@ type Save = dyn Fn(Option<&State>) -> io::Result<()> + Send + Sync;
 pub struct StateCell {
     current: Arc<Mutex<Option<State>>>,
     save: Option<Arc<Save>>,
+    /// Whether the last save failed. It is locked before `current`, and for the length of a save.
+    is_unsaved: Arc<Mutex<bool>>,
 }
 
 impl StateCell {
     /// Starts from a state that was saved, or from none.
     pub fn new(saved: Option<State>) -> Self {
-        Self { current: Arc::new(saved.into()), save: None }
+        Self { current: Arc::new(saved.into()), ..Self::default() }
     }
 
     /// Has `save` called at each change, before the provider goes on. Its error stops the step.
@@ -142,7 +144,7 @@ impl StateCell {
         self,
         save: impl Fn(Option<&State>) -> io::Result<()> + Send + Sync + 'static,
     ) -> Self {
-        Self { save: Some(Arc::new(save)), ..self }
+        Self { save: Some(Arc::new(save)), is_unsaved: Arc::default(), ..self }
     }
 
     /// A copy of the state. It does no I/O.
@@ -150,18 +152,42 @@ impl StateCell {
         self.current.lock().clone()
     }
 
-    /// Replaces the state, or clears it.
+    /// Replaces the state, or clears it. If the save fails, the next call saves again.
     pub fn set(&self, state: Option<State>) -> Result<()> {
-        if std::mem::replace(&mut *self.current.lock(), state.clone()) == state {
-            return Ok(());
+        let mut is_unsaved = self.is_unsaved.lock();
+        *is_unsaved |= std::mem::replace(&mut *self.current.lock(), state.clone()) != state;
+        if let Some(save) = self.save.as_ref().filter(|_| *is_unsaved) {
+            save(state.as_ref())
+                .map_err(|cause| Error::failure(format_args!("cannot save the state: {cause}")))?;
+            *is_unsaved = false;
         }
-        (self.save.iter().try_for_each(|save| save(state.as_ref())))
-            .map_err(|cause| Error::failure(format_args!("cannot save the state: {cause}")))
+        Ok(())
     }
 }
 
 impl fmt::Debug for StateCell {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_tuple("StateCell").field(&self.get()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_state_whose_save_failed_is_saved_at_the_next_chance() {
+        let attempts = Arc::new(Mutex::new(0));
+        let counted = attempts.clone();
+        let cell = StateCell::default().saved_by(move |_| {
+            *counted.lock() += 1;
+            if *counted.lock() == 1 { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+        });
+        let state = State::new("docker", serde_json::json!({})).ok();
+        assert!(cell.set(state.clone()).is_err());
+        assert_eq!(cell.get(), state);
+        cell.set(state.clone()).unwrap();
+        cell.set(state).unwrap();
+        assert_eq!(*attempts.lock(), 2);
     }
 }

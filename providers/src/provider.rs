@@ -22,6 +22,11 @@ pub trait Provider: Send + Sync + 'static {
     /// Checks a spec's configuration.
     fn validate(&self, spec: &Spec) -> Result<()>;
 
+    /// Whether it is given [secrets](Options::set_secret). Only a module is.
+    fn takes_secrets(&self) -> bool {
+        false
+    }
+
     /// Checks the options, and binds them to a spec that has been validated.
     fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>>;
 }
@@ -93,13 +98,22 @@ pub struct Connection {
     pub(crate) arrival: Arrival,
     pub(crate) parks: bool,
     pub(crate) shares_device: bool,
+    /// Whether the daemon itself gives commands [`Options::variables`].
+    pub(crate) has_variables: bool,
     pub(crate) wind_up: Option<BoxFuture<'static, Result<()>>>,
 }
 
 impl Connection {
     /// Closing it closes the Session, and then its Device's connection.
     pub fn new(session: Session) -> Self {
-        Self { session, arrival: Arrival::Found, parks: false, shares_device: false, wind_up: None }
+        Self {
+            session,
+            arrival: Arrival::Found,
+            parks: false,
+            shares_device: false,
+            has_variables: false,
+            wind_up: None,
+        }
     }
 
     /// Says how the target was come by.

@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use eip_settings::Refusal;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -17,74 +18,27 @@ pub(crate) const KIB: u64 = 1 << 10;
 pub(crate) const MIB: u64 = 1 << 20;
 pub(crate) const GIB: u64 = 1 << 30;
 
-pub(crate) fn parse_json(text: &str) -> Result<Value, String> {
-    serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|cause| format!("it is not JSON: {cause}"))
-}
-
 /// `root` names `value` in an error.
-pub(crate) fn read<T: DeserializeOwned + Serialize>(
-    root: &str,
-    value: &Value,
-) -> Result<T, String> {
-    let at = |path: &str, cause: &str| match [root, path].join(".").trim_matches('.') {
-        "" => cause.to_owned(),
-        path => format!("`{path}`: {cause}"),
-    };
-    if !value.is_object() {
-        return Err(at("", "it must be an object"));
-    }
-    let read: T = serde_path_to_error::deserialize(value)
-        .map_err(|error| at(&error.path().to_string(), &suggest(error.inner().to_string())))?;
-    match list_for_object(value, &serde_json::to_value(&read).unwrap_or_default()) {
-        Some(path) => Err(at(&path, "it must be an object")),
-        None => Ok(read),
-    }
-}
-
-/// Serde fills a struct from a list as well.
-fn list_for_object(given: &Value, read: &Value) -> Option<String> {
-    let below =
-        |key: &dyn Display, given, read| Some(format!("{key}.{}", list_for_object(given, read)?));
-    match (given, read) {
-        (Value::Array(_), Value::Object(_)) => Some(String::new()),
-        (Value::Array(given), _) => {
-            given.iter().enumerate().find_map(|(at, item)| below(&at, item, &read[at]))
+pub(crate) fn read<T: DeserializeOwned>(root: &str, value: &Value) -> Result<T, String> {
+    eip_settings::from_value(value).map_err(|Refusal { key, why }| {
+        match [root, &key].join(".").trim_matches('.') {
+            "" => why,
+            key => format!("`{key}`: {why}"),
         }
-        (Value::Object(given), _) => {
-            given.iter().find_map(|(key, item)| below(key, item, &read[key]))
-        }
-        _ => None,
-    }
+    })
 }
 
-fn suggest(message: String) -> String {
-    // The value may be a secret in the wrong place.
-    if let Some((_, expected)) =
-        message.rsplit_once(", expected ").filter(|_| message.starts_with("invalid "))
-    {
-        let expected = match expected {
-            "f64" => "a number",
-            "u16" | "u32" | "u64" => "a whole number",
-            "a nonzero u64" => "a whole number from 1",
-            other => other,
-        };
-        return format!("expected {expected}");
-    }
-    let mut quoted = message.split('`').skip(1).step_by(2);
-    let name = quoted.next().filter(|_| message.starts_with("unknown field"));
-    match name.and_then(|name| eip_spec::nearest(name, quoted)) {
-        Some(meant) => format!("unknown; did you mean `{meant}`?"),
-        None => message,
-    }
-}
-
-pub(crate) fn configuration<T: DeserializeOwned + Serialize>(spec: &Spec) -> Result<T> {
+pub(crate) fn configuration<T: DeserializeOwned>(spec: &Spec) -> Result<T> {
     read("configuration", spec.configuration()).map_err(Error::spec)
 }
 
-pub(crate) fn backend<T: DeserializeOwned + Serialize>(options: &Options) -> Result<T> {
+pub(crate) fn backend<T: DeserializeOwned>(options: &Options) -> Result<T> {
     read("backend", &options.backend).map_err(Error::spec)
+}
+
+/// A program or a file that a user named, in which a leading `~` is the home folder.
+pub(crate) fn host_path(named: impl AsRef<Path>) -> Result<PathBuf> {
+    eip_settings::expand_home(named).map_err(Error::spec)
 }
 
 pub(crate) fn schema<T: JsonSchema>() -> Value {
@@ -139,13 +93,7 @@ impl TryFrom<String> for HostPath {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, &'static str> {
-        let path = match Path::new(&text).strip_prefix("~") {
-            Ok(rest) => {
-                Path::new(&std::env::var("HOME").map_err(|_| "`~` needs the variable HOME")?)
-                    .join(rest)
-            }
-            Err(_) => text.as_str().into(),
-        };
+        let path = eip_settings::expand_home(&text).map_err(|_| "`~` needs the variable HOME")?;
         if !path.is_absolute() || text.contains('\0') {
             return Err("must be an absolute path");
         }

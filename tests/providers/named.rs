@@ -21,6 +21,7 @@ pub(crate) fn add(suite: &mut Suite) {
         a_projects_module_needs_trust_whoever_names_it,
         a_repository_is_installed_at_one_commit,
         one_call_enters_by_name,
+        a_manifest_is_taken_as_people_write_it,
     );
     cases!(suite, [Kind::Http] => a_url_stands_in_for_any_provider);
     cases!(suite, [Kind::Docker] => another_image_gets_its_own_container);
@@ -88,6 +89,12 @@ async fn a_broken_manifest_names_its_line_and_hides_no_other(rig: &mut Rig) {
             "f.json:3: `configuration.imge`",
         ),
         ("g.toml", "provider = 'docker'\nsecrets.key = 'sk-real'", "g.toml:2: `secrets.key`"),
+        (
+            "h.toml",
+            "provider = 'docker'\n\nsecrets.key = 'KEY'",
+            "h.toml:3: `secrets.key`: only a module",
+        ),
+        ("i.json", "```json\n{}\n```", "i.json:1: it is not JSON: line 1 has a Markdown fence"),
         ("local.toml", TWO_LINES, "local.toml:1: `name`"),
     ];
     broken
@@ -109,6 +116,25 @@ async fn a_broken_manifest_names_its_line_and_hides_no_other(rig: &mut Rig) {
         ok(rig, "eip env info z").await.contains("trusted         no")
             && !rig.path("work/ran").exists()
     );
+}
+
+async fn a_manifest_is_taken_as_people_write_it(rig: &mut Rig) {
+    let folder = "provider = 'Direct-Local'\nvariables.TINT = 'teal'\n[configuration]\nroot.path = '~'\n\
+        shell_profiles = [{ profile_id = 'sh', executable = '/bin/sh' }]";
+    put(rig, "work/more/folder.toml", folder);
+    put(rig, "work/more/private.toml", "provider = 'local_envd'\nbackend.full_control = true");
+    put(
+        rig,
+        "work/more/piped.toml",
+        "provider = 'command'\nconfiguration.argv = ['~/daemon', 'stdio']",
+    );
+    let home = "export HOME=$PWD EIP_PATH='~/more' A13N_ENVD_EXECUTABLE='~/daemon'";
+    let script = format!(
+        "{home}; ln -s $(command -v envd) daemon; eip --on folder run -c 'echo $TINT'
+        for name in private piped; do eip --on $name run -- echo $name; done"
+    );
+    assert_eq!(ok(rig, &script).await, "teal\nprivate\npiped\n");
+    fails(rig, &format!("{home}; eip --on folder run -e TINT=red -c true"), "TINT").await;
 }
 
 async fn a_project_needs_trust_until_it_changes(rig: &mut Rig) {

@@ -16,7 +16,7 @@ use crate::{Suite, cases};
 const SSHD: &str = "/usr/sbin/sshd";
 
 pub(crate) fn add(suite: &mut Suite) {
-    cases!(suite, [Kind::Ssh] => a_url_is_enough, any_shell_will_do, a_command_outlives_its_login, any_argv_may_end_in_attach);
+    cases!(suite, [Kind::Ssh] => a_url_is_enough, a_tilde_is_the_home_folder_there, any_shell_will_do, a_command_outlives_its_login, any_argv_may_end_in_attach);
 }
 
 pub(crate) fn is_available() -> bool {
@@ -76,6 +76,15 @@ async fn a_url_is_enough(rig: &mut Rig) {
     fails(rig, "eip --on ssh://me:hunter2@127.0.0.1 info", "no password").await;
     fails(rig, "eip --on 'ssh://-oProxyCommand=false' info", "must be ssh://").await;
     fails(rig, &format!("true > ../ssh/user.pub; {on} info"), "Permission denied").await;
+}
+
+async fn a_tilde_is_the_home_folder_there(rig: &mut Rig) {
+    let [client, url] = [0, 2].map(|at| rig.configuration["shell"][at].as_str().unwrap());
+    let on = format!("EIP_SSH={client} eip --on {url}");
+    let home = rig.path("ssh");
+    let script = format!("mkdir {home:?}/app; {on}/~/app/ run -- pwd; {on}/~ run -- pwd");
+    assert_eq!(ok(rig, &script).await, format!("{0}/app\n{0}\n", home.display()));
+    fails(rig, &format!("{on}/~other/app info"), "not with `~NAME`").await;
 }
 
 async fn any_shell_will_do(rig: &mut Rig) {

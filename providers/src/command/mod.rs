@@ -2,6 +2,7 @@
 
 mod ssh;
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 use tokio_util::io::ReaderStream;
 
-use crate::guest::scripted::{self, Starter, USUAL_HOME};
+use crate::guest::scripted::{Scripted, Starter, USUAL_HOME};
 use crate::guest::{self, Pipes, Printed};
 use crate::settings::{self, require};
 use crate::{Connection, Error, Options, Place, Provider, Result, Spec, piped, remote};
@@ -32,8 +33,8 @@ struct Config {
     shell: Option<Vec<String>>,
     /// `ssh://[USER@]HOST[:PORT][/FOLDER]`. The daemon is copied there.
     ssh: Option<String>,
-    /// Where Sessions start. The default is where the program does.
-    working_directory: Option<DevicePath>,
+    /// Where Sessions start; `~` is the home folder there. The default is where the program does.
+    working_directory: Option<String>,
 }
 
 enum Way {
@@ -41,9 +42,42 @@ enum Way {
     Shell(Vec<String>),
 }
 
+/// A folder there.
+struct Folder {
+    /// Whether `path` starts at the home folder, and not at the root.
+    is_in_home: bool,
+    path: DevicePath,
+}
+
+impl Folder {
+    fn read(text: &str, way: &Way) -> Result<Self> {
+        let refuse = |why: &dyn std::fmt::Display| {
+            Error::spec(format_args!("`configuration`: the folder {text:.200?} {why}"))
+        };
+        let path = match (text.strip_prefix('~'), way) {
+            (None, _) => text,
+            (Some(_), Way::Daemon(_)) => return Err(refuse(&"must be absolute with `argv`")),
+            (Some(""), _) => "/",
+            (Some(rest), _) if rest.starts_with('/') => rest,
+            (Some(_), _) => return Err(refuse(&"may start with `~/`, but not with `~NAME`")),
+        };
+        let path = path.parse().map_err(|why| refuse(&format_args!("cannot be used: {why}")))?;
+        Ok(Self { is_in_home: text.starts_with('~'), path })
+    }
+
+    fn resolve(&self, home: &str) -> Result<DevicePath> {
+        if !self.is_in_home {
+            return Ok(self.path.clone());
+        }
+        let unknown = || Error::failure("`~` needs the variable HOME there");
+        let whole: PathBuf = Path::new(&[home, self.path.as_str()].concat()).components().collect();
+        whole.to_string_lossy().parse().ok().filter(|_| home.starts_with('/')).ok_or_else(unknown)
+    }
+}
+
 struct Route {
     way: Way,
-    directory: Option<DevicePath>,
+    directory: Option<Folder>,
     patience: Duration,
 }
 
@@ -64,7 +98,8 @@ impl Route {
             }
             _ => return Err(Error::spec("`configuration`: give one of `argv`, `shell` and `ssh`")),
         };
-        Ok(Self { way, directory: working_directory, patience: START_TIMEOUT })
+        let directory = working_directory.map(|text| Folder::read(&text, &way)).transpose()?;
+        Ok(Self { way, directory, patience: START_TIMEOUT })
     }
 }
 
@@ -92,17 +127,21 @@ impl Provider for CommandProvider {
 impl Place for Route {
     async fn connect(&self) -> Result<Connection> {
         let connecting = async {
+            let mut home = String::new();
             let device = match &self.way {
                 Way::Daemon(argv) => {
                     let argv = argv.clone();
                     guest::reach(move || std::future::ready(start(&argv))).await?
                 }
                 Way::Shell(prefix) => {
-                    scripted::resident(Shell(prefix.clone()), USUAL_HOME, json!({})).await?
+                    let guest = Scripted::survey(Shell(prefix.clone()), USUAL_HOME).await?;
+                    home.clone_from(&guest.users_home);
+                    guest.resident(json!({})).await?
                 }
             };
-            let opening =
-                device.open_session_with(|open| open.working_directory.clone_from(&self.directory));
+            let directory =
+                self.directory.as_ref().map(|folder| folder.resolve(&home)).transpose()?;
+            let opening = device.open_session_with(|open| open.working_directory = directory);
             Ok(Connection::new(opening.await?).keeping_commands())
         };
         remote::within(self.patience, "no daemon answered", connecting).await
@@ -122,7 +161,8 @@ impl Starter for Shell {
 }
 
 fn start(argv: &[String]) -> Result<Pipes> {
-    let (process, stdin, stdout, stderr) = piped::spawn(Command::new(&argv[0]).args(&argv[1..]))?;
+    let program = settings::host_path(&argv[0])?;
+    let (process, stdin, stdout, stderr) = piped::spawn(Command::new(program).args(&argv[1..]))?;
     let (stdout, keeper) = process.kept_while_read(stdout);
     tokio::spawn(keeper);
     let (complain, mut complaints) = tokio::sync::mpsc::channel(16);

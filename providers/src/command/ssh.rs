@@ -1,11 +1,9 @@
 //! The command line for `ssh://`.
 
-use eip_spec::DevicePath;
-
 use crate::{Error, Result};
 
 /// The words that run a script there, and the folder that the URL names.
-pub(super) fn words(url: &str) -> Result<(Vec<String>, Option<DevicePath>)> {
+pub(super) fn words(url: &str) -> Result<(Vec<String>, Option<String>)> {
     let refuse = |why| Error::spec(format_args!("`configuration.ssh`: {why}"));
     let form = "must be ssh://[USER@]HOST[:PORT][/FOLDER]";
     let rest = url.strip_prefix("ssh://").ok_or_else(|| refuse(form))?;
@@ -25,6 +23,10 @@ pub(super) fn words(url: &str) -> Result<(Vec<String>, Option<DevicePath>)> {
     // There is no terminal on which it could ask.
     words.extend(["-T", "-oBatchMode=yes", "-oServerAliveInterval=15", "--"].map(String::from));
     words.push(format!("ssh://{authority}"));
-    let folder = (!folder.is_empty()).then(|| format!("/{}", folder.trim_matches('/')));
-    Ok((words, folder.map(DevicePath::try_from).transpose().map_err(|_| refuse(form))?))
+    let folder = match folder.trim_matches('/') {
+        _ if folder.is_empty() => None,
+        in_home if in_home.starts_with('~') => Some(in_home.into()),
+        from_root => Some(format!("/{from_root}")),
+    };
+    Ok((words, folder))
 }

@@ -26,7 +26,7 @@ pub(super) struct Config {
     inherit_environment: bool,
     /// Variables for every command.
     #[serde(default)]
-    environment: BTreeMap<String, String>,
+    pub(super) environment: BTreeMap<String, String>,
     /// The variables that a command may be given; null allows any.
     #[serde(default = "no_keys")]
     allowed_environment_keys: Option<Vec<String>>,

@@ -34,7 +34,10 @@ impl Provider for DirectLocal {
 
     fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
         options.refuse_state()?;
-        Ok(Box::new(Folder { config: Config::read(spec)?, environment_id: options.environment_id }))
+        let mut config = Config::read(spec)?;
+        // They are the host's own, and `allowed_environment_keys` limits only what a request may set.
+        config.environment.extend(options.variables);
+        Ok(Box::new(Folder { config, environment_id: options.environment_id }))
     }
 }
 
@@ -52,7 +55,7 @@ impl Place for Folder {
             .map_err(Error::spec)?;
         let session =
             Device::connect(Endpoint::pipe(engine.connect())).await?.open_session().await?;
-        Ok(Connection::new(session).then(async move {
+        Ok(Connection { has_variables: true, ..Connection::new(session) }.then(async move {
             engine
                 .shutdown()
                 .await

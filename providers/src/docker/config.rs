@@ -267,14 +267,14 @@ mod tests {
             (json!({ "image": "../containers/x" }), "`configuration.image`"),
             (
                 json!({ "mounts": [["/opt", "/opt"]] }),
-                "`configuration.mounts.0`: it must be an object",
+                "`configuration.mounts[0]`: expected keys with values",
             ),
             (json!({ "mounts": [{ "source": "opt", "target": "/opt" }] }), "absolute"),
             (mount("/workspace/"), "cannot be a target"),
             (mount("/opt/../tmp"), "without `..`"),
             (json!({ "cpus": 0 }), "`configuration.cpus`: must be from 0.001"),
             (json!({ "environment": { "A=B": "" } }), "`configuration.environment`"),
-            (json!({ "environment": "KEY=secret" }), "`configuration.environment`: expected a map"),
+            (json!({ "environment": "KEY=secret" }), "`configuration.environment`: expected keys"),
             (json!({ "execution": "envd_http" }), "`configuration.execution`"),
         ] {
             let error = read(configuration).err().unwrap().to_string();

@@ -36,6 +36,10 @@ impl Engine {
         let from_variable = || std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty());
         let host =
             host.or_else(from_variable).unwrap_or_else(|| "unix:///var/run/docker.sock".into());
+        let host = match host.strip_prefix("unix://") {
+            Some(socket) => format!("unix://{}", crate::settings::host_path(socket)?.display()),
+            None => host,
+        };
         let wants_tls = !host.starts_with("unix://")
             && std::env::var_os("DOCKER_TLS_VERIFY").is_some_and(|set| !set.is_empty());
         if wants_tls

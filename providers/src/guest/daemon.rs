@@ -41,7 +41,8 @@ impl Daemon {
             Some(own.ancestors().nth(1 + usize::from(is_cargos))?.join("envd"))
                 .filter(|path| path.is_file())
         };
-        let path = (std::env::var_os(VARIABLE).map(PathBuf::from).or_else(beside).or_else(|| on_path("envd"))).ok_or_else(|| {
+        let named = std::env::var_os(VARIABLE).map(crate::settings::host_path).transpose()?;
+        let path = (named.or_else(beside).or_else(|| on_path("envd"))).ok_or_else(|| {
             Error::lacks(format_args!("there is no `envd` to put in the guest; install it beside this program or on PATH, or set {VARIABLE}"))
         })?;
         let content = std::fs::read(&path).map_err(|cause| cause.to_string());

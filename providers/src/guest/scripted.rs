@@ -26,40 +26,53 @@ pub(crate) trait Starter: Send + Sync + 'static {
     }
 }
 
-struct Scripted<S> {
+pub(crate) struct Scripted<S> {
     starter: S,
     architecture: String,
     home: String,
+    /// What `HOME` holds there.
+    pub(crate) users_home: String,
+    /// Where its programs start.
+    directory: String,
     programs: Vec<String>,
 }
 
-/// Reaches the guest's resident daemon. `home` is a shell's word for the folder that it may use.
-pub(crate) async fn resident(
-    starter: impl Starter,
-    home: &str,
-    mut settings: Value,
-) -> Result<Device> {
-    // All at once, since each question may cost a login.
-    let survey = format!(
-        r#"home={home}; uname -m && echo "$home" && pwd && for p in "$home"/bin/*; do echo "$p"; done"#
-    );
-    let said = finish(starter.start(&script(&survey)).await?, &[]).await?;
-    let mut lines = said.lines().map(String::from);
-    let (Some(architecture), Some(home)) =
-        (lines.next(), lines.next().filter(|home| home.starts_with('/')))
-    else {
-        return Err(Error::failure(format_args!(
-            "the shell there must print nothing of its own, and gave {said:.200?}"
-        )));
-    };
-    // Or Sessions would start wherever the daemon's first user happened to be.
-    let directory = lines.next();
-    if settings.get("default_working_directory").is_none() {
-        settings["default_working_directory"] = directory.into();
+impl<S: Starter> Scripted<S> {
+    /// Asks all that there is to know at once, since each question may cost a login. `home` is a
+    /// shell's word for the folder that the daemon may use.
+    pub(crate) async fn survey(starter: S, home: &str) -> Result<Self> {
+        let survey = format!(
+            r#"home={home}; uname -m && echo "$home" && echo "$HOME" && pwd && for p in "$home"/bin/*; do echo "$p"; done"#
+        );
+        let said = finish(starter.start(&script(&survey)).await?, &[]).await?;
+        match said.lines().collect::<Vec<_>>()[..] {
+            [architecture, home, users_home, directory, ref programs @ ..]
+                if home.starts_with('/') =>
+            {
+                Ok(Self {
+                    starter,
+                    architecture: architecture.into(),
+                    home: home.into(),
+                    users_home: users_home.into(),
+                    directory: directory.into(),
+                    programs: programs.iter().map(|&program| program.into()).collect(),
+                })
+            }
+            _ => Err(Error::failure(format_args!(
+                "the shell there must print nothing of its own, and gave {said:.200?}"
+            ))),
+        }
     }
-    let guest = Scripted { starter, architecture, home, programs: lines.collect() };
-    let program = super::install(&guest).await?;
-    super::resident(guest, program, settings).await
+
+    /// Reaches the guest's resident daemon.
+    pub(crate) async fn resident(self, mut settings: Value) -> Result<Device> {
+        // Or Sessions would start wherever the daemon's first user happened to be.
+        if settings.get("default_working_directory").is_none() {
+            settings["default_working_directory"] = self.directory.clone().into();
+        }
+        let program = super::install(&self).await?;
+        super::resident(self, program, settings).await
+    }
 }
 
 #[async_trait]

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use self::cluster::{Backend, Slot};
 use self::config::{Config, HOME, WORKSPACE};
 use crate::claim::Claim;
-use crate::guest::{self, scripted};
+use crate::guest::{self, scripted::Scripted};
 use crate::settings::Seconds;
 use crate::{
     Arrival, Category, Connection, Error, Options, Place, Progress, Provider, Result, Spec, Status,
@@ -71,11 +71,10 @@ impl Place for Managed {
         };
         let uid = pod.metadata.uid.clone().unwrap_or_default();
         readiness::wait(&slot, pod, self.config.wait_for_capacity, self.patience()).await?;
-        let reaching = scripted::resident(
-            exec::Exec { slot, uid },
-            HOME,
-            json!({ "default_working_directory": WORKSPACE }),
-        );
+        let reaching = async {
+            let guest = Scripted::survey(exec::Exec { slot, uid }, HOME).await?;
+            guest.resident(json!({ "default_working_directory": WORKSPACE })).await
+        };
         let device =
             remote::within(self.patience(), "no daemon answered in the Pod", reaching).await?;
         Ok(guest::open(device).await?.arrived(arrival))

@@ -88,10 +88,9 @@ impl Place for Launch {
 
 impl Launch {
     fn find_executable(&self) -> Result<PathBuf> {
-        let named = self
-            .executable
-            .clone()
-            .or_else(|| std::env::var_os("A13N_ENVD_EXECUTABLE").map(PathBuf::from));
+        let from_variable = || std::env::var_os("A13N_ENVD_EXECUTABLE").map(PathBuf::from);
+        let named = self.executable.clone().or_else(from_variable);
+        let named = named.map(settings::host_path).transpose()?;
         let found =
             named.or_else(|| ["a13n-envd", "envd"].into_iter().find_map(crate::guest::on_path));
         match found {

@@ -108,6 +108,10 @@ impl Provider for Module {
             .map_err(Error::spec)
     }
 
+    fn takes_secrets(&self) -> bool {
+        true
+    }
+
     fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
         check("secrets", &self.0.secrets, &secrets(&options))
             .map_err(|why| Error::new(Category::Invalid, "provider_credential_invalid", why))?;

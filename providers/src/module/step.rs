@@ -72,7 +72,7 @@ impl Use {
 
     async fn begin(&self, step: Step) -> Result<(Done, Running)> {
         let request_id = crate::random_name();
-        let (process, stdin, stdout, stderr) = piped::spawn(&mut self.command())?;
+        let (process, stdin, stdout, stderr) = piped::spawn(&mut self.command()?)?;
         let log = Log::follow(self.clone(), step, request_id.clone(), stderr);
         let mut running = Running { process, stdin, stdout: BufReader::new(stdout), log };
         let conversation =
@@ -107,10 +107,10 @@ impl Use {
         Err(error.within(format_args!("module {}, step {step}", self.module.0.manifest.key)))
     }
 
-    fn command(&self) -> Command {
+    fn command(&self) -> Result<Command> {
         let (folder, words) = (self.module.folder(), self.module.command());
         let mut command = Command::new(if words[0].contains('/') {
-            folder.join(&words[0])
+            folder.join(crate::settings::host_path(&words[0])?)
         } else {
             words[0].as_str().into()
         });
@@ -122,7 +122,7 @@ impl Use {
                 command.env_remove(name);
             }
         }
-        command
+        Ok(command)
     }
 
     /// `None` if the program's stdout ends first.

@@ -17,7 +17,7 @@ use tokio_util::task::TaskTracker;
 
 use self::api::Api;
 use self::relay::Relays;
-use crate::guest::scripted::{self, USUAL_HOME};
+use crate::guest::scripted::{Scripted, USUAL_HOME};
 use crate::settings::{self, Seconds};
 use crate::{Category, Connection, Error, Options, Place, Provider, Result, Spec, remote};
 
@@ -118,7 +118,7 @@ impl Place for Sandbox {
             Ok(())
         };
         let opening = async {
-            let device = scripted::resident(relays, USUAL_HOME, json!({})).await?;
+            let device = Scripted::survey(relays, USUAL_HOME).await?.resident(json!({})).await?;
             Ok(device
                 .open_session_with(|open| {
                     open.working_directory.clone_from(&self.config.working_directory)

@@ -97,7 +97,7 @@ impl Definition {
         let provider = manifest
             .provider
             .ok_or_else(|| refuse("`provider`: is missing, as in provider = \"docker\""))?;
-        crate::envelope::check_key(&provider)
+        crate::envelope::check_key(&provider.to_ascii_lowercase())
             .map_err(|why| refuse(&why.replace("provider_key", "provider")))?;
         let is_variable = |name: &String| {
             name.starts_with(|first: char| !first.is_ascii_digit())
@@ -163,6 +163,11 @@ impl Definition {
         let paragraphs =
             self.description.iter().chain(&self.docs).map(|text| format!("{}\n\n", text.trim()));
         format!("# {}\n\n{}", self.name, paragraphs.collect::<String>())
+    }
+
+    /// The file that the manifest means by `name`.
+    pub(super) fn beside(&self, name: &str) -> Result<PathBuf> {
+        Ok(self.path.with_file_name(crate::settings::host_path(name)?))
     }
 
     /// The spec and the backend settings, with the overrides.

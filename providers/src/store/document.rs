@@ -1,9 +1,8 @@
 //! A TOML or JSON file that a user wrote, and the line of a fault in it.
 
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use toml::de::{DeTable, DeValue};
@@ -21,11 +20,7 @@ impl Document {
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let text = read_text(path)?
             .ok_or_else(|| Error::lacks("there is no such file").within(path.display()))?;
-        let mut document = Self {
-            path: path.into(),
-            text: text.trim_start_matches('\u{feff}').into(),
-            value: Value::Null,
-        };
+        let mut document = Self { path: path.into(), text, value: Value::Null };
         // Neither message quotes the file, which may hold a secret in the wrong place.
         let parsed = match document.is_toml() {
             true => toml::from_str(&document.text).map_err(|fault| {
@@ -34,8 +29,8 @@ impl Document {
                     format!("it is not TOML: {}", fault.message()),
                 )
             }),
-            false => serde_json::from_str(&document.text)
-                .map_err(|fault| (fault.line(), format!("it is not JSON: {fault}"))),
+            false => eip_settings::parse_json(&document.text)
+                .map_err(|fault| (fault.line(), fault.to_string())),
         };
         document.value = parsed.map_err(|(line, why)| {
             Error::spec(why).within(format_args!("{}:{line}", path.display()))
@@ -48,7 +43,7 @@ impl Document {
     }
 
     /// The field `version` says which format it is in.
-    pub(crate) fn parse<T: DeserializeOwned + Serialize>(&self, version: &str) -> Result<T> {
+    pub(crate) fn parse<T: DeserializeOwned>(&self, version: &str) -> Result<T> {
         if self.value.get(version).is_some_and(|given| given != 1) {
             let why = format!("`{version}`: this release reads only the number 1");
             return Err(self.blame(Error::new(
@@ -97,20 +92,7 @@ fn toml_offset<'a>(mut value: &DeValue, segments: impl Iterator<Item = &'a str>)
 
 /// `None` if there is no such file.
 pub(super) fn read_text(path: &Path) -> Result<Option<String>> {
-    const MAX_BYTES: u64 = 4 << 20;
-    let read = || {
-        if !std::fs::metadata(path)?.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        let mut bytes = Vec::new();
-        if std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64
-            > MAX_BYTES
-        {
-            return Err(io::Error::other("it is larger than 4 MiB"));
-        }
-        String::from_utf8(bytes).map_err(|_| io::Error::other("it must be saved as UTF-8"))
-    };
-    match read() {
+    match eip_settings::read_text(path, 4 << 20) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         read => read.map(Some).map_err(|cause| Error::spec(cause).within(path.display())),
     }

@@ -157,8 +157,8 @@ fn git_url(source: &str) -> Result<String> {
         ));
     }
     match source.split('/').collect::<Vec<_>>()[..] {
-        _ if source.starts_with(['/', '.']) => {
-            Ok(super::real(Path::new(source)).display().to_string())
+        _ if source.starts_with(['/', '.', '~']) => {
+            Ok(super::real(&crate::settings::host_path(source)?).display().to_string())
         }
         _ if source.contains(':') => Ok(source.into()),
         [owner, name] if [owner, name].into_iter().all(crate::catalog::is_name) => {

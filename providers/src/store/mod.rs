@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 pub use self::definition::{Definition, Overrides};
 pub(crate) use self::document::Document;
 pub use self::install::Download;
-use crate::{Catalog, Category, Entered, Error, Result};
+use crate::{Catalog, Category, Entered, Error, Result, settings};
 
 /// Where named environments are described, and where their states are kept.
 #[derive(Clone, Debug)]
@@ -92,9 +92,9 @@ impl Store {
             store = store.with_project(project);
         }
         let path = std::env::var_os("EIP_PATH").unwrap_or_default();
-        Ok(std::env::split_paths(&path)
+        std::env::split_paths(&path)
             .filter(|folder| !folder.as_os_str().is_empty())
-            .fold(store, Self::with_folder))
+            .try_fold(store, |store, folder| Ok(store.with_folder(settings::host_path(folder)?)))
     }
 
     /// Manifests are in the folder `environments` of `config`, and modules in `modules`.
@@ -186,6 +186,11 @@ impl Store {
         let field = if document.is_toml() { "`provider`" } else { "`provider_key`" };
         self.provide(&mut definition).map_err(|error| document.blame(error.within(field)))?;
         definition.catalog.validate(&definition.spec).map_err(|error| document.blame(error))?;
+        if let Some(name) = definition.secrets.keys().next() {
+            let provider = definition.catalog.provider(definition.spec.provider_key())?;
+            crate::catalog::check_takes_secret(provider, name)
+                .map_err(|error| document.blame(error))?;
+        }
         Ok(definition)
     }
 

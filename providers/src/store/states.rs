@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use envd_client::{Credential, Token};
+use envd_client::Credential;
 use serde_json::json;
 use url::form_urlencoded;
 
@@ -46,14 +46,15 @@ impl Store {
         options.backend = definition.in_use()?.1;
         let token_file = options.backend.as_object_mut().and_then(|keys| keys.remove("token_file"));
         let from_file = token_file.map(|name| match name.as_str() {
-            Some(name) => Ok(token_from(definition.path.with_file_name(name))),
+            Some(name) => Ok(token_from(definition.beside(name)?)),
             None => Err(Error::spec("`backend.token_file`: must be text")),
         });
         options.credential = overrides.credential.clone().or(from_file.transpose()?);
         options.variables = definition.variables.clone();
         options.variables.extend(overrides.variables.clone());
         options.start_timeout = overrides.start_timeout;
-        for (name, variable) in &definition.secrets {
+        // With another URL, the module that would take them does not run.
+        for (name, variable) in definition.secrets.iter().filter(|_| overrides.url.is_none()) {
             let why = format!("the variable that `secrets.{name}` names is not set");
             let unset = |_| Error::new(Category::Invalid, "provider_credential_invalid", why);
             options.set_secret(name, std::env::var(variable).map_err(unset)?);
@@ -167,13 +168,8 @@ fn environment_id(name: &str, state_path: &Path, saved: Option<&State>) -> Strin
 /// Read for each request, so that it can be rotated.
 fn token_from(path: PathBuf) -> Credential {
     Credential::from_fn(move || {
-        let read = || {
-            let text = read_text(&path)?
-                .ok_or_else(|| Error::lacks("there is no such file").within(path.display()))?;
-            Token::from_bytes(text.as_bytes())
-                .map_err(|why| Error::spec(why).within(path.display()))
-        };
-        std::future::ready(read().map_err(io::Error::other))
+        let named = |cause| io::Error::other(Error::spec(cause).within(path.display()));
+        std::future::ready(eip_settings::read_token(&path).map_err(named))
     })
 }
 
