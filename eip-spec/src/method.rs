@@ -156,6 +156,9 @@ methods! {
     "x.archive.open_reader"      Session Active   XArchiveOpenReader -> XArchiveOpenReaderResult;
     "x.archive.open_writer"      Session Active   XArchiveOpenWriter -> FileOpenWriterResult;
     "x.file.open_writer"         Session Active   XFileOpenWriter -> FileOpenWriterResult;
+    "x.file.save"                Session Replayed XFileSave -> XFileSaved;
+    "x.file.copy"                Session Replayed XFileCopy -> XFileSaved;
+    "x.file.stat"                Session Active   XFileStat -> XFileStatResult;
 }
 
 impl Method {

@@ -85,10 +85,9 @@ impl Session {
         old: impl AsRef<[u8]>,
         new: impl AsRef<[u8]>,
     ) -> Result<FileInfo> {
-        let guarded = XFileOpenWriter::new(
-            self.resolve(path)?,
-            ContentDigest::sha256(<sha2::Sha256 as sha2::Digest>::digest(old)),
-        );
+        let mut guarded = XFileOpenWriter::new(self.resolve(path)?);
+        guarded.expected_digest =
+            Some(ContentDigest::sha256(<sha2::Sha256 as sha2::Digest>::digest(old)));
         let mut writer = crate::uninterrupted(FileWriter::open(self.clone(), guarded)).await?;
         writer.write_all(new.as_ref()).await.map_err(from_io)?;
         writer.commit().await

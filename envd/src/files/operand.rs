@@ -41,6 +41,23 @@ impl Operand {
         Self::entry(op.fence(), field, spelled, Access::ReadWrite)
     }
 
+    /// The file that `>` would write to: a link stays, and its target is changed.
+    pub(crate) fn to_save(op: &Op, field: &'static str, spelled: FilePath) -> Outcome<Self> {
+        let entry = Self::entry(op.fence(), field, spelled.clone(), Access::ReadOnly)?;
+        if !entry.path().is_symlink() {
+            return Self::to_change(op, field, spelled);
+        }
+        let real = Self::target(op.fence(), field, spelled.clone())
+            .and_then(|link| fs::canonicalize(link.path()).map_err(|cause| link.failed(cause)));
+        let real = real.map_err(|error| match error.kind() {
+            ErrorType::NotFoundOrDenied => {
+                entry.refuse(ErrorType::Denied, "is a link that leads to no file")
+            }
+            _ => error,
+        })?;
+        Self::new(op.fence().entry(&real, Access::ReadWrite), field, spelled, false)
+    }
+
     fn new(
         pinned: io::Result<Pinned>,
         field: &'static str,
@@ -57,6 +74,10 @@ impl Operand {
 
     pub(crate) fn path(&self) -> &Path {
         &self.pinned
+    }
+
+    pub(super) fn spot(&self) -> Outcome<eip_files::Spot> {
+        eip_files::Spot::at(self.path()).map_err(|cause| self.failed(cause))
     }
 
     /// The entry at `relative` below this folder.
@@ -100,7 +121,8 @@ impl Operand {
             FileKind::File => Ok(metadata),
             FileKind::Other => Err(self.refuse(ErrorType::Denied, "is not a regular file")),
             kind => {
-                Err(self.refuse(ErrorType::Denied, format_args!("is a {kind}, not a regular file")))
+                let cause = format_args!("is {}, not a regular file", in_words(kind));
+                Err(self.refuse(ErrorType::Denied, cause))
             }
         }
     }
@@ -177,7 +199,7 @@ pub(super) fn failure(field: &str, spelled: &FilePath, cause: io::Error) -> Erro
         }
         _ => ErrorType::ProviderUnavailable,
     };
-    refusal(field, spelled, kind, cause)
+    refusal(field, spelled, kind, eip_files::in_words(&cause))
 }
 
 pub(super) fn kind(file_type: FileType) -> FileKind {
@@ -186,6 +208,15 @@ pub(super) fn kind(file_type: FileType) -> FileKind {
         folder if folder.is_dir() => FileKind::Directory,
         link if link.is_symlink() => FileKind::Symlink,
         _ => FileKind::Other,
+    }
+}
+
+pub(super) fn in_words(kind: FileKind) -> &'static str {
+    match kind {
+        FileKind::File => "a file",
+        FileKind::Directory => "a directory",
+        FileKind::Symlink => "a symbolic link",
+        FileKind::Other => "a device, pipe or socket",
     }
 }
 

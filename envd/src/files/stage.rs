@@ -1,89 +1,47 @@
 //! Replacing a file whole: write beside it, sync, rename, and sync the folder.
 
-use std::collections::{BTreeSet, HashSet};
+use std::any::Any;
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata, Permissions};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::io::{self, Read, Seek, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::io::{self, BufReader, Read, Seek, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
-use std::sync::Arc;
-use std::time::Duration;
 
+use eip_files::{Caller, Draft, Spot, Way, in_words};
 use eip_spec::types::{ContentDigest, WriteMode};
 use eip_spec::{Error, ErrorType};
-use parking_lot::{Condvar, Mutex};
-use sha2::{Digest, Sha256};
 
 use super::Operand;
+use super::guard::Guard;
+use super::text::BUFFER_BYTES;
+use super::turn::Turn;
 use crate::quota::{Charge, Resource};
-use crate::runtime_dir::{RuntimeDir, StagedName};
+use crate::runtime_dir::RuntimeDir;
 use crate::session::Op;
-use crate::sys::Shared;
 use crate::{Outcome, sys};
 
-/// Makes the writes to one file take turns, so that none is based on content that another replaces.
-#[derive(Debug, Default)]
-pub(crate) struct WriteLocks {
-    held: Mutex<HashSet<Entry>>,
-    released: Condvar,
-}
-
-/// A folder's device and inode, and a name in it. That is the same for every spelling of a path.
-type Entry = (u64, u64, OsString);
-
-fn entry(file: &Operand, path: &Path) -> Outcome<Entry> {
-    let folder = fs::metadata(folder_of(path)).map_err(|cause| file.failed(cause))?;
-    Ok((folder.dev(), folder.ino(), path.file_name().unwrap_or_default().to_owned()))
-}
-
-/// The turn to write one file.
-pub(crate) struct Turn<'a> {
-    locks: &'a WriteLocks,
-    entry: Entry,
-    /// Where other workers take their turns, and this file's number there.
-    shared: Option<(&'a Shared, u64)>,
-}
-
-impl<'a> Turn<'a> {
-    pub(crate) fn take(op: &'a Op, file: &Operand) -> Outcome<Self> {
-        Self::take_entry(op, entry(file, file.path())?)
+impl Caller for Op {
+    fn proceed(&self) -> io::Result<()> {
+        self.check().map_err(io::Error::other)
     }
 
-    /// Always in the same order, so that two opposite moves cannot wait for each other.
-    pub(super) fn take_both(op: &'a Op, files: [(&Operand, &Path); 2]) -> Outcome<Vec<Self>> {
-        let entries = files.into_iter().map(|(file, path)| entry(file, path));
-        let entries = entries.collect::<Outcome<BTreeSet<_>>>()?;
-        entries.into_iter().map(|entry| Self::take_entry(op, entry)).collect()
+    fn spare_file(&self) -> io::Result<File> {
+        let path = self.session.device.runtime.spool_path(&crate::random_name());
+        let file = RuntimeDir::create_spool_file(&path)?;
+        fs::remove_file(&path).map(|()| file)
     }
 
-    fn take_entry(op: &'a Op, entry: Entry) -> Outcome<Self> {
-        let locks = &op.session.device.write_locks;
-        let mut held = locks.held.lock();
-        while !held.insert(entry.clone()) {
-            op.check()?;
-            locks.released.wait_for(&mut held, Duration::from_millis(50));
-        }
-        drop(held);
-        let number = BuildHasherDefault::<DefaultHasher>::new().hash_one(&entry);
-        let turn = Self {
-            locks,
-            entry,
-            shared: op.session.device.account.shared().map(|shared| (shared, number)),
-        };
-        while turn.shared.is_some_and(|(shared, number)| !shared.try_lock(number)) {
-            op.check()?;
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        Ok(turn)
+    fn hidden_name(&self, folder: &Path) -> (OsString, Box<dyn Any + Send + Sync>) {
+        let name = self.session.device.runtime.staged_name(folder);
+        (name.path.file_name().unwrap_or_default().into(), Box::new(name))
     }
-}
 
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        self.shared.inspect(|(shared, number)| shared.unlock(*number));
-        self.locks.held.lock().remove(&self.entry);
-        self.locks.released.notify_all();
+    fn admit(&self, folder: &File) -> io::Result<()> {
+        self.fence().admits_folder(folder)
+    }
+
+    fn syncs_archives(&self) -> bool {
+        true
     }
 }
 
@@ -135,66 +93,62 @@ pub(super) fn sync_folder(file: &Operand, path: &Path) -> Outcome<()> {
                 io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidInput
             ) =>
         {
-            let cause = format_args!("was changed, but the change may not be on disk: {cause}");
-            Err(file.refuse(ErrorType::UnknownOutcome, cause))
+            Err(not_on_disk(file, &cause))
         }
         _ => Ok(()),
     }
+}
+
+fn not_on_disk(file: &Operand, cause: &io::Error) -> Error {
+    let cause = in_words(cause);
+    let why = format_args!("was changed, but the change may not be on disk: {cause}");
+    file.refuse(ErrorType::UnknownOutcome, why)
 }
 
 /// The next content of a file. Dropping it leaves nothing behind.
 #[derive(Debug)]
 pub(crate) struct Staged {
     pub(crate) destination: Operand,
-    mode: WriteMode,
+    manner: Manner,
     /// Permission bits, where they are not to be those of the file that is replaced.
     pub(super) bits: Option<u32>,
-    /// The content that the destination must still have.
-    pub(crate) expected: Option<ContentDigest>,
-    file: File,
-    /// Unless the file is unnamed.
-    name: Option<StagedName>,
-    runtime: Arc<RuntimeDir>,
+    draft: Draft,
     len: u64,
     max_len: u64,
     bytes: Charge,
     _object: Charge,
 }
 
+#[derive(Debug)]
+enum Manner {
+    /// Always a rename, which needs only the right to write to the folder.
+    Standard(WriteMode),
+    /// As `>` would, and only over the expected content, if that is given.
+    Save(Option<ContentDigest>),
+}
+
 impl Staged {
     /// For `Append`, it starts with the bytes that the destination has now.
     pub(crate) fn create(op: &Op, destination: Operand, mode: WriteMode) -> Outcome<Self> {
-        Self::open(op, destination, mode, sys::create_unnamed)
+        Self::open(op, destination, mode, Draft::beside)
     }
 
-    /// For content that is at hand. A hidden name for so short a time is cheaper than none.
+    /// For content that is at hand.
     pub(super) fn create_briefly(op: &Op, destination: Operand, mode: WriteMode) -> Outcome<Self> {
-        Self::open(op, destination, mode, |_, _| Ok(None))
+        Self::open(op, destination, mode, Draft::hidden)
     }
 
     fn open(
         op: &Op,
         destination: Operand,
         mode: WriteMode,
-        unnamed: fn(&Path, u32) -> io::Result<Option<File>>,
+        start: fn(&dyn Caller, &Spot, u32) -> io::Result<Draft>,
     ) -> Outcome<Self> {
         let old = existing(&destination, mode)?;
         // Never more open than the file that it will replace.
         let bits = old.map_or(0o666, |old| old.mode() & 0o777);
-        let (folder, runtime) = (folder_of(destination.path()), op.session.device.runtime.clone());
-        let open = || match unnamed(folder, bits)? {
-            Some(file) => Ok((file, None)),
-            None => {
-                let name = runtime.staged_name(folder);
-                Ok((
-                    File::options().write(true).create_new(true).mode(bits).open(&name.path)?,
-                    Some(name),
-                ))
-            }
-        };
-        let (file, name) = open().map_err(|cause| destination.failed(cause))?;
-        let mut staged =
-            Self { name, ..Self::around(op, file, destination, mode, op.limits().max_file_bytes)? };
+        let draft = start(op, &destination.spot()?, bits);
+        let mut staged = Self::around(op, draft, destination, Manner::Standard(mode))?;
         if mode == WriteMode::Append {
             let (old, metadata) = staged.destination.open()?;
             staged.copy_from(op, &old, metadata.len())?;
@@ -202,50 +156,56 @@ impl Staged {
         Ok(staged)
     }
 
+    /// The `bits`, less the umask, are for a new file.
+    pub(crate) fn to_save(
+        op: &Op,
+        destination: Operand,
+        bits: u32,
+        expected: Option<ContentDigest>,
+    ) -> Outcome<Self> {
+        let manner = Manner::Save(expected);
+        existing(&destination, manner.mode())?;
+        let draft = Draft::to_save(op, &destination.spot()?, bits);
+        Self::around(op, draft, destination, manner)
+    }
+
     /// Room in the spool for an archive of `folder`. It is read back, and never published.
     pub(crate) fn for_archive(op: &Op, folder: Operand) -> Outcome<Self> {
-        let path = op.session.device.runtime.spool_path(&crate::random_name());
-        let file = RuntimeDir::create_spool_file(&path)
-            .and_then(|file| fs::remove_file(&path).map(|()| file));
-        Self::around(
-            op,
-            file.map_err(|cause| folder.failed(cause))?,
-            folder,
-            WriteMode::Create,
-            op.limits().max_staged_file_bytes,
-        )
+        let draft = op.spare_file().map(Draft::aside);
+        let staged = Self::around(op, draft, folder, Manner::Standard(WriteMode::Create))?;
+        Ok(Self { max_len: op.limits().max_staged_file_bytes, ..staged })
     }
 
     fn around(
         op: &Op,
-        file: File,
+        draft: io::Result<Draft>,
         destination: Operand,
-        mode: WriteMode,
-        max_len: u64,
+        manner: Manner,
     ) -> Outcome<Self> {
+        let draft = draft.map_err(|cause| destination.failed(cause))?;
         let account = &op.session.account;
         let object = (account.charge(Resource::StagedObjects, 1))
             .map_err(|limit| limit.into_error(ErrorType::QuotaExceeded))?;
-        let (runtime, bytes) =
-            (op.session.device.runtime.clone(), account.overdraw(Resource::StagedBytes, 0));
         Ok(Self {
             destination,
-            mode,
+            manner,
             bits: None,
-            expected: None,
-            file,
-            name: None,
-            runtime,
+            draft,
             len: 0,
-            max_len,
-            bytes,
+            max_len: op.limits().max_file_bytes,
+            bytes: account.overdraw(Resource::StagedBytes, 0),
             _object: object,
         })
     }
 
+    pub(crate) fn keep_holes(&mut self, keeps: bool) {
+        self.draft.keep_holes(keeps);
+    }
+
     /// What has been written, from its start, and its length.
     pub(crate) fn read_back(&self) -> Outcome<(File, u64)> {
-        let rewound = self.file.try_clone().and_then(|mut file| file.rewind().map(|()| file));
+        let copy = self.draft.file().try_clone();
+        let rewound = copy.and_then(|mut file| file.rewind().map(|()| file));
         Ok((rewound.map_err(|cause| self.destination.failed(cause))?, self.len))
     }
 
@@ -271,7 +231,14 @@ impl Staged {
         let start = self.len;
         loop {
             op.check()?;
-            match io::copy(&mut source.take(8 << 20), &mut self.file) {
+            let mut piece = source.take(8 << 20);
+            let copied = match self.draft.keeps_holes() {
+                true => {
+                    io::copy(&mut BufReader::with_capacity(BUFFER_BYTES, piece), &mut self.draft)
+                }
+                false => io::copy(&mut piece, &mut self.draft.file()),
+            };
+            match copied {
                 Ok(0) => return Ok(self.len - start),
                 Ok(len) => self.grow(len)?,
                 Err(cause) => return Err(self.destination.failed(cause)),
@@ -280,66 +247,87 @@ impl Staged {
     }
 
     pub(crate) fn start_writeback(&self) {
-        sys::start_writeback(&self.file);
+        sys::start_writeback(self.draft.file());
     }
 
     /// Puts the file in place, durably, if the destination is still as the mode requires.
     pub(crate) fn publish_in_turn(self, op: &Op, executable: Option<bool>) -> Outcome<Metadata> {
         let turn = Turn::take(op, &self.destination)?;
-        self.publish(&turn, executable)
+        self.publish(op, &turn, executable)
     }
 
-    pub(super) fn publish(mut self, _: &Turn, executable: Option<bool>) -> Outcome<Metadata> {
-        let old = existing(&self.destination, self.mode)?;
-        let metadata = self
-            .finish(old.as_ref(), executable)
-            .map_err(|cause| self.destination.failed(cause))?;
-        // After the sync, so that a command has the least time to come between.
-        if let Some(expected) = &self.expected {
-            let (mut current, mut hasher) = (self.destination.open()?.0, Sha256::new());
-            io::copy(&mut current, &mut hasher).map_err(|cause| self.destination.failed(cause))?;
-            if ContentDigest::sha256(hasher.finalize()) != *expected {
-                return Err(self
-                    .destination
-                    .refuse(ErrorType::Conflict, "has changed since it was read"));
-            }
+    pub(super) fn publish(
+        mut self,
+        op: &Op,
+        _: &Turn,
+        executable: Option<bool>,
+    ) -> Outcome<Metadata> {
+        let file = self.destination.clone();
+        let failed = |cause| file.failed(cause);
+        let old = existing(&file, self.manner.mode())?;
+        // The path may lead to another folder than it did at the start.
+        let spot = file.spot()?;
+        let Manner::Save(expected) = &self.manner else {
+            let metadata = self.rename(op, &spot, old, executable).map_err(failed)?;
+            return sync_folder(&file, file.path()).map(|()| metadata);
+        };
+        let way = self.draft.prepare(&spot).map_err(failed)?;
+        if way == Way::Rename {
+            self.draft.file().sync_all().map_err(failed)?;
         }
-        self.rename().map_err(|cause| self.destination.failed(cause))?;
-        sync_folder(&self.destination, self.destination.path())?;
+        let saved = match expected {
+            Some(expected) => {
+                Guard { op, file: &file, spot: &spot, expected }.put(&mut self.draft, way)?
+            }
+            None => self.draft.put(op, &spot, way).map_err(failed)?,
+        };
+        let metadata = saved.metadata().map_err(failed)?;
+        let is_renamed = self
+            .draft
+            .file()
+            .metadata()
+            .is_ok_and(|own| (own.dev(), own.ino()) == (metadata.dev(), metadata.ino()));
+        match is_renamed {
+            true => sync_folder(&file, file.path())?,
+            // A file in /proc cannot be synced.
+            false => match saved.sync_all() {
+                Err(cause) if cause.kind() != io::ErrorKind::InvalidInput => {
+                    return Err(not_on_disk(&file, &cause));
+                }
+                _ => {}
+            },
+        }
         Ok(metadata)
     }
 
-    fn finish(&self, old: Option<&Metadata>, executable: Option<bool>) -> io::Result<Metadata> {
-        let new = self.file.metadata()?;
+    fn rename(
+        &mut self,
+        op: &Op,
+        spot: &Spot,
+        old: Option<Metadata>,
+        executable: Option<bool>,
+    ) -> io::Result<Metadata> {
         if let Some(old) = old {
-            if (old.uid(), old.gid()) != (new.uid(), new.gid()) {
-                // Only root may give a file away, but its owner may be able to keep its group.
-                _ = fchown(&self.file, Some(old.uid()), Some(old.gid()))
-                    .or_else(|_| fchown(&self.file, None, Some(old.gid())));
-            }
-            sys::copy_extended_attributes(self.destination.path(), &self.file);
+            self.draft.inherit(spot, &old)?;
         }
-        let bits = self.bits.unwrap_or_else(|| old.unwrap_or(&new).mode()) & 0o777;
-        let permissions = with_executable(bits, executable);
-        if permissions.mode() != self.file.metadata()?.mode() & 0o777 {
-            self.file.set_permissions(permissions)?;
+        let bits = self.bits.unwrap_or(self.draft.file().metadata()?.mode());
+        self.draft.set_bits(with_executable(bits, executable).mode())?;
+        self.draft.file().sync_all()?;
+        let metadata = self.draft.file().metadata()?;
+        match self.manner.mode() {
+            WriteMode::Create => self.draft.create(spot)?,
+            _ => self.draft.replace(op, spot)?,
         }
-        self.file.sync_all()?;
-        self.file.metadata()
+        Ok(metadata)
     }
+}
 
-    fn rename(&mut self) -> io::Result<()> {
-        let destination = self.destination.path();
-        match (self.name.take(), self.mode) {
-            (None, WriteMode::Create) => sys::link(&self.file, destination),
-            (Some(name), WriteMode::Create) => sys::rename_new(&name.path, destination),
-            (Some(name), _) => fs::rename(&name.path, destination),
-            // A link cannot replace, so the file has a hidden name for a moment.
-            (None, _) => {
-                let name = self.runtime.staged_name(folder_of(destination));
-                sys::link(&self.file, &name.path)?;
-                fs::rename(&name.path, destination)
-            }
+impl Manner {
+    fn mode(&self) -> WriteMode {
+        match self {
+            Self::Standard(mode) => *mode,
+            Self::Save(Some(_)) => WriteMode::Replace,
+            Self::Save(None) => WriteMode::Upsert,
         }
     }
 }
@@ -347,7 +335,7 @@ impl Staged {
 impl Write for Staged {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.grow(bytes.len() as u64).map_err(io::Error::other)?;
-        self.file.write_all(bytes).map(|()| bytes.len())
+        self.draft.write_all(bytes).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

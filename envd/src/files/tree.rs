@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use eip_spec::types::*;
 use eip_spec::{ErrorType, RetryHint};
 
-use super::stage::{Turn, folder_of, sync_folder};
-use super::{Operand, operand};
+use super::stage::{folder_of, sync_folder};
+use super::turn::Turn;
+use super::{Operand, layer, operand};
 use crate::session::Op;
 use crate::{Outcome, sys};
 
@@ -53,20 +54,33 @@ pub(crate) fn rename(op: &Op, params: FileMove) -> Outcome<FileMoveResult> {
     let _turns = Turn::take_both(op, [(&source, &from), (&destination, &to)])?;
     let moved = source.link_metadata()?;
     let (from, to) = (from.as_path(), to.as_path());
-    let aside = op.session.device.runtime.staged_name(folder_of(from));
-    let mut replaced_tree = None;
-    let renamed = match params.replace {
-        false => sys::rename_new(from, to),
-        true => fs::rename(from, to).or_else(|cause| match cause.kind() {
-            // The kernel refuses to exchange a folder with its ancestor, so that stays an error.
-            ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists
-                if sys::exchange(from, to).is_ok() =>
-            {
-                replaced_tree = Some(fs::rename(from, &aside.path).map_or(from, |()| &aside.path));
-                Ok(())
+    let runtime = &op.session.device.runtime;
+    let aside = runtime.staged_name(folder_of(from));
+    let twin = runtime.staged_name(folder_of(to));
+    // Trees that are to go once the move has been made.
+    let mut leftovers = Vec::new();
+    let renamed = match rename_over(from, to, params.replace) {
+        Ok(has_exchanged) => {
+            let hide = || fs::rename(from, &aside.path).map_or(from, |()| &aside.path);
+            leftovers.extend(has_exchanged.then(hide));
+            Ok(())
+        }
+        Err(cause)
+            if cause.kind() == ErrorKind::CrossesDevices
+                && layer::is_in_layer(from, folder_of(to)) =>
+        {
+            let moved = sys::may_write(folder_of(from))
+                .and_then(|()| layer::duplicate(op, from, &twin.path))
+                .and_then(|()| rename_over(&twin.path, to, params.replace));
+            match moved {
+                Ok(false) => leftovers.push(from),
+                Ok(true) => leftovers.extend([from, &twin.path]),
+                // Whatever stays of it is swept at the next start.
+                Err(_) => _ = sys::remove_tree(&twin.path),
             }
-            _ => Err(cause),
-        }),
+            moved.map(drop)
+        }
+        Err(cause) => Err(cause),
     };
     renamed.map_err(|cause| match cause.kind() {
         ErrorKind::InvalidInput => destination.refuse(ErrorType::Denied, "is inside the source"),
@@ -78,30 +92,51 @@ pub(crate) fn rename(op: &Op, params: FileMove) -> Outcome<FileMoveResult> {
     if folder_of(from) != folder_of(to) {
         sync_folder(&source, from)?;
     }
-    if let Some(old) = replaced_tree {
+    for old in leftovers {
         visit_deepest_first(op, old, &mut delete).map_err(|cause| {
-            let cause = format_args!(
-                "was replaced, but some of its old content remains at {old:?}: {cause}"
-            );
+            let cause = eip_files::in_words(&cause);
+            let cause =
+                format_args!("is in place, but some old content remains at {old:?}: {cause}");
             destination.refuse(ErrorType::CleanupFailed, cause)
         })?;
     }
     Ok(FileMoveResult::new(destination.info(&moved), op.succeeded()))
 }
 
+/// Tells whether the two were exchanged, so that the tree which was at `to` is now at `from`.
+fn rename_over(from: &Path, to: &Path, replaces: bool) -> io::Result<bool> {
+    if !replaces {
+        return sys::rename_new(from, to).map(|()| false);
+    }
+    fs::rename(from, to).map(|()| false).or_else(|cause| match cause.kind() {
+        // The kernel refuses to exchange a folder with its ancestor, so that stays an error.
+        ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists => {
+            sys::exchange(from, to).map(|()| true).or(Err(cause))
+        }
+        _ => Err(cause),
+    })
+}
+
 pub(crate) fn remove(op: &Op, params: FileRemove) -> Outcome<FileRemoveResult> {
     let FileRemove { path, expected_kind, recursive, max_entries } = params;
     let root = Operand::to_change(op, "path", path)?;
     if max_entries == 0 || root.spelled().path.file_name().is_none() {
-        let cause =
-            if max_entries == 0 { "`max_entries` is 0" } else { "is the root of the filesystem" };
+        let cause = if max_entries == 0 {
+            "the call allows no entry to be removed (max_entries)"
+        } else {
+            "is the root of the filesystem"
+        };
         return Err(root.refuse(ErrorType::Denied, cause));
     }
     let kind = operand::kind(root.link_metadata()?.file_type());
     if kind != expected_kind {
         return Err(root.refuse(
             ErrorType::Conflict,
-            format_args!("has kind `{kind}`, not `{expected_kind}`"),
+            format_args!(
+                "is {}, not {}",
+                operand::in_words(kind),
+                operand::in_words(expected_kind)
+            ),
         ));
     }
     let is_dir = kind == FileKind::Directory;

@@ -8,8 +8,9 @@ use eip_spec::types::*;
 use eip_spec::{Error, ErrorType};
 
 use super::diff::Diff;
-use super::stage::{self, Turn};
+use super::stage;
 use super::text::{BUFFER_BYTES, TextReader};
+use super::turn::Turn;
 use super::{Operand, Staged};
 use crate::session::Op;
 use crate::{Outcome, sys};
@@ -27,7 +28,7 @@ pub(crate) fn write_text(op: &Op, params: FileWriteText) -> Outcome<FileWriteTex
     } else {
         let mut staged = Staged::create_briefly(op, file.clone(), mode)?;
         staged.write_all(text.as_bytes()).map_err(|cause| file.failed(cause))?;
-        staged.publish(&turn, executable)?
+        staged.publish(op, &turn, executable)?
     };
     Ok(FileWriteTextResult::new(file.info(&metadata), text.len() as u64, op.succeeded()))
 }
@@ -71,6 +72,7 @@ fn append(op: &Op, file: &Operand, text: &str, executable: Option<bool>) -> Outc
         if is_undone {
             return failed(cause);
         }
+        let cause = eip_files::in_words(&cause);
         file.refuse(ErrorType::UnknownOutcome, format_args!("may hold part of the text: {cause}"))
     })
 }
@@ -87,7 +89,7 @@ pub(crate) fn patch_text(op: &Op, params: FilePatchText) -> Outcome<FilePatchTex
     let mut new = BufWriter::with_capacity(BUFFER_BYTES, &mut staged);
     diff.apply(old, &mut new).and_then(|()| new.flush()).map_err(|cause| file.failed(cause))?;
     drop(new);
-    let metadata = staged.publish(&turn, None)?;
+    let metadata = staged.publish(op, &turn, None)?;
     Ok(FilePatchTextResult::new(spelled.info(&metadata), diff.hunk_count(), op.succeeded()))
 }
 

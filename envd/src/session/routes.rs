@@ -57,7 +57,10 @@ pub(super) fn route(method: Method, request: &Request) -> Outcome<Job> {
         Method::XPortConnect => job(request, transfer::connect),
         Method::XArchiveOpenReader => job(request, transfer::open_archive_reader),
         Method::XArchiveOpenWriter => job(request, transfer::open_archive_writer),
-        Method::XFileOpenWriter => job(request, transfer::open_guarded_writer),
+        Method::XFileOpenWriter => job(request, transfer::open_saving_writer),
+        Method::XFileSave => blocking_job(request, files::save_text),
+        Method::XFileCopy => blocking_job(request, files::save_copy),
+        Method::XFileStat => blocking_job(request, files::stat_for_copy),
         _ => Err(unsupported(method)),
     }
 }

@@ -1,37 +1,14 @@
 //! File operations that the standard library lacks.
 
-use std::ffi::CStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::sync::LazyLock;
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, AtFlags, RenameFlags, renameat2};
-
-/// Makes a file in `folder` that has no name, and so vanishes with this process. `None` where the
-/// filesystem cannot, or where the file could not be given a name later.
-pub(crate) fn create_unnamed(folder: &Path, mode: u32) -> io::Result<Option<File>> {
-    static CAN_LINK: LazyLock<bool> = LazyLock::new(|| Path::new("/proc/self/fd").is_dir());
-    if !*CAN_LINK {
-        return Ok(None);
-    }
-    match File::options().write(true).custom_flags(libc::O_TMPFILE).mode(mode).open(folder) {
-        Ok(file) => Ok(Some(file)),
-        Err(error) if matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::EISDIR)) => {
-            Ok(None)
-        }
-        Err(error) => Err(error),
-    }
-}
-
-/// Names a file from [`create_unnamed`]. It fails if the name is taken.
-pub(crate) fn link(file: &File, name: &Path) -> io::Result<()> {
-    let follow = AtFlags::AT_SYMLINK_FOLLOW;
-    Ok(nix::unistd::linkat(AT_FDCWD, &path_of(file), AT_FDCWD, name, follow)?)
-}
+use nix::fcntl::{AT_FDCWD, FcntlArg, RenameFlags, fcntl, renameat2};
+use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, fstatfs, statfs};
 
 /// Holds on to what `path` leads to, without opening it. Gives a path that means just that thing, for
 /// as long as the descriptor is open.
@@ -82,26 +59,101 @@ pub(crate) fn start_writeback(file: &File) {
     unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
 }
 
-/// Copies ACLs, labels and user attributes, as far as permitted. File capabilities are dropped, like
-/// set-id bits: they were granted to the old content.
-pub(crate) fn copy_extended_attributes(from: &Path, to: &File) {
-    const KERNEL_MAX: usize = 65_536;
-    _ = nix::NixPath::with_nix_path(from, |from| {
-        // SAFETY: `from` ends with NUL, and a length of 0 only asks for the size.
-        let len = unsafe { libc::llistxattr(from.as_ptr(), std::ptr::null_mut(), 0) };
-        let Ok(len @ 1..) = usize::try_from(len) else { return };
-        let (mut names, mut value) = (vec![0_u8; len], vec![0_u8; KERNEL_MAX]);
-        // SAFETY: `names` has room for `len` bytes.
-        unsafe { libc::llistxattr(from.as_ptr(), names.as_mut_ptr().cast(), len) };
-        let names = names.split_inclusive(|&byte| byte == 0).flat_map(CStr::from_bytes_with_nul);
-        for name in names.filter(|&name| name != c"security.capability") {
-            let (name, buffer) = (name.as_ptr(), value.as_mut_ptr().cast());
-            // SAFETY: both strings end with NUL, and `buffer` has room for `KERNEL_MAX` bytes.
-            let len = unsafe { libc::lgetxattr(from.as_ptr(), name, buffer, KERNEL_MAX) };
-            if let Ok(len) = usize::try_from(len) {
-                // SAFETY: the kernel has just put `len` bytes in `buffer`.
-                unsafe { libc::fsetxattr(to.as_raw_fd(), name, buffer, len, 0) };
-            }
+/// Fails unless this user may write to what `path` leads to.
+pub(crate) fn may_write(path: &Path) -> io::Result<()> {
+    Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?)
+}
+
+pub(crate) fn is_on_overlay(path: &Path) -> bool {
+    statfs(path).is_ok_and(|found| found.filesystem_type() == OVERLAYFS_SUPER_MAGIC)
+}
+
+/// A lock on one byte of an open file or folder, which no program's own locks are in the way of.
+///
+/// Only a shared lock can be had on a folder. So each contender takes that, and then looks for another's.
+pub(crate) struct Claim {
+    file: File,
+    byte: i64,
+}
+
+impl Claim {
+    /// It is not taken yet.
+    pub(crate) fn new(file: File, number: i64) -> Self {
+        // Far beyond any content, where programs lock no range of their own.
+        Self { file, byte: number | 1 << 62 }
+    }
+
+    /// Fails only if another has it. On a filesystem without locks, everyone has it.
+    pub(crate) fn try_take(&self) -> bool {
+        let mut other = self.range(libc::F_WRLCK);
+        let is_contested = fcntl(&self.file, FcntlArg::F_OFD_SETLK(&self.range(libc::F_RDLCK)))
+            .and_then(|_| fcntl(&self.file, FcntlArg::F_OFD_GETLK(&mut other)))
+            .is_ok_and(|_| i32::from(other.l_type) != libc::F_UNLCK && other.l_start == self.byte);
+        if is_contested {
+            self.release();
         }
-    });
+        !is_contested
+    }
+
+    fn release(&self) {
+        // Closing the file releases it too, unless a child that is about to `exec` shares it.
+        _ = fcntl(&self.file, FcntlArg::F_OFD_SETLK(&self.range(libc::F_UNLCK)));
+    }
+
+    fn range(&self, kind: i32) -> libc::flock {
+        let l_type = kind.try_into().expect("each kind of lock is a small number");
+        libc::flock { l_type, l_whence: 0, l_start: self.byte, l_len: 1, l_pid: 0 }
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+/// While this lasts, no process has the file open to write. One that tries is held back.
+pub(crate) struct Lease<'a>(&'a File);
+
+pub(crate) enum NoLease {
+    OpenToWrite,
+    /// The file is another user's, or its filesystem gives none.
+    Unavailable,
+}
+
+impl<'a> Lease<'a> {
+    pub(crate) fn take(file: &'a File) -> Result<Self, NoLease> {
+        const F_SETSIG: i32 = 10;
+        // A holder is told of a writer with SIGIO, which would end it. SIGURG is ignored.
+        let taken = control(file, F_SETSIG, libc::SIGURG)
+            .and_then(|_| control(file, libc::F_SETLEASE, libc::F_RDLCK));
+        match taken {
+            Ok(_) => Ok(Self(file)),
+            Err(Errno::EAGAIN) if !is_remote(file) => Err(NoLease::OpenToWrite),
+            Err(_) => Err(NoLease::Unavailable),
+        }
+    }
+
+    /// Whether a process is waiting to write.
+    pub(crate) fn is_wanted(&self) -> bool {
+        control(self.0, libc::F_GETLEASE, 0) != Ok(libc::F_RDLCK)
+    }
+}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        // It fails only if the kernel has taken the lease away.
+        _ = control(self.0, libc::F_SETLEASE, libc::F_UNLCK);
+    }
+}
+
+/// NFS and SMB refuse a lease whenever their server has given none.
+fn is_remote(file: &File) -> bool {
+    const KINDS: [i128; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
+    fstatfs(file).is_ok_and(|found| KINDS.contains(&found.filesystem_type().0.into()))
+}
+
+fn control(file: &File, command: i32, argument: i32) -> nix::Result<i32> {
+    // SAFETY: the descriptor is open, and each command that is passed here takes an integer.
+    Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })
 }

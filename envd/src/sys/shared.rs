@@ -1,4 +1,4 @@
-//! Counters and locks that the daemon shares with its workers.
+//! Counters that the daemon shares with its workers.
 
 use std::io;
 use std::ops::Deref;
@@ -6,8 +6,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU64;
 
-use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, fcntl};
 use rustix::fs::{
     MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate, memfd_create,
 };
@@ -53,27 +51,6 @@ impl Shared {
             )
         }?;
         Ok(Self { file, page: NonNull::new(page.cast()).ok_or(io::ErrorKind::OutOfMemory)? })
-    }
-
-    /// Takes the lock with this number, unless another process has it. It ends with its process.
-    pub(crate) fn try_lock(&self, number: u64) -> bool {
-        !matches!(self.set_lock(number, libc::F_WRLCK), Err(Errno::EAGAIN | Errno::EACCES))
-    }
-
-    pub(crate) fn unlock(&self, number: u64) {
-        _ = self.set_lock(number, libc::F_UNLCK);
-    }
-
-    fn set_lock(&self, number: u64, kind: i32) -> nix::Result<i32> {
-        let l_type = kind.try_into().map_err(|_| Errno::EINVAL)?;
-        let range = libc::flock {
-            l_type,
-            l_whence: 0,
-            l_start: (number >> 2).cast_signed(),
-            l_len: 1,
-            l_pid: 0,
-        };
-        fcntl(&self.file, FcntlArg::F_SETLK(&range))
     }
 }
 

@@ -18,7 +18,7 @@ pub(crate) use self::state::Direction;
 use self::state::{Phase, Transfer};
 pub(crate) use self::tunnel::connect;
 pub(crate) use self::writer::{
-    abort_writer, commit_writer, open_archive_writer, open_guarded_writer, open_writer,
+    abort_writer, commit_writer, open_archive_writer, open_saving_writer, open_writer,
 };
 use crate::carrier::Outbox;
 use crate::lru::Lru;

@@ -78,6 +78,7 @@ pub(crate) async fn open_archive_reader(
         FileOpenReaderResult { reader, info, expires_at },
         len,
         skipped,
+        Vec::new(),
     ))
 }
 

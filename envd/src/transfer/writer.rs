@@ -40,16 +40,14 @@ pub(crate) async fn open_writer(op: Op, params: FileOpenWriter) -> Outcome<FileO
     open(op, transfer_timeout_ms, Purpose::Publish { executable }, stage).await
 }
 
-pub(crate) async fn open_guarded_writer(
+pub(crate) async fn open_saving_writer(
     op: Op,
     params: XFileOpenWriter,
 ) -> Outcome<FileOpenWriterResult> {
     let stage = move |op: &Op| {
-        // Like a patch, it leaves a link in place, and replaces what was read through it.
-        let file = Operand::target(op.fence(), "path", params.path)?.resolve()?;
-        let mut staged =
-            Staged::create(op, Operand::to_change(op, "path", file)?, WriteMode::Replace)?;
-        staged.expected = Some(params.expected_digest);
+        let file = Operand::to_save(op, "path", params.path)?;
+        let mut staged = Staged::to_save(op, file, params.permissions, params.expected_digest)?;
+        staged.keep_holes(params.sparse);
         Ok(staged)
     };
     open(op, None, Purpose::Publish { executable: None }, stage).await

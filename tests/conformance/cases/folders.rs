@@ -17,6 +17,8 @@ cases! {
     "ARC-2" an_archive_merges_and_replaces_a_link_and_not_its_target,
     "ARC-3" no_entry_lands_outside,
     "GRD-1" a_guarded_write_yields_to_a_change,
+    "SAV-1" a_save_keeps_links_and_the_mode,
+    "SAV-2" a_saved_copy_takes_its_sources_mode,
 }
 
 /// Reads from cursor 0 until `last` has been created. Gives each change as `kind path`.
@@ -217,4 +219,26 @@ fn a_guarded_write_yields_to_a_change(lab: &Lab) -> Check {
     host.fails("file.commit_writer", writers.remove(0), "conflict")?;
     host.holds("f", "by 0")?;
     host.has_entries("f")
+}
+
+fn a_save_keeps_links_and_the_mode(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    host.sh("echo older > f; chmod 640 f; ln f twin; ln -s f link")?;
+    host.ok("x.file.save", host.at("link", json!({ "text": "new" })))?;
+    host.holds("twin", "new")?;
+    let stale = json!({ "text": "late", "expected_digest": digest(b"older\n") });
+    host.fails("x.file.save", host.at("f", stale), "conflict")?;
+    host.gives("x.file.stat", host.at("link", json!({})), json!({ "permissions": 0o640 }))?;
+    host.has_entries("f link twin")
+}
+
+fn a_saved_copy_takes_its_sources_mode(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    let open = host.at("f", json!({ "permissions": 0o700 }));
+    let writer = host.ok("x.file.open_writer", open)?["writer"].take();
+    host.upload(&writer, b"private")?;
+    host.ok("file.commit_writer", commit(&writer, b"private"))?;
+    host.ok("x.file.copy", json!({ "source": host.path("f"), "destination": host.path("g") }))?;
+    host.holds("g", "private")?;
+    host.gives("x.file.stat", host.at("g", json!({})), json!({ "permissions": 0o700 })).map(drop)
 }

@@ -10,6 +10,8 @@ extension_params! {
         /// Globs. What matches is left out, with all that is in it.
         exclude: Vec<String> [..=64] = vec![],
         respect_git_ignore: bool = false,
+        /// Whether a file with holes may be an entry of GNU's sparse kind.
+        sparse: bool = false,
     }
 
     /// Opens an upload of a tar archive, whose commit unpacks it into a folder.
@@ -22,7 +24,18 @@ extension_results! {
     struct XArchiveOpenReaderResult {
         opened: FileOpenReaderResult,
         archive_bytes: u64,
-        /// Entries that cannot be read, have names that are not UTF-8, or are no file, folder or link.
+        /// How many entries cannot be read, or are no file, folder or link.
         skipped_entries: u64,
+        /// The first of those.
+        #[serde(default)]
+        skipped: Vec<SkippedEntry>,
+    }
+
+    /// An entry that an archive lacks.
+    struct SkippedEntry {
+        /// Bytes that are not UTF-8 are replaced.
+        relative_path: String,
+        /// For people.
+        reason: String,
     }
 }
