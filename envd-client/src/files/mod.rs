@@ -1,14 +1,22 @@
 //! Files, in the manner of `std::fs`. Relative paths start at the Session's working directory.
 
+mod again;
 #[cfg(feature = "folders")]
 mod folder;
+#[cfg(feature = "folders")]
+mod here;
+mod home;
 mod pages;
+mod plain;
 mod reader;
+mod save;
+#[cfg(feature = "folders")]
+mod single;
 mod watch;
 mod writer;
 
 use eip_spec::types::*;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 
 #[cfg(feature = "folders")]
 pub use self::folder::FolderCopy;
@@ -41,25 +49,38 @@ impl Session {
         contents: impl AsRef<[u8]>,
     ) -> Result<FileInfo> {
         let contents = contents.as_ref();
+        let path = self.resolve(path)?;
+        match self.inline_text(contents) {
+            Some(text) => {
+                Ok(self.call(FileWriteText::new(path, WriteMode::Upsert, text.into())).await?.info)
+            }
+            None => self.send(FileOpenWriter::new(path, WriteMode::Upsert), contents.into()).await,
+        }
+    }
+
+    /// The contents as text, if they are that, and fit in one call.
+    fn inline_text<'a>(&self, contents: &'a [u8]) -> Option<&'a str> {
         // An escape takes up to six bytes, and the envelope some more.
         let room = crate::size(self.descriptor().limits.max_request_bytes / 8).saturating_sub(4096);
-        if contents.len() <= MAX_INLINE_BYTES.min(room)
-            && !contents.contains(&0)
-            && let Ok(text) = str::from_utf8(contents)
-        {
-            return Ok(self
-                .call(FileWriteText::new(self.resolve(path)?, WriteMode::Upsert, text.into()))
-                .await?
-                .info);
-        }
-        let mut writer = self.create_file(path).await?;
-        writer.write_all(contents).await.map_err(from_io)?;
-        writer.commit().await
+        let fits = contents.len() <= MAX_INLINE_BYTES.min(room) && !contents.contains(&0);
+        fits.then(|| str::from_utf8(contents).ok())?
     }
 
     /// Starts a download.
     pub async fn open_file(&self, path: impl AsRef<str>) -> Result<FileReader> {
         self.open_reader(FileOpenReader::new(self.resolve(path)?)).await
+    }
+
+    /// Starts a download that reads to the end even of a file which states no size, as those in /proc do.
+    pub async fn open_to_end(&self, path: impl AsRef<str>) -> Result<FileReader> {
+        let whole = FileOpenReader::new(self.resolve(path)?);
+        let file = self.open_reader(whole.clone()).await?;
+        if file.info().size_bytes != Some(0) {
+            return Ok(file);
+        }
+        let length = Some(self.descriptor().limits.max_file_transfer_bytes);
+        let byte_range = Some(ByteRange { offset: 0, length });
+        self.open_reader(FileOpenReader { byte_range, ..whole }).await
     }
 
     /// Starts a download, with a byte range or a timeout.
@@ -75,22 +96,6 @@ impl Session {
     /// Starts an upload, with any mode.
     pub async fn open_writer(&self, params: FileOpenWriter) -> Result<FileWriter> {
         crate::uninterrupted(FileWriter::open(self.clone(), params)).await
-    }
-
-    /// Replaces a file only if it still holds `old`, and otherwise fails with a conflict. A link to it
-    /// stays a link. It needs the extension `x.file.open_writer`.
-    pub async fn replace(
-        &self,
-        path: impl AsRef<str>,
-        old: impl AsRef<[u8]>,
-        new: impl AsRef<[u8]>,
-    ) -> Result<FileInfo> {
-        let mut guarded = XFileOpenWriter::new(self.resolve(path)?);
-        guarded.expected_digest =
-            Some(ContentDigest::sha256(<sha2::Sha256 as sha2::Digest>::digest(old)));
-        let mut writer = crate::uninterrupted(FileWriter::open(self.clone(), guarded)).await?;
-        writer.write_all(new.as_ref()).await.map_err(from_io)?;
-        writer.commit().await
     }
 
     /// Applies a unified diff to a text file: every hunk or none.

@@ -15,14 +15,16 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use sha2::{Digest, Sha256};
 use tokio::io::{AsyncRead, ReadBuf};
 
+use super::again::Attempts;
 use crate::carrier::{Chunks, Link};
 use crate::chunk_reader::ChunkReader;
 use crate::{Error, Result, Session};
 
 /// A file's content, as [`AsyncRead`] or as a [`Stream`] of chunks.
 ///
-/// It reaches its end only once the count and the SHA-256 of what arrived match the daemon's. A lost
-/// connection is an error: downloads are not resumed, because the file may have changed.
+/// It reaches its end only once the count and the SHA-256 of what arrived match the daemon's. After a
+/// lost connection the download starts again unseen. It is a conflict if the part that has been read
+/// already has changed by then.
 pub struct FileReader {
     info: FileInfo,
     content: ChunkReader,
@@ -30,37 +32,70 @@ pub struct FileReader {
 
 impl FileReader {
     pub(super) async fn open(session: Session, params: FileOpenReader) -> Result<Self> {
-        let (opened, link) = session.open_transfer(params).await?;
-        Self::attach(session, opened, link).await
+        let open = move || {
+            let session = session.clone();
+            let params = params.clone();
+            async move { session.open_transfer(params).await.map(|opened| (session, opened)) }
+        };
+        Self::open_with(open).await
     }
 
-    pub(super) async fn attach(
-        session: Session,
-        opened: FileOpenReaderResult,
-        link: Arc<Link>,
-    ) -> Result<Self> {
-        let address = Address::new(session.id(), &opened.reader).map_err(Error::protocol)?;
-        let download = Download {
-            session,
-            link,
-            address,
-            hasher: Sha256::new(),
-            received: 0,
-            is_closed: false,
-        };
-        let chunks = download.link.download(download.address.clone()).await?;
+    /// `open` makes the call that opens the transfer, at first and after each cut.
+    pub(super) async fn open_with<F>(open: impl Fn() -> F + Send + Sync + 'static) -> Result<Self>
+    where
+        F: Future<Output = Result<Opened>> + Send + 'static,
+    {
+        let mut starter = Starter { open, attempts: Attempts::default() };
+        let (info, download, chunks) = starter.start().await?;
         let verified = futures_util::stream::try_unfold(
-            (download, chunks),
-            async |(mut download, mut chunks)| {
-                Ok(download.next(&mut chunks).await?.map(|chunk| (chunk, (download, chunks))))
+            (starter, download, chunks),
+            |(mut starter, mut download, mut chunks)| async move {
+                loop {
+                    match download.next(&mut chunks).await {
+                        Err(error) if starter.attempts.allow(&error) => {
+                            let delivered = download.delivered();
+                            // This frees its slot for the next.
+                            drop((download, chunks));
+                            (_, download, chunks) = starter.start().await?;
+                            download.repeated = delivered;
+                        }
+                        next => return Ok(next?.map(|chunk| (chunk, (starter, download, chunks)))),
+                    }
+                }
             },
         );
-        Ok(Self { info: opened.info, content: ChunkReader::new(verified.boxed()) })
+        Ok(Self { info, content: ChunkReader::new(verified.boxed()) })
     }
 
     /// The file as it was when it was opened.
     pub fn info(&self) -> &FileInfo {
         &self.info
+    }
+}
+
+pub(super) type Opened = (Session, (FileOpenReaderResult, Arc<Link>));
+
+struct Starter<O> {
+    open: O,
+    attempts: Attempts,
+}
+
+impl<O: Fn() -> F, F: Future<Output = Result<Opened>> + Send + 'static> Starter<O> {
+    async fn start(&mut self) -> Result<(FileInfo, Download, Chunks)> {
+        loop {
+            let opening = (self.open)();
+            let (info, download) = crate::uninterrupted(async {
+                let (session, (opened, link)) = opening.await?;
+                let address =
+                    Address::new(session.id(), &opened.reader).map_err(Error::protocol)?;
+                Ok((opened.info, Download::new(session, link, address)))
+            })
+            .await?;
+            match download.link.download(download.address.clone()).await {
+                Err(error) if self.attempts.allow(&error) => {}
+                chunks => return Ok((info, download, chunks?)),
+            }
+        }
     }
 }
 
@@ -70,15 +105,49 @@ struct Download {
     address: Address,
     hasher: Sha256,
     received: u64,
+    /// What an earlier attempt has delivered. This one must begin with the same, and passes over it.
+    repeated: Option<ReadCompletion>,
     is_closed: bool,
 }
 
 impl Download {
+    fn new(session: Session, link: Arc<Link>, address: Address) -> Self {
+        let hasher = Sha256::new();
+        Self { session, link, address, hasher, received: 0, repeated: None, is_closed: false }
+    }
+
+    fn count(&mut self, bytes: &[u8]) {
+        self.hasher.update(bytes);
+        self.received += bytes.len() as u64;
+    }
+
+    fn arrived(&self) -> ReadCompletion {
+        ReadCompletion::new(self.received, ContentDigest::sha256(self.hasher.clone().finalize()))
+    }
+
+    fn delivered(&self) -> Option<ReadCompletion> {
+        self.repeated.clone().or_else(|| (self.received > 0).then(|| self.arrived()))
+    }
+
     async fn next(&mut self, chunks: &mut Chunks) -> Result<Option<Bytes>> {
-        if let Some(chunk) = chunks.try_next().await? {
-            self.hasher.update(&chunk);
-            self.received += chunk.len() as u64;
-            return Ok(Some(chunk));
+        let changed = || {
+            let why = "the connection was cut, and the file changed before its download went on";
+            Err(eip_spec::Error::new(ErrorType::Conflict, why).into())
+        };
+        while let Some(mut chunk) = chunks.try_next().await? {
+            if let Some(known) = self.repeated.as_ref().map(|repeated| repeated.produced_bytes) {
+                self.count(&chunk.split_to(chunk.len().min(crate::size(known - self.received))));
+                if self.received == known && self.repeated.take() != Some(self.arrived()) {
+                    return changed();
+                }
+            }
+            if !chunk.is_empty() {
+                self.count(&chunk);
+                return Ok(Some(chunk));
+            }
+        }
+        if self.repeated.is_some() {
+            return changed();
         }
         let sent = match self.session.call(FileCloseReader::new(self.address.handle().into())).await
         {
@@ -91,12 +160,7 @@ impl Download {
             closed => closed?.completion,
         };
         self.is_closed = true;
-        if sent
-            != ReadCompletion::new(
-                self.received,
-                ContentDigest::sha256(self.hasher.finalize_reset()),
-            )
-        {
+        if sent != self.arrived() {
             let why = "the bytes that arrived are not those that the daemon sent";
             return Err(eip_spec::Error::new(ErrorType::IntegrityMismatch, why).into());
         }

@@ -6,5 +6,6 @@ mod files;
 mod recovery;
 mod relay;
 mod rig;
+mod saving;
 mod sessions;
 mod tools;

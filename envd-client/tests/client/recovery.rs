@@ -102,7 +102,9 @@ async fn a_broken_upload_fails_and_a_lost_commit_reply_is_recovered() {
     for carrier in [Carrier::Pipe, Carrier::Http] {
         let rig = Rig::new(carrier).await;
         rig.relay.cut_at("payload");
-        assert!(rig.session.write("f", "payload\0").await.is_err() && !rig.local("f").exists());
+        let mut writer = rig.session.create_file("f").await.unwrap();
+        writer.write_all(b"payload").await.unwrap();
+        assert!(writer.commit().await.is_err() && !rig.local("f").exists());
         rig.relay.cut_at("\"receipt\"");
         rig.session.write("f", "payload\0").await.unwrap();
         assert!(rig.relay.has_cut() && rig.get("f") == "payload\0");
@@ -110,11 +112,12 @@ async fn a_broken_upload_fails_and_a_lost_commit_reply_is_recovered() {
 }
 
 #[tokio::test]
-async fn a_download_whose_verdict_is_lost_is_a_connection_error() {
+async fn a_download_whose_verdict_is_lost_still_arrives() {
     let rig = Rig::new(Carrier::Http).await;
     std::fs::write(rig.local("f"), "payload").unwrap();
     rig.relay.cut_at("\"completion\"");
-    assert!(matches!(rig.session.read("f").await, Err(Error::Connection(_))));
+    assert_eq!(rig.session.read("f").await.unwrap(), b"payload");
+    assert!(rig.relay.has_cut());
 }
 
 #[tokio::test]

@@ -98,15 +98,18 @@ impl FolderCopy {
         let (session, mut open) =
             (self.session.clone(), XArchiveOpenReader::new(self.session.resolve(from)?));
         (open.exclude, open.respect_git_ignore) = (self.excluded.clone(), self.respects_git_ignore);
-        let (reader, total, skipped) = crate::uninterrupted(async move {
-            let (packed, link) = session.open_transfer(open).await?;
-            Ok((
-                FileReader::attach(session, packed.opened, link).await?,
-                packed.archive_bytes,
-                packed.skipped_entries,
-            ))
+        let counts = Arc::new(parking_lot::Mutex::new((0, 0)));
+        let told = counts.clone();
+        let reader = FileReader::open_with(move || {
+            let (session, open, told) = (session.clone(), open.clone(), told.clone());
+            async move {
+                let (packed, link) = session.open_transfer(open).await?;
+                *told.lock() = (packed.archive_bytes, packed.skipped_entries);
+                Ok((session, (packed.opened, link)))
+            }
         })
         .await?;
+        let (total, skipped) = *counts.lock();
         let progress = self.progress.clone();
         let reader = SyncIoBridge::new(InspectReader::new(reader, move |bytes: &[u8]| {
             progress(bytes.len() as u64, total)
