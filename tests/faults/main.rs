@@ -8,6 +8,7 @@ mod kills;
 mod load;
 mod planted;
 mod rig;
+mod saving;
 mod secrets;
 mod shortages;
 
@@ -52,6 +53,7 @@ fn main() -> std::process::ExitCode {
         load::add,
         cuts::add,
         kills::add,
+        saving::add,
         shortages::add,
         secrets::add,
     ] {

@@ -4,71 +4,138 @@ use std::cell::LazyCell;
 use std::ops::Range;
 
 use super::folded::Folded;
+use super::{near, text};
 
-#[derive(Debug, Default)]
+const START: &str = "<<<<<<< SEARCH";
+const DIVIDER: &str = "=======";
+const END: &str = ">>>>>>> REPLACE";
+
+/// The lines between a block's first and last marker.
+#[derive(Debug)]
 pub(super) struct Edit {
-    search: String,
-    replace: String,
+    body: String,
+    /// Where each line `=======` is. A merge conflict or an underlined heading has some of its own.
+    dividers: Vec<Range<usize>>,
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<Edit>, String> {
-    let (mut edits, mut lines) = (Vec::new(), text.lines());
-    while lines.any(|line| line.trim_end() == "<<<<<<< SEARCH") {
-        let number = edits.len() + 1;
-        let mut half = |end: &str| {
-            let mut half = Vec::new();
-            loop {
-                match lines.next() {
-                    Some(line) if line.trim_end() == end => return Ok(half.join("\n")),
-                    Some(line) if line.trim_end() != "<<<<<<< SEARCH" => half.push(line),
-                    _ => {
-                        return Err(format!(
-                            "edit {number} is not terminated: it lacks the line `{end}`"
-                        ));
-                    }
-                }
-            }
-        };
-        let edit = Edit { search: half("=======")?, replace: half(">>>>>>> REPLACE")? };
-        if edit.search.is_empty() {
-            return Err(format!("edit {number} has an empty search; to make a file, use write"));
+    let mut edits = Vec::new();
+    let mut lines = text.trim_start_matches('\u{feff}').lines();
+    while let Some(line) = lines.next() {
+        match line.trim_end() {
+            START => edits.push(Edit::parse(&mut lines, edits.len() + 1)?),
+            // A block whose first line is misspelt must not pass for a remark.
+            END => return Err(format!("edit {} lacks its first line, `{START}`", edits.len() + 1)),
+            _ => {}
         }
-        edits.push(edit);
     }
     if edits.is_empty() {
-        return Err("edits has no block. Each is the line `<<<<<<< SEARCH`, the old text, the line `=======`, \
-                    the new text, and the line `>>>>>>> REPLACE`.".into());
+        return Err(format!(
+            "edits has no block. Each is the line `{START}`, the old text, the line `{DIVIDER}`, the new \
+             text, and the line `{END}`."
+        ));
     }
     Ok(edits)
 }
 
+impl Edit {
+    fn parse(lines: &mut std::str::Lines, number: usize) -> Result<Self, String> {
+        let mut edit = Self { body: String::new(), dividers: Vec::new() };
+        let is_ended = loop {
+            let Some(line) = lines.next() else { break false };
+            let start = edit.body.len();
+            match line.trim_end() {
+                START => break false,
+                END => break true,
+                DIVIDER => edit.dividers.push(start..start + line.len() + 1),
+                _ => {}
+            }
+            edit.body.extend([line, "\n"]);
+        };
+        if !is_ended || edit.dividers.is_empty() {
+            let marker = if edit.dividers.is_empty() { DIVIDER } else { END };
+            return Err(format!("edit {number} is not terminated: it lacks the line `{marker}`"));
+        }
+        if edit.readings().next().is_none() {
+            return Err(format!("edit {number} has an empty search; to make a file, use write"));
+        }
+        Ok(edit)
+    }
+
+    /// Each way to part it into a search and its replacement, shortest search first.
+    fn readings(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
+        fn half(lines: &str) -> &str {
+            lines.strip_suffix('\n').unwrap_or(lines)
+        }
+        let parted = |at: &Range<usize>| (half(&self.body[..at.start]), half(&self.body[at.end..]));
+        self.dividers.iter().map(parted).filter(|(search, _)| !search.is_empty())
+    }
+}
+
+/// A text, and the forms of it that a search is tried on.
+struct Haystack<'a, F> {
+    text: &'a str,
+    exact: Folded,
+    loose: LazyCell<Folded, F>,
+}
+
+impl<F: FnOnce() -> Folded> Haystack<'_, F> {
+    fn find(&self, search: &str) -> Vec<Range<usize>> {
+        let found = self.exact.find(search);
+        if found.is_empty() { self.loose.find(&Folded::loosely(search).text) } else { found }
+    }
+
+    /// The span that an edit replaces, and its replacement.
+    fn locate<'e>(&self, edit: &'e Edit, number: usize) -> Result<(Range<usize>, &'e str), String> {
+        // A search begins with each shorter one, so those that match come first. All but the longest of
+        // them end just before a line `=======` that the file has too, and so stop short of what was meant.
+        let readings: Vec<_> = edit.readings().collect();
+        let matching = readings[1..].partition_point(|(search, _)| !self.find(search).is_empty());
+        let (search, replacement) = readings[matching];
+        let span = match &self.find(search)[..] {
+            [span] => span.clone(),
+            [] => return Err(self.not_found(search, number)),
+            all => {
+                let at_least = if all.len() == Folded::MAX_FOUND { "at least " } else { "" };
+                let count = all.len();
+                return Err(format!(
+                    "The search of edit {number} matches {at_least}{count} times. Add the lines around it."
+                ));
+            }
+        };
+        // A longer search was meant, and has a mistake, if the file goes on with a divider, or if this
+        // one would leave the second half of a merge conflict as the new text.
+        let next_line = self.text[span.end..].lines().nth(1).map(str::trim_end);
+        let has = |marker| replacement.lines().any(|line| line.starts_with(marker));
+        let stops_short = next_line == Some(DIVIDER) || has(">>>>>>>") && !has("<<<<<<<");
+        if let Some((longer, _)) = readings.get(matching + 1).filter(|_| stops_short) {
+            return Err(self.not_found(longer, number));
+        }
+        Ok((span, replacement))
+    }
+
+    fn not_found(&self, search: &str, number: usize) -> String {
+        let advice = near::describe(self.text, search);
+        let advice = advice.as_deref().unwrap_or("Read the file, and copy its text exactly.");
+        format!("The search of edit {number} was not found. {advice}")
+    }
+}
+
+/// Whether an edit has put in a divider, which may be one that the model wrote once too often.
+pub(super) fn adds_divider(old: &str, new: &str) -> bool {
+    let count = |text: &str| text.lines().filter(|line| line.trim_end() == DIVIDER).count();
+    count(new) > count(old)
+}
+
 /// Every byte outside the matches stays as it is.
 pub(super) fn apply(text: &str, edits: &[Edit]) -> Result<String, String> {
-    let (exact, loose) = (Folded::line_endings(text), LazyCell::new(|| Folded::loosely(text)));
+    let loose = LazyCell::new(|| Folded::loosely(text));
+    let haystack = Haystack { text, exact: Folded::line_endings(text), loose };
     let mut spans = Vec::new();
     for (edit, number) in edits.iter().zip(1..) {
-        let mut found = exact.find(&edit.search);
-        if found.is_empty() {
-            found = loose.find(&Folded::loosely(&edit.search).text);
-        }
-        match &found[..] {
-            [span] => spans.push((span.clone(), number, &edit.replace)),
-            [] => {
-                return Err(format!(
-                    "The search of edit {number} was not found. Read the file, and copy its text exactly."
-                ));
-            }
-            all => {
-                let count = if all.len() == Folded::MAX_FOUND {
-                    format!("at least {}", all.len())
-                } else {
-                    all.len().to_string()
-                };
-                return Err(format!(
-                    "The search of edit {number} matches {count} times. Add the lines around it."
-                ));
-            }
-        }
+        let (span, replacement) = haystack.locate(edit, number)?;
+        let replacement = text::restore(replacement, &text[span.clone()])?;
+        spans.push((span, number, replacement));
     }
     spans.sort_by_key(|(span, ..)| span.start);
     if let Some([(_, one, _), (_, other, _)]) =
@@ -118,6 +185,35 @@ mod tests {
     }
 
     #[test]
+    fn a_block_is_parted_at_the_divider_that_the_file_does_not_have() {
+        let conflict = "<<<<<<< HEAD\na\n=======\nb\n>>>>>>> topic";
+        for (text, old, new, expected) in [
+            (conflict, conflict, "c", "c"),
+            (conflict, conflict, "", ""),
+            ("Heading\n=======\nx", "Heading\n=======", "Preface\n=======", "Preface\n=======\nx"),
+            ("Heading\n=======\nx", "Heading\n=======\nx", "y", "y"),
+            ("intro\nx", "intro", "Heading\n=======\nintro", "Heading\n=======\nintro\nx"),
+            ("a\n=======\nb", "=======\nb", "c", "a\nc"),
+        ] {
+            assert_eq!(patched(text, &[(old, new)]).unwrap(), expected);
+        }
+        for text in [conflict.replace("topic", "other"), conflict.replace("a\n", "a\nmore\n")] {
+            assert!(patched(&text, &[(conflict, "c")]).unwrap_err().contains("not found"));
+        }
+    }
+
+    #[test]
+    fn a_search_that_just_misses_is_shown_the_lines() {
+        let text = "top\nif a:\n\tgo(1)\n\tstop()\nend\n";
+        assert_eq!(
+            patched(text, &[("if a:\n    go(1)", "")]).unwrap_err(),
+            "The search of edit 1 was not found. It differs only in white space from line 2 on: the file has tabs.\nif a:\n\tgo(1)"
+        );
+        let refusal = patched(text, &[("\tgo(2)\n\tstop()", "")]).unwrap_err();
+        assert!(refusal.ends_with("from line 3 on.\n\tgo(1)\n\tstop()"), "{refusal}");
+    }
+
+    #[test]
     fn a_refusal_says_which_edit_and_why() {
         for (text, edits, expected) in [
             ("aaa", &[("aa", "b")][..], "edit 1 matches 2 times"),
@@ -131,5 +227,7 @@ mod tests {
             assert!(patched(text, edits).unwrap_err().contains(expected), "{expected}");
         }
         assert!(parse("<<<<<<< SEARCH\na\n=======\nb").unwrap_err().contains("not terminated"));
+        let misspelt = "<<<<<< SEARCH\na\n=======\nb\n>>>>>>> REPLACE";
+        assert!(parse(misspelt).unwrap_err().contains("edit 1 lacks its first line"));
     }
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::text::{UNKNOWN, is_stand_in};
+
 #[derive(Default)]
 pub(super) struct Folded {
     pub(super) text: String,
@@ -12,7 +14,7 @@ pub(super) struct Folded {
 impl Folded {
     pub(super) const MAX_FOUND: usize = 100;
 
-    /// CRLF becomes LF.
+    /// The text as a model sees it: CRLF becomes LF, and a stand-in U+FFFD.
     pub(super) fn line_endings(original: &str) -> Self {
         Self::new(
             original,
@@ -23,15 +25,15 @@ impl Folded {
 
     /// Also drops the spaces at the ends of lines, and makes typographic characters plain.
     pub(super) fn loosely(original: &str) -> Self {
+        Self::new(original, str::trim_end, plain)
+    }
+
+    /// Also drops all other white space within a line.
+    pub(super) fn without_spaces(original: &str) -> Self {
         Self::new(original, str::trim_end, |next, text| {
-            unicode_normalization::char::decompose_compatible(next, |part| {
-                text.push(match part {
-                    '\u{2018}'..='\u{201b}' => '\'',
-                    '\u{201c}'..='\u{201f}' => '"',
-                    '\u{2010}'..='\u{2015}' | '\u{2212}' => '-',
-                    other => other,
-                });
-            });
+            if !next.is_whitespace() {
+                plain(next, text);
+            }
         })
     }
 
@@ -41,7 +43,7 @@ impl Folded {
             let kept = line.strip_suffix('\n').map_or(line, trim);
             for (at, next) in kept.char_indices() {
                 folded.add(original, start + at..start + at + next.len_utf8(), |text| {
-                    fold(next, text)
+                    fold(if is_stand_in(next) { UNKNOWN } else { next }, text)
                 });
             }
             if kept.len() < line.len() {
@@ -57,7 +59,15 @@ impl Folded {
         let start = self.text.len();
         write(&mut self.text);
         if self.text[start..] != original[piece.clone()] {
-            self.changes.push((start..self.text.len(), piece));
+            match self.changes.last_mut() {
+                // A run of dropped spaces is one change.
+                Some((here, there))
+                    if here.start == self.text.len() && there.end == piece.start =>
+                {
+                    there.end = piece.end;
+                }
+                _ => self.changes.push((start..self.text.len(), piece)),
+            }
         }
     }
 
@@ -85,4 +95,16 @@ impl Folded {
             None => Some(offset),
         }
     }
+}
+
+/// Adds a character, with no difference that is easily missed.
+pub(super) fn plain(next: char, text: &mut String) {
+    unicode_normalization::char::decompose_compatible(next, |part| {
+        text.push(match part {
+            '\u{2018}'..='\u{201b}' => '\'',
+            '\u{201c}'..='\u{201f}' => '"',
+            '\u{2010}'..='\u{2015}' | '\u{2212}' => '-',
+            other => other,
+        });
+    });
 }

@@ -26,8 +26,10 @@ mod folded;
 mod grep;
 mod jobs;
 mod look;
+mod near;
 mod patch;
 mod read;
+mod text;
 mod workbench;
 mod write;
 

@@ -1,15 +1,17 @@
 //! `patch`.
 
+use std::time::Duration;
+
 use eip_spec::ErrorType;
-use eip_spec::types::FilePath;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::text::{Text, is_stand_in};
 use super::{Answer, Workbench, edits};
 
-const MAX_PATCHED_BYTES: u64 = 64 << 20;
+pub(super) const MAX_PATCHED_BYTES: u64 = 64 << 20;
 /// How often a file may change under a patch.
-const ATTEMPTS: usize = 32;
+const ATTEMPTS: u32 = 48;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Patch {
@@ -22,54 +24,65 @@ pub(super) struct Patch {
 
 impl Workbench {
     pub(super) async fn patch(&self, Patch { path, edits }: Patch) -> Answer {
-        let (path, edits) = (self.resolve(&path)?, edits::parse(&edits)?);
-        self.change(&path, |old| {
-            let old = str::from_utf8(old)
-                .map_err(|_| format!("file is not UTF-8: `{}`", path.as_str()))?;
-            edits::apply(old, &edits)
-                .map_err(|why| format!("{why} `{}` was not changed.", path.as_str()).into())
-        })
-        .await?;
-        let plural = if edits.len() == 1 { "" } else { "s" };
-        Ok(format!("Applied {} edit{plural} to {}.", edits.len(), path.as_str()))
-    }
-
-    /// Starts again from what another writer has left, rather than overwrite that.
-    pub(super) async fn change(
-        &self,
-        file: &FilePath,
-        change: impl Fn(&[u8]) -> Answer,
-    ) -> Answer<()> {
-        let (session, path) = (&self.session, file.as_str());
+        let file = self.resolve(&path)?;
+        let path = file.as_str();
+        let edits = edits::parse(&edits)?;
         let _turn = self.changing.lock().await;
-        for _ in 0..ATTEMPTS {
-            if self.expect_file(file).await? > MAX_PATCHED_BYTES {
-                return Err(format!(
-                    "file is larger than 64 MiB: `{path}`. Use bash to change it."
-                )
-                .into());
+        // It starts again from what another writer has left, rather than overwrite that.
+        for attempt in 1..=ATTEMPTS {
+            if self.expect_file(&file).await? > MAX_PATCHED_BYTES {
+                let why = format!("file is larger than 64 MiB: `{path}`. Use bash to change it.");
+                return Err(why.into());
             }
-            let attempt = async {
-                let old = session.read(path).await?;
-                let new = match change(&old) {
-                    Ok(new) => new,
-                    Err(refusal) => return Ok::<_, crate::Error>(Some(Err(refusal))),
-                };
-                if self.survey.has_guarded_writes {
-                    session.replace(path, old, new).await?;
-                } else if session.read(path).await? == old {
-                    session.write(path, new).await?;
-                } else {
-                    return Ok(None);
-                }
-                Ok(Some(Ok(())))
-            };
-            match attempt.await {
-                Ok(Some(done)) => return done,
-                Err(error) if !error.is(ErrorType::Conflict) => return Err(error.into()),
-                _ => {}
+            let Some(old) = unless_changed(self.session.read(path).await)? else { continue };
+            let (new, note) = patched(&old, &edits).map_err(|why| {
+                let gap = if why.contains('\n') { "\n\n" } else { " " };
+                format!("{why}{gap}`{path}` was not changed.")
+            })?;
+            if unless_changed(self.save_over(path, &old, &new).await)? == Some(true) {
+                let plural = if edits.len() == 1 { "" } else { "s" };
+                return Ok(format!("Applied {} edit{plural} to {path}.{note}", edits.len()));
             }
+            // Hosts that all came again at once would get in each other's way again.
+            let pause = getrandom::u32().unwrap_or(0) % (attempt * 8);
+            tokio::time::sleep(Duration::from_millis(pause.into())).await;
         }
         Err(format!("something else keeps changing `{path}`, so it was left alone").into())
     }
+
+    /// Tells whether the file still held `old`.
+    async fn save_over(&self, path: &str, old: &[u8], new: &[u8]) -> crate::Result<bool> {
+        if self.survey.has_guarded_writes {
+            return self.session.replace(path, old, new).await.map(|_| true);
+        }
+        if self.session.read(path).await? != old {
+            return Ok(false);
+        }
+        self.session.save(path, new).await.map(|_| true)
+    }
+}
+
+fn unless_changed<T>(result: crate::Result<T>) -> crate::Result<Option<T>> {
+    match result {
+        Err(error) if error.is(ErrorType::Conflict) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// The new bytes, and a note on them.
+fn patched(bytes: &[u8], edits: &[edits::Edit]) -> Result<(Vec<u8>, &'static str), String> {
+    let old = Text::decode(bytes);
+    if !old.is_exact {
+        return Err("The file is marked as UTF-16, but some of it is not.".into());
+    }
+    if old.content.contains('\0') && old.content.contains(is_stand_in) {
+        return Err("The file is binary.".into());
+    }
+    let new = edits::apply(&old.content, edits)?;
+    old.admit(&new)?;
+    let note = match edits::adds_divider(&old.content, &new) {
+        true => " A block had a further line `=======`, which is now in the file.",
+        false => "",
+    };
+    Ok((old.encode(&new), note))
 }

@@ -2,13 +2,18 @@
 
 use std::num::NonZero;
 
+use bytes::Bytes;
 use eip_spec::ErrorType;
 use eip_spec::types::{FilePath, FileReadText};
+use encoding_rs::{Encoding, UTF_8};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
+use tokio_util::io::StreamReader;
 
 use super::budget::{Head, MAX_BYTES, MAX_LINES, with_notes};
+use super::text;
 use super::{Answer, Workbench};
 
 const SNIFFED_BYTES: u64 = 4096;
@@ -85,8 +90,11 @@ impl Workbench {
                 }
                 answer => answer?,
             };
-            page.has_more =
-                !answer.text.lines().all(|line| page.head.push(line)) || answer.has_more;
+            let text = match answer.text.strip_prefix('\u{feff}') {
+                Some(rest) if skipped == 0 && page.head.rows == 0 => rest,
+                _ => &answer.text,
+            };
+            page.has_more = !text.lines().all(|line| page.head.push(line)) || answer.has_more;
             if !page.has_more || page.is_done() || answer.text.is_empty() {
                 return Ok(true);
             }
@@ -99,20 +107,40 @@ impl Workbench {
         mut skipped: u64,
         page: &mut Page,
     ) -> Answer<()> {
-        let (mut file, mut start) = (self.session.open_file(path.as_str()).await?, Vec::new());
-        (&mut file).take(SNIFFED_BYTES).read_to_end(&mut start).await?;
-        if start.contains(&0) {
-            return Err(format!("file is binary: `{}`", path.as_str()).into());
-        }
-        let (mut content, mut line) = (BufReader::new(start.as_slice().chain(file)), Vec::new());
+        let mut content = self.open_as_utf8(path).await?;
+        let mut line = Vec::new();
         while skipped > 0 && piece(&mut content, &mut line).await? {
             skipped -= u64::from(line.ends_with(b"\n"));
         }
         while !page.is_done() && piece(&mut content, &mut line).await? {
-            page.head.push(String::from_utf8_lossy(&line).lines().next().unwrap_or_default());
+            let line = text::with_stand_ins(&line);
+            page.head.push(text::shown(&line).lines().next().unwrap_or_default());
         }
         page.has_more = page.head.is_full || piece(&mut content, &mut line).await?;
         Ok(())
+    }
+
+    /// The content after any BOM. UTF-16 is converted, and all other bytes are as they are.
+    async fn open_as_utf8(&self, path: &FilePath) -> Answer<impl AsyncBufRead + Unpin + use<>> {
+        let mut file = self.session.open_to_end(path.as_str()).await?;
+        let mut start = Vec::new();
+        AsyncReadExt::take(&mut file, SNIFFED_BYTES).read_to_end(&mut start).await?;
+        let sniffed = text::Text::decode(&start);
+        if sniffed.content.contains('\0') {
+            return Err(format!("file is binary: `{}`", path.as_str()).into());
+        }
+        start.drain(..Encoding::for_bom(&start).map_or(0, |(_, len)| len));
+        let wide = sniffed.marked.filter(|&encoding| encoding != UTF_8);
+        let mut decoder = wide.map(Encoding::new_decoder_without_bom_handling);
+        let chunks = stream::iter([Ok(Bytes::from(start))]).chain(file).map_ok(move |chunk| {
+            let Some(decoder) = &mut decoder else { return chunk };
+            let room = decoder.max_utf8_buffer_length(chunk.len()).unwrap_or_default();
+            let mut text = String::with_capacity(room);
+            // With that much room, it takes the whole chunk.
+            _ = decoder.decode_to_string(&chunk, &mut text, false);
+            text.into()
+        });
+        Ok(StreamReader::new(chunks))
     }
 }
 

@@ -89,3 +89,85 @@ async fn patches_from_two_hosts_all_land() {
     assert!(futures_util::future::join_all(patches).await.iter().all(|reply| !reply.is_error));
     assert_eq!(agent.rig.get("f"), "new\n".repeat(8));
 }
+
+#[tokio::test]
+async fn a_file_that_is_read_and_changed_keeps_its_encoding_and_endings() {
+    let wide =
+        |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
+    type Encode<'a> = &'a dyn Fn(&str) -> Vec<u8>;
+    let encodings: [Encode; 6] = [
+        &|text| text.replace('\n', "\r\n").into(),
+        &|text| text.replacen('\n', "\r\n", 1).into(),
+        &|text| format!("\u{feff}{text}").into(),
+        &|text| wide(&format!("\u{feff}{}", text.replace('\n', "\r\n")), u16::to_le_bytes),
+        &|text| wide(&format!("\u{feff}{text}"), u16::to_be_bytes),
+        &|text| text.chars().map(|next| u8::try_from(next).unwrap()).collect(),
+    ];
+    let agent = Agent::new("true").await;
+    let file = agent.rig.local("f");
+    for encode in encodings {
+        std::fs::write(&file, encode("top\ncafé = 1\nend\nlast\n")).unwrap();
+        let read = agent.call("read", json!({ "path": "f" })).await;
+        assert_eq!(read.replace('\u{fffd}', "é"), "top\ncafé = 1\nend\nlast");
+
+        let line = read.lines().nth(1).unwrap();
+        let edits = block(&format!("{line}\nend"), &format!("{}\nend", line.replace('1', "2")));
+        agent.expect("patch", [(json!({ "path": "f", "edits": edits }), "Applied…")]).await;
+        assert_eq!(std::fs::read(&file).unwrap(), encode("top\ncafé = 2\nend\nlast\n"));
+
+        let content = read.replace('1', "3") + "\n";
+        agent.expect("write", [(json!({ "path": "f", "content": content }), "Wrote…")]).await;
+        assert_eq!(std::fs::read(&file).unwrap(), encode("top\ncafé = 3\nend\nlast\n"));
+    }
+    let mixing = json!({ "path": "f", "edits": block("end", "thé") });
+    agent.expect("patch", [(mixing, "!The file is not UTF-8, and its encoding is unknown…")]).await;
+    let whole = json!({ "path": "f", "content": "thé" });
+    let said = "Wrote 4 bytes to @/f. It was in another encoding, and is now UTF-8.";
+    agent.expect("write", [(whole, said)]).await;
+}
+
+#[tokio::test]
+async fn write_makes_folders_and_keeps_links() {
+    let agent = Agent::new("printf 'a\\r\\n' > f; ln f twin; ln -s f link; ln -s gone lost").await;
+    let cases = [
+        ("link", "Wrote 3 bytes to @/link. It keeps its CRLF line endings."),
+        ("new/er/f", "Wrote 2 bytes to @/new/er/f."),
+        ("new", "!path is a directory: `@/new`"),
+        ("lost", "!@/lost: is a link that leads to no file"),
+    ];
+    let cases = cases.map(|(path, reply)| (json!({ "path": path, "content": "b\n" }), reply));
+    agent.expect("write", cases).await;
+    assert_eq!(agent.rig.get("twin"), "b\r\n");
+    agent.call("patch", json!({ "path": "twin", "edits": block("b", "c") })).await;
+    assert_eq!(agent.rig.get("link"), "c\r\n");
+}
+
+#[tokio::test]
+async fn a_name_that_only_looks_the_same_is_offered() {
+    let agent = Agent::new("mkdir 'cafe\u{301}'; touch 'cafe\u{301}/9.41\u{202f}AM' README").await;
+    let near = "!file not found: `@/café/9.41 AM`. Did you mean `@/cafe\u{301}/9.41\u{202f}AM`? \
+                In JSON, that is \"@/cafe\\u0301/9.41\\u202fAM\".";
+    let cases = [
+        ("café/9.41 AM", near),
+        ("readme", "!file not found: `@/readme`. Did you mean `@/README`?"),
+        ("café/other", "!file not found: `@/café/other`"),
+    ];
+    agent.expect("read", cases.map(|(path, reply)| (json!({ "path": path }), reply))).await;
+}
+
+#[tokio::test]
+async fn one_cut_fails_no_patch() {
+    let agent = Agent::new("true").await;
+    // The second is too long to be saved in one call.
+    for padding in [String::new(), "padding\n".repeat(10_000)] {
+        for moment in ["old-text", "file.close_reader", "new-text", "\"info\""] {
+            std::fs::write(agent.rig.local("f"), format!("old-text\n{padding}")).unwrap();
+            agent.rig.relay.cut_at(moment);
+            let patch = json!({ "path": "f", "edits": block("old-text", "new-text") });
+            agent.expect("patch", [(patch, "Applied 1 edit to @/f.")]).await;
+            assert!(
+                agent.rig.relay.has_cut() && agent.rig.get("f") == format!("new-text\n{padding}")
+            );
+        }
+    }
+}
