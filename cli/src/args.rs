@@ -276,8 +276,9 @@ pub(crate) struct Cp {
     /// Leave out .git, and what .gitignore files exclude
     #[arg(long, requires = "recursive")]
     pub(crate) gitignore: bool,
-    /// A file here, :FILE in the environment, or - for stdin
-    pub(crate) source: PathBuf,
+    /// Files here, :FILE in the environment, or - for stdin
+    #[arg(required = true, value_name = "SOURCE")]
+    pub(crate) sources: Vec<PathBuf>,
     /// A file or folder here, :PATH in the environment, or - for stdout
     pub(crate) destination: PathBuf,
 }

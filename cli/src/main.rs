@@ -8,6 +8,7 @@ mod copy;
 mod detached;
 mod env;
 mod forward;
+mod home;
 mod info;
 mod listing;
 mod local;
@@ -114,11 +115,15 @@ async fn connect_and_act(target: &args::Target, action: Action, json: bool) -> R
 
 async fn act(
     connection: &Connection,
-    action: Action,
+    mut action: Action,
     json: bool,
     signals: &mut Signals,
 ) -> Result<u8> {
     let session = &connection.session;
+    match signals.unless_ended(home::expand(session, &mut action)).await {
+        Ok(expanded) => expanded?,
+        Err(code) => return Ok(code),
+    }
     let work = match action {
         // It passes signals on.
         Action::Run(args) if !args.detach => return run::run(session, args, signals).await,

@@ -71,7 +71,7 @@ fn folders_are_copied_and_named_as_cp_does() {
         diff <(list up) <(list down); ls up | xargs";
     assert_eq!(folder.ok(script), "empty link sub\n");
     folder.fails("eip cp src :other", 2, "add -r");
-    folder.fails("mkfifo src/pipe; eip cp -r src :other", 2, "all was copied but 1 entries");
+    folder.fails("mkfifo src/pipe; eip cp -r src :other", 2, "all was copied but 1 entry");
 }
 
 #[test]
