@@ -273,7 +273,7 @@ pub(crate) struct Cp {
     /// Leave out what matches this glob
     #[arg(short = 'x', long, value_name = "GLOB", requires = "recursive")]
     pub(crate) exclude: Vec<String>,
-    /// Leave out .git, and what .gitignore files exclude
+    /// Leave out .git, and all that Git would ignore
     #[arg(long, requires = "recursive")]
     pub(crate) gitignore: bool,
     /// Files here, :FILE in the environment, or - for stdin

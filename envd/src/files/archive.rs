@@ -8,13 +8,13 @@ use std::path::{Component, Path};
 use std::time::{Duration, SystemTime};
 
 use eip_spec::ErrorType;
-use eip_spec::types::{Access, FileKind, XArchiveOpenReader};
+use eip_spec::types::{Access, XArchiveOpenReader};
+use eip_walk::{Entry, Ignore, Kind, Options};
 use tar::{EntryType, Header};
 
 use super::filter::filter;
 use super::text::BUFFER_BYTES;
-use super::walk::{Rules, Walk};
-use super::{Operand, Staged};
+use super::{Operand, Staged, walk};
 use crate::runtime_dir::hidden_name_in;
 use crate::session::Op;
 use crate::sys::Folder;
@@ -28,28 +28,21 @@ pub(crate) fn pack(
     into: &mut Staged,
 ) -> Outcome<u64> {
     let excluded = filter("exclude", &params.exclude)?;
-    let mut walk = Walk::new(
-        op,
-        root,
-        Rules {
-            recursive: true,
-            include_hidden: true,
-            respect_git_ignore: params.respect_git_ignore,
-        },
-    )?;
-    walk.pruned = excluded.clone();
+    let ignore = if params.respect_git_ignore { Ignore::Git } else { Ignore::Nothing };
+    let mut walk = walk::open(op, root, Options { ignore, ..Options::default() })?
+        .without(move |relative| excluded.is_match(relative));
     let (mut archive, mut skipped) =
         (tar::Builder::new(BufWriter::with_capacity(BUFFER_BYTES, into)), 0);
     let failed = |cause| root.failed(cause);
     archive.append_data(&mut header(&root.metadata()?), ".", io::empty()).map_err(failed)?;
-    while let Some((relative, kind)) = walk.next()? {
-        op.check()?;
-        if excluded.is_match(&relative) {
+    while let Some(step) = walk::step(op, root, &mut walk)? {
+        let Ok(Entry { relative, kind }) = step else {
+            skipped += 1;
             continue;
-        }
+        };
         let open = || {
             let entry = op.fence().entry(&root.path().join(&relative), Access::ReadOnly)?;
-            let file = (kind == FileKind::File)
+            let file = (kind == Kind::File)
                 .then(|| sys::without_following().read(true).open(&*entry))
                 .transpose()?;
             let metadata =
@@ -89,7 +82,7 @@ pub(crate) fn pack(
         .map_err(failed)?;
     }
     archive.into_inner().and_then(|mut buffered| buffered.flush()).map_err(failed)?;
-    Ok(skipped + walk.unrepresentable + walk.unreadable)
+    Ok(skipped)
 }
 
 fn header(metadata: &Metadata) -> Header {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use eip_spec::types::*;
 use eip_spec::{Error, ErrorType};
+use eip_walk::Options;
 
 use super::glob::Glob;
-use super::walk::{Rules, Walk};
-use super::{Operand, operand};
+use super::{Operand, operand, walk};
 use crate::device::Device;
 use crate::page::Budget;
 use crate::session::{Op, blocking};
@@ -20,7 +20,7 @@ const MAX_DIRECTORY_WINDOW: u64 = 10_000;
 
 pub(crate) fn list(op: &Op, params: FileList) -> Outcome<FileListResult> {
     let FileList { path, offset, max_results, include_hidden } = params;
-    let rules = Rules { recursive: false, include_hidden, respect_git_ignore: false };
+    let rules = Options { recursive: false, include_hidden, ..Options::default() };
     page(op, &Operand::target(op.fence(), "path", path)?, rules, (offset, max_results), |_, _| true)
 }
 
@@ -37,7 +37,8 @@ pub(crate) fn find(op: &Op, params: FileFind) -> Outcome<FileListResult> {
     } = params;
     let glob = Glob::new("pattern", &pattern)?;
     let kinds: std::collections::HashSet<_> = kinds.into_iter().collect();
-    let rules = Rules { recursive, include_hidden, respect_git_ignore };
+    let rules =
+        Options { recursive, include_hidden, ignore: walk::ignore_files(respect_git_ignore) };
     page(
         op,
         &Operand::target(op.fence(), "root", root)?,
@@ -50,15 +51,14 @@ pub(crate) fn find(op: &Op, params: FileFind) -> Outcome<FileListResult> {
 fn page(
     op: &Op,
     root: &Operand,
-    rules: Rules,
+    rules: Options,
     (offset, max_results): (u64, u32),
     is_wanted: impl Fn(&str, FileKind) -> bool,
 ) -> Outcome<FileListResult> {
-    let mut walk = Walk::new(op, root, rules)?;
+    let mut walk = walk::open(op, root, rules)?;
     let mut page = FileListResult::new(offset, false, 0);
     let (mut budget, mut to_skip) = (Budget::new(op.limits()), offset);
-    while let Some((relative_path, kind)) = walk.next()? {
-        op.check()?;
+    while let Some((relative_path, kind)) = walk::next_named(op, root, &mut walk)? {
         if !is_wanted(&relative_path, kind) {
             continue;
         }
@@ -87,7 +87,7 @@ fn page(
         }
         page.entries.push(entry);
     }
-    Ok(FileListResult { omitted_unrepresentable_entries: walk.unrepresentable, ..page })
+    Ok(FileListResult { omitted_unrepresentable_entries: walk.names_not_utf8(), ..page })
 }
 
 pub(crate) async fn list_directories(

@@ -4,7 +4,6 @@ mod archive;
 mod diff;
 mod fence;
 mod filter;
-mod git_ignore;
 mod glob;
 mod guard;
 mod layer;

@@ -15,10 +15,11 @@ use parking_lot::Mutex;
 use super::Operand;
 use super::glob::Glob;
 use super::line_search::LineSearch;
-use super::walk::{Rules, Walk};
+use super::walk;
 use crate::Outcome;
 use crate::page::Budget;
 use crate::session::Op;
+use eip_walk::{Options, Walk};
 
 static THREADS: LazyLock<usize> =
     LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get).min(8));
@@ -37,9 +38,9 @@ pub(crate) fn search(op: &Op, params: FileSearch) -> Outcome<FileSearchResult> {
     let metadata = root.metadata()?;
     let (hits, unrepresentable) = if metadata.is_dir() {
         let FileSearch { include_hidden, respect_git_ignore, .. } = params;
-        let walk =
-            Walk::new(op, &root, Rules { recursive: true, include_hidden, respect_git_ignore })?;
-        let files = Files { walk, root: &root, glob, params: &params, eligible: 0 };
+        let ignore = walk::ignore_files(respect_git_ignore);
+        let walk = walk::open(op, &root, Options { recursive: true, include_hidden, ignore })?;
+        let files = Files { op, walk, root: &root, glob, params: &params, eligible: 0 };
         count_in_tree(files, &lines, needed, per_file)?
     } else if !metadata.is_file() {
         let refusal =
@@ -78,7 +79,8 @@ pub(crate) fn search(op: &Op, params: FileSearch) -> Outcome<FileSearchResult> {
 
 /// The files to search, in order.
 struct Files<'a> {
-    walk: Walk<'a>,
+    op: &'a Op,
+    walk: Walk,
     root: &'a Operand,
     glob: Glob,
     params: &'a FileSearch,
@@ -87,7 +89,7 @@ struct Files<'a> {
 
 impl Files<'_> {
     fn next(&mut self) -> Outcome<Option<FilePath>> {
-        while let Some((relative, kind)) = self.walk.next()? {
+        while let Some((relative, kind)) = walk::next_named(self.op, self.root, &mut self.walk)? {
             if kind != FileKind::File || !self.glob.matches(&relative) {
                 continue;
             }
@@ -151,5 +153,5 @@ fn count_in_tree(
     // Too many files is an error even when the page fills before the excess is reached.
     while files.params.max_files.is_some() && files.next()?.is_some() {}
     hits.sort_unstable_by(|(one, _), (other, _)| one.path.cmp(&other.path));
-    Ok((hits, files.walk.unrepresentable))
+    Ok((hits, files.walk.names_not_utf8()))
 }

@@ -51,7 +51,7 @@ impl FolderCopy {
         self
     }
 
-    /// Leaves out `.git`, and what `.gitignore` files exclude.
+    /// Leaves out `.git`, and all that Git would ignore on the side that has the source.
     pub fn respect_git_ignore(&mut self, respects: bool) -> &mut Self {
         self.respects_git_ignore = respects;
         self
