@@ -145,6 +145,8 @@ methods! {
     "x.session.park"             Session Exempt   XSessionPark -> XDone;
     "x.process.list"             Session Active   XProcessList -> XProcessListResult;
     "x.process.start"            Session Replayed XProcessStart -> ProcessChangeResult;
+    "x.process.explain"          Session Active   XProcessExplain -> XProcessExplainResult;
+    "x.output.save"              Session Replayed XOutputSave -> XOutputSaveResult;
     "x.terminal.resize"          Session Active   XTerminalResize -> XDone;
     "x.terminal.screen"          Session Active   XTerminalScreen -> Screen;
     "x.shell.run"                Session Replayed XShellRun -> XShellRunResult;

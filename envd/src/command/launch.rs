@@ -3,26 +3,35 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
-use eip_spec::types::{CommandRequest, CommandSpec, Executable, Overflow, TerminalSize};
+use eip_spec::types::{CommandRequest, CommandSpec, Executable, Overflow};
+use eip_spec::{Error, ErrorType};
 use tokio::net::unix::pipe;
+use tokio::time::{Instant, sleep_until, timeout};
 
-use super::keepers::not_started;
+use super::keepers::{Started, never_started, not_started};
+use super::memory::KillCount;
 use super::plan::{Plan, plan};
-use super::process::Process;
+use super::process::{Ending, Process};
 use super::stdin::Feed;
 use super::supervisor::Supervisor;
 use super::table::Lease;
-use super::terminal::Terminal;
+use super::terminal::{Terminal, TerminalOptions};
 use crate::quota::{Charge, Resource};
-use crate::session::{Op, blocking};
-use crate::{Outcome, sys};
+use crate::session::{Op, Session, blocking};
+use crate::{Outcome, millis, sys};
+
+/// How many commands may run beyond the limit, in a Session that is full of leftovers.
+const SPARE_COMMANDS: usize = 4;
+/// Finding a program gets at least this long, so that a very short time limit still gives a status.
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(2);
 
 /// How a command differs from one of `shell.exec`.
 pub(super) struct Manner {
     /// Whether the caller gets a handle to it, or only references to its output.
     pub(super) has_handle: bool,
-    pub(super) wiring: Wiring,
+    pub(super) command_line: String,
     pub(super) overflow: Overflow,
     pub(super) keeps_descendants: bool,
 }
@@ -31,7 +40,7 @@ pub(super) struct Manner {
 pub(super) enum Wiring {
     Pipes,
     MergedPipes,
-    Terminal(TerminalSize),
+    Terminal(TerminalOptions),
     /// Two pipes, and this as stdin.
     Driven(OwnedFd),
 }
@@ -39,66 +48,108 @@ pub(super) enum Wiring {
 impl Manner {
     pub(super) const EXEC: Self = Self {
         has_handle: false,
-        wiring: Wiring::Pipes,
+        command_line: String::new(),
         overflow: Overflow::Kill,
         keeps_descendants: false,
     };
 }
 
-pub(super) async fn launch(op: &Op, request: CommandRequest, manner: Manner) -> Outcome<Lease> {
-    let command_line =
-        if manner.has_handle { command_line(&request.command) } else { String::new() };
-    let session = op.session.clone();
-    let plan = op.unless_interrupted(blocking(move || plan(&session, request))).await??;
-    launch_planned(op, plan, manner, command_line).await
+/// A command's place among those that may run at once.
+pub(super) struct Slot {
+    _charge: Charge,
+    spare: Option<Arc<()>>,
 }
 
-pub(super) async fn launch_planned(
-    op: &Op,
-    plan: Plan,
-    manner: Manner,
-    command_line: String,
-) -> Outcome<Lease> {
-    let (
-        Plan { mut launch, wall_time, feed },
-        Manner { has_handle, wiring, overflow, keeps_descendants },
-    ) = (plan, manner);
+impl Slot {
+    /// What commands leave behind never ends by itself, so it must not shut out the `kill` that would end it.
+    fn take(session: &Session, keeps_descendants: bool) -> Outcome<Self> {
+        let limit = match session.reserve(Resource::Processes, 1) {
+            Ok(charge) => return Ok(Self { _charge: charge, spare: None }),
+            Err(limit) => limit,
+        };
+        let mut commands = session.commands.lock();
+        let left_over = commands.count_left_over();
+        if left_over == 0 || left_over * 2 < session.account.used(Resource::Processes) {
+            return Err(limit.into());
+        }
+        if keeps_descendants {
+            let why = format!(
+                "{left_over} earlier commands have left processes running, and there is no room for \
+                 more (max_processes); kill some of them"
+            );
+            return Err(Error::new(ErrorType::QuotaExceeded, why).with_field("keep_descendants"));
+        }
+        let spare = commands.take_spare(SPARE_COMMANDS).ok_or(limit)?;
+        Ok(Self { _charge: session.account.overdraw(Resource::Processes, 1), spare: Some(spare) })
+    }
+
+    fn record(&self, session: &Session) -> Outcome<Charge> {
+        match session.reserve(Resource::ProcessRecords, 1) {
+            Err(_) if self.spare.is_some() => {
+                Ok(session.account.overdraw(Resource::ProcessRecords, 1))
+            }
+            record => Ok(record?),
+        }
+    }
+}
+
+/// Plans on another thread, which a hung filesystem may keep.
+pub(super) async fn plan_in_time(op: &Op, request: CommandRequest) -> Outcome<Plan> {
+    let patience = millis(request.limits.wall_time_ms.unwrap_or(u64::MAX)).max(LOOKUP_PATIENCE);
+    let session = op.session.clone();
+    let planned = op.unless_interrupted(blocking(move || plan(&session, request)));
+    timeout(patience, planned).await.map_err(|_| never_started(Ending::TimedOut))??
+}
+
+/// What becomes of a command when its call is cut short with `interruption`.
+pub(super) fn ending_for(op: &Op, interruption: &Error) -> Ending {
+    match interruption.kind() {
+        _ if op.session.closing.is_cancelled() => Ending::KILLED,
+        ErrorType::Timeout => Ending::TimedOut,
+        _ => Ending::Cancelled,
+    }
+}
+
+pub(super) async fn launch(op: &Op, plan: Plan, wiring: Wiring, manner: Manner) -> Outcome<Lease> {
+    let Plan { mut launch, wall_time, feed } = plan;
     let session = &op.session;
-    let slot = session.reserve(Resource::Processes, 1)?;
-    let handle = has_handle.then(|| session.reserve(Resource::ProcessRecords, 1)).transpose()?;
+    let slot = Slot::take(session, manner.keeps_descendants)?;
+    let handle = manner.has_handle.then(|| slot.record(session)).transpose()?;
     let references =
         [session.reserve(Resource::SpoolObjects, 1)?, session.reserve(Resource::SpoolObjects, 1)?];
     let opened = match wiring {
-        Wiring::Terminal(size) => {
+        Wiring::Terminal(options) => {
             launch.has_terminal = true;
-            Ends::of_terminal(&size, session.reserve(Resource::Terminals, 1)?)
+            Ends::of_terminal(&options, session.reserve(Resource::Terminals, 1)?)
         }
         wiring => Ends::of_pipes(wiring, &feed),
     };
     let Ends { stdin, output, terminal, theirs } =
         opened.map_err(|cause| not_started(&launch, &cause))?;
-    let (keeper, pid) = session.device.keepers.launch(&launch, theirs).await?;
+    let kills_before = KillCount::now();
+    let deadline = Instant::now() + wall_time;
+    let cut_short = async {
+        let waited = op.unless_interrupted(sleep_until(deadline)).await;
+        waited.map_or_else(|interruption| ending_for(op, &interruption), |()| Ending::TimedOut)
+    };
+    let Started { keeper, pid, forced } =
+        session.device.keepers.launch(&launch, theirs, cut_short).await?;
 
     let (process, requests) =
-        Process::new(session, &feed, command_line, (output, overflow), terminal);
+        Process::new(session, &feed, manner, (pid, kills_before), output, terminal);
     let process = Arc::new(process);
     let feeding = process.stdin.feed(stdin, feed);
     let lease = session.commands.lock().insert(process.clone(), handle, references);
-    let supervisor = Supervisor {
-        session: session.clone(),
-        process,
-        keeper,
-        pid,
-        requests,
-        wall_time,
-        keeps_descendants,
-        slot,
-    };
+    let supervisor =
+        Supervisor { session: session.clone(), process, keeper, requests, deadline, forced, slot };
     session.tasks.spawn(async { tokio::join!(supervisor.run(), feeding) });
+    if forced.is_some() {
+        lease.settled().await;
+    }
     Ok(lease)
 }
 
-fn command_line(command: &CommandSpec) -> String {
+pub(super) fn command_line(command: &CommandSpec) -> String {
     const MAX_CHARS: usize = 1024;
     match command {
         CommandSpec::Shell { script, .. } => script.chars().take(MAX_CHARS).collect(),
@@ -149,12 +200,12 @@ impl Ends {
         })
     }
 
-    fn of_terminal(size: &TerminalSize, slot: Charge) -> io::Result<Self> {
-        let (pty, ours, theirs) = sys::Pty::open(size)?;
+    fn of_terminal(options: &TerminalOptions, slot: Charge) -> io::Result<Self> {
+        let (pty, ours, theirs) = sys::Pty::open(&options.size)?;
         Ok(Self {
             stdin: Some(pipe::Sender::from_owned_fd_unchecked(ours.try_clone()?)?),
             output: [pipe::Receiver::from_owned_fd_unchecked(ours)?, output_pipe()?.0],
-            terminal: Some(Terminal::new(pty, size, slot)),
+            terminal: Some(Terminal::new(pty, options, slot)),
             theirs: [theirs.try_clone()?, theirs.try_clone()?, theirs],
         })
     }

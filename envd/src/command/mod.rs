@@ -1,12 +1,17 @@
 //! `shell.exec`, `process.*` and `output.*`.
 
+mod conversation;
+mod emulator;
 pub(crate) mod environment;
 mod keepers;
 mod launch;
+mod memory;
 mod output;
 mod plan;
 mod process;
+mod saved;
 mod shell;
+mod sieve;
 mod stdin;
 mod store;
 mod supervisor;
@@ -18,25 +23,25 @@ use eip_spec::{Data, Error, ErrorType};
 use tokio::time::Instant;
 
 pub(crate) use self::keepers::Keepers;
-use self::launch::{Manner, Wiring, launch};
+use self::launch::{Manner, Wiring, command_line, ending_for, launch, plan_in_time};
 pub(crate) use self::plan::is_executable_file;
 use self::process::Ending;
 pub(crate) use self::process::Process;
+pub(crate) use self::saved::save_output;
 pub(crate) use self::shell::{Shells, close_shell, run_in_shell};
 pub(crate) use self::table::Commands;
 use self::table::Lease;
+use self::terminal::TerminalOptions;
 pub(crate) use self::terminal::{resize, screen};
 use crate::session::Op;
 use crate::{Outcome, millis, page};
 
 pub(crate) async fn exec(op: Op, params: ShellExec) -> Outcome<ShellExecResult> {
-    let process = launch(&op, params.request, Manner::EXEC).await?;
+    plan::check_standard_bounds(&params.request.command)?;
+    let plan = plan_in_time(&op, params.request).await?;
+    let process = launch(&op, plan, Wiring::Pipes, Manner::EXEC).await?;
     if let Err(interruption) = op.unless_interrupted(process.settled()).await {
-        process.stop(match interruption.kind() {
-            _ if op.session.closing.is_cancelled() => Ending::KILLED,
-            ErrorType::Timeout => Ending::TimedOut,
-            _ => Ending::Cancelled,
-        });
+        process.stop(ending_for(&op, &interruption));
         process.settled().await;
     }
     let (status, output) = (process.status(), process.output()?);
@@ -57,12 +62,20 @@ pub(crate) async fn exec(op: Op, params: ShellExec) -> Outcome<ShellExecResult> 
 }
 
 pub(crate) async fn start(op: Op, params: ProcessStart) -> Outcome<ProcessChangeResult> {
+    plan::check_standard_bounds(&params.request.command)?;
     start_with(op, XProcessStart::new(params.request)).await
 }
 
 pub(crate) async fn start_with(op: Op, params: XProcessStart) -> Outcome<ProcessChangeResult> {
-    let XProcessStart { mut request, terminal, merge_stderr, keep_descendants, overflow, .. } =
-        params;
+    let XProcessStart {
+        mut request,
+        terminal,
+        merge_stderr,
+        keep_descendants,
+        overflow,
+        answer_queries,
+        ..
+    } = params;
     let wiring = match terminal {
         Some(size) => {
             let allowed = op
@@ -79,13 +92,18 @@ pub(crate) async fn start_with(op: Op, params: XProcessStart) -> Outcome<Process
                     .entry("TERM".into())
                     .or_insert_with(|| "xterm-256color".into());
             }
-            Wiring::Terminal(size)
+            Wiring::Terminal(TerminalOptions { size, answers_queries: answer_queries })
         }
         None if merge_stderr => Wiring::MergedPipes,
         None => Wiring::Pipes,
     };
-    let manner = Manner { has_handle: true, wiring, overflow, keeps_descendants: keep_descendants };
-    let process = launch(&op, request, manner).await?;
+    let manner = Manner {
+        has_handle: true,
+        command_line: command_line(&request.command),
+        overflow,
+        keeps_descendants: keep_descendants,
+    };
+    let process = launch(&op, plan_in_time(&op, request).await?, wiring, manner).await?;
     op.pin_to(&process);
     let receipt = op.conclude(ReceiptStage::ExecConfirmed, ReceiptOutcome::Succeeded);
     Ok(ProcessChangeResult { process: process.info(&op.session)?, receipt })
@@ -97,6 +115,11 @@ fn by_handle(op: &Op, handle: &str) -> Outcome<Lease> {
 
 pub(crate) async fn inspect(op: Op, params: ProcessInspect) -> Outcome<ProcessResult> {
     by_handle(&op, &params.handle)?.info(&op.session).map(ProcessResult::new)
+}
+
+pub(crate) async fn explain(op: Op, params: XProcessExplain) -> Outcome<XProcessExplainResult> {
+    let (process, _) = op.session.commands.lock().by_reference(&params.reference)?;
+    Ok(process.explain())
 }
 
 pub(crate) async fn list(op: Op, params: XProcessList) -> Outcome<XProcessListResult> {

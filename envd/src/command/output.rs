@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use eip_settings::in_words;
 use eip_spec::types::{OutputInfo, OutputSlice, Overflow};
 use eip_spec::{Data, Error, ErrorType};
 use parking_lot::Mutex;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::store::Store;
+use super::store::{MAX_IN_MEMORY, Store};
 use super::terminal::Terminal;
 use crate::quota::{Charge, Resource};
 use crate::session::Session;
@@ -22,6 +24,10 @@ const READ_BYTES: usize = 16 << 10;
 const BUSY_PIPE_BYTES: i32 = 512 << 10;
 /// A paced command waits when half of this is unread. The rest takes what its pipe holds when it ends.
 const PACED_BYTES: u64 = 4 << 20;
+/// How long a stream that has found no room stays in memory, before it tries the spool again.
+const CRAMPED_FOR: Duration = Duration::from_secs(3);
+/// Streams that can do without the spool leave this part of it to those that cannot.
+const SPARED_PART: u64 = 16;
 
 #[derive(Debug)]
 pub(super) struct Output {
@@ -34,22 +40,34 @@ pub(super) struct Output {
     moved: Notify,
 }
 
-/// `first <= end <= produced <= taken`
+/// `store.end() <= produced <= taken`
 #[derive(Debug)]
 struct State {
     store: Store,
     spool_bytes: Option<Charge>,
     /// Until the stream has ended.
     pipe: Option<Arc<Receiver>>,
-    /// The offsets of what is stored.
-    first: u64,
-    end: u64,
     /// Bytes that have been stored or passed over.
     produced: u64,
     /// Bytes that have left the pipe.
     taken: u64,
     /// The furthest offset from which a read has started.
     read_from: u64,
+    /// Until then, only a little is kept, and in memory.
+    cramped_until: Option<Instant>,
+}
+
+impl State {
+    fn is_cramped(&self) -> bool {
+        self.cramped_until.is_some_and(|until| Instant::now() < until)
+    }
+
+    fn pay(&mut self, charge: Charge) {
+        match &mut self.spool_bytes {
+            Some(held) => held.absorb(charge),
+            none => *none = Some(charge),
+        }
+    }
 }
 
 impl Output {
@@ -59,22 +77,22 @@ impl Output {
         overflow: Overflow,
         pipe: Receiver,
     ) -> Self {
-        let (limits, path) = (session.limits(), session.device.runtime.spool_path(&reference));
-        let store = Store::new(path, session.account.overdraw(Resource::OutputMemory, 0));
+        let limits = session.limits();
+        let most = if overflow == Overflow::Pace { PACED_BYTES } else { u64::MAX };
+        let capacity = limits.max_output_bytes_per_stream.min(most);
+        let path = session.device.runtime.spool_path(&reference);
         let state = State {
-            store,
+            store: Store::new(path, capacity, session.account.overdraw(Resource::OutputMemory, 0)),
             spool_bytes: None,
             pipe: Some(pipe.into()),
-            first: 0,
-            end: 0,
             produced: 0,
             taken: 0,
             read_from: 0,
+            cramped_until: None,
         };
-        let most = if overflow == Overflow::Pace { PACED_BYTES } else { u64::MAX };
         Self {
             preview_bytes: limits.max_output_preview_bytes,
-            capacity: limits.max_output_bytes_per_stream.min(most),
+            capacity,
             state: state.into(),
             moved: Notify::new(),
             overflow,
@@ -84,20 +102,20 @@ impl Output {
 
     pub(super) fn info(&self) -> Outcome<OutputInfo> {
         let state = self.state.lock();
-        let len = if state.first == 0 { state.end.min(self.preview_bytes) } else { 0 };
+        let end = state.store.end();
+        let has_start = state.store.first() == 0;
+        let len = if has_start { end.min(self.preview_bytes) } else { 0 };
         // A command's status must stay known when its stored output has been lost.
-        let preview = match self.read_stored(&state, 0, len) {
+        let preview = match read_stored(&state.store, 0, len) {
             Err(error) if error.kind() == ErrorType::ProviderUnavailable => Bytes::new(),
             preview => preview?,
         };
         Ok(OutputInfo {
             reference: self.reference.clone(),
             producer_complete: state.pipe.is_none(),
-            content_complete: state.pipe.is_none()
-                && state.produced == state.end
-                && state.first == 0,
+            content_complete: state.pipe.is_none() && state.produced == end && has_start,
             produced_bytes: state.produced,
-            retained_bytes: state.end,
+            retained_bytes: end,
             preview: Data(preview),
         })
     }
@@ -105,35 +123,24 @@ impl Output {
     /// Some of the bytes from `offset` to `until`, and where they start: later, if the oldest are gone.
     pub(super) fn read(&self, offset: u64, until: u64, most: u64) -> Outcome<(u64, Bytes)> {
         let state = self.state.lock();
-        let start = offset.max(state.first).min(until);
-        Ok((start, self.read_stored(&state, start, (until - start).min(most))?))
-    }
-
-    fn read_stored(&self, state: &State, offset: u64, len: u64) -> Outcome<Bytes> {
-        if state.store.is_released() {
-            return Err(super::table::unknown_reference());
-        }
-        let position = offset % self.capacity;
-        let bytes = state.store.read(position, len.min(self.capacity - position));
-        bytes.map(Bytes::from).map_err(|cause| {
-            Error::new(
-                ErrorType::ProviderUnavailable,
-                format!("cannot read the stored output: {cause}"),
-            )
-        })
+        let start = offset.max(state.store.first()).min(until);
+        Ok((start, read_stored(&state.store, start, (until - start).min(most))?))
     }
 
     /// All from `offset` to the present end.
-    pub(super) fn slice_from(&self, offset: u64) -> Outcome<OutputSlice> {
-        let end = self.state.lock().end;
-        let (start, preview) = self.read(offset, end, self.preview_bytes)?;
-        Ok(OutputSlice::new(self.reference.clone(), start, end, start - offset, Data(preview)))
+    pub(super) fn slice_from(&self, offset: u64) -> OutputSlice {
+        let end = self.end();
+        // The script has run, and its result must say so even if its output has been lost.
+        let (start, preview) =
+            self.read(offset, end, self.preview_bytes).unwrap_or((offset, Bytes::new()));
+        OutputSlice::new(self.reference.clone(), start, end, start - offset, Data(preview))
     }
 
     /// Lets a paced command go on.
     pub(super) fn note_read_from(&self, offset: u64) {
         let mut state = self.state.lock();
-        if self.overflow == Overflow::Pace && (state.read_from..=state.end).contains(&offset) {
+        let unread = state.read_from..=state.store.end();
+        if self.overflow == Overflow::Pace && unread.contains(&offset) {
             state.read_from = offset;
             self.moved.notify_waiters();
         }
@@ -151,7 +158,7 @@ impl Output {
 
     /// Waits while `offset` is the end of an open stream.
     pub(super) async fn moves_from(&self, offset: u64) {
-        self.wait(|state| state.end != offset || state.pipe.is_none()).await;
+        self.wait(|state| state.store.end() != offset || state.pipe.is_none()).await;
     }
 
     /// Waits until all that has been written so far is stored.
@@ -162,7 +169,7 @@ impl Output {
     }
 
     pub(super) fn end(&self) -> u64 {
-        self.state.lock().end
+        self.state.lock().store.end()
     }
 
     pub(super) fn holds_bytes(&self) -> bool {
@@ -202,21 +209,23 @@ impl Output {
                     self.take(&pipe, may_splice, false)
                 }
             };
-            let Taken { len, kept, unwritten } = match taken {
+            let taken = match taken {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock && last_bytes.is_none() => {
                     continue;
                 }
                 Ok(Taken { len: 0, .. }) | Err(_) => break,
                 Ok(taken) => taken,
             };
-            last_bytes = last_bytes.map(|left| left.saturating_sub(len as u64));
-            terminal.inspect(|terminal| terminal.draw(&unwritten));
-            let stored = match kept {
-                0 => None,
-                _ => self.store(&unwritten, kept, &pipe, session).await.map_err(&fail).ok(),
-            };
-            self.count(len, stored.map(|charge| (kept, charge)));
-            if kept < len {
+            last_bytes = last_bytes.map(|left| left.saturating_sub(taken.len as u64));
+            if let Some(terminal) = terminal {
+                terminal.draw(taken.unwritten.clone(), &session.closing).await;
+            }
+            if taken.kept > 0 {
+                self.keep(&taken, &pipe, session).await.unwrap_or_else(&fail);
+            }
+            self.state.lock().produced += taken.len as u64;
+            self.moved.notify_waiters();
+            if taken.kept < taken.len {
                 let why = format!(
                     "the command wrote more than {} bytes to one stream (max_output_bytes_per_stream)",
                     self.capacity
@@ -232,102 +241,124 @@ impl Output {
         self.moved.notify_waiters();
     }
 
-    /// How many more bytes may be stored in one piece.
+    /// How many more bytes may be stored at once.
     fn room(&self, state: &State, may_wait: bool) -> usize {
-        let to_ring_end = self.capacity - state.end % self.capacity;
+        let end = state.store.end();
         size(match self.overflow {
-            Overflow::Kill => self.capacity - state.end,
-            Overflow::Pace if may_wait => to_ring_end
-                .min(self.capacity.div_ceil(2).saturating_sub(state.end - state.read_from)),
-            _ => to_ring_end,
+            Overflow::Kill => self.capacity - end,
+            Overflow::Pace if may_wait => {
+                let most = if state.is_cramped() { MAX_IN_MEMORY } else { u64::MAX };
+                self.capacity.div_ceil(2).min(most).saturating_sub(end - state.read_from)
+            }
+            _ => self.capacity,
         })
     }
 
     fn take(&self, pipe: &Receiver, may_splice: bool, may_wait: bool) -> io::Result<Taken> {
         let mut state = self.state.lock();
         // Bytes after a gap are only counted.
-        let room = if state.produced == state.end { self.room(&state, may_wait) } else { 0 };
-        let file = state.store.file().filter(|_| may_splice && room > 0);
-        let taken = match file
-            .map(|file| sys::splice_into(pipe, file, state.end % self.capacity, room.min(1 << 20)))
-        {
-            Some(Ok(len)) => Taken { len, kept: len, unwritten: Vec::new() },
+        let has_gap = state.produced != state.store.end();
+        let room = if has_gap { 0 } else { self.room(&state, may_wait) };
+        let held = state.store.end() - state.store.first();
+        let spliced = (may_splice && room > 0).then(|| state.store.splice(pipe, room.min(1 << 20)));
+        let (len, kept, unwritten) = match spliced.flatten() {
+            Some(Ok(len)) => (len, len, Vec::new()),
             Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
             // After any other error, a plain read and write will tell whose fault it is.
             _ => {
                 let mut buffer = [0; READ_BYTES];
-                let len = sys::read(
-                    pipe,
-                    &mut buffer[..if room == 0 { READ_BYTES } else { room.min(READ_BYTES) }],
-                )?;
-                Taken { len, kept: len.min(room), unwritten: buffer[..len.min(room)].to_vec() }
+                let most = if room == 0 { READ_BYTES } else { room.min(READ_BYTES) };
+                let len = sys::read(pipe, &mut buffer[..most])?;
+                (len, len.min(room), buffer[..len.min(room)].to_vec())
             }
         };
-        state.taken += taken.len as u64;
-        state.first = (state.end + taken.kept as u64).saturating_sub(self.capacity);
-        Ok(taken)
+        state.taken += len as u64;
+        Ok(Taken { len, kept, unwritten, growth: (self.capacity - held).min(kept as u64) })
     }
 
-    fn count(&self, produced: usize, stored: Option<(usize, Charge)>) {
-        let mut state = self.state.lock();
-        state.produced += produced as u64;
-        if let Some((len, charge)) = stored {
-            state.end += len as u64;
-            match &mut state.spool_bytes {
-                Some(held) => held.absorb(charge),
-                none => *none = Some(charge),
+    /// Stores what has been taken. A lack of room fails only a stream that must be kept whole.
+    async fn keep(&self, taken: &Taken, pipe: &Receiver, session: &Session) -> Outcome<()> {
+        if !self.state.lock().is_cramped() {
+            match self.spool(taken, pipe, session).await {
+                Err(cause) if self.overflow != Overflow::Kill => {
+                    tracing::debug!(%cause, "a stream of output goes on in memory");
+                    self.state.lock().cramped_until = Some(Instant::now() + CRAMPED_FOR);
+                }
+                stored => return stored,
             }
         }
-        self.moved.notify_waiters();
+        let mut state = self.state.lock();
+        let keep_from = match self.overflow {
+            Overflow::Pace => state.read_from,
+            _ => (state.store.end() + taken.kept as u64).saturating_sub(MAX_IN_MEMORY),
+        };
+        let memory = session.account.overdraw(Resource::OutputMemory, 0);
+        state.store.accept(taken.spliced());
+        state.store.append_without_disk(&taken.unwritten, keep_from, memory);
+        let held = state.store.end() - state.store.first();
+        state.spool_bytes = Some(session.account.overdraw(Resource::SpoolBytes, held));
+        Ok(())
     }
 
-    /// Pays for `len` more bytes, and writes `unwritten`: those of them that were not spliced.
-    async fn store(
-        &self,
-        unwritten: &[u8],
-        len: usize,
-        pipe: &Receiver,
-        session: &Session,
-    ) -> Outcome<Charge> {
-        let end = self.end();
-        let growth = if end < self.capacity { len as u64 } else { 0 };
-        let charge = (session.reserve(Resource::SpoolBytes, growth))
-            .map_err(|limit| limit.into_error(ErrorType::OutputLimitExceeded))?;
-        let write = || {
-            let store = &mut self.state.lock().store;
-            let was_in_memory = store.file().is_none();
-            store.write(end % self.capacity, unwritten)?;
-            if was_in_memory && store.file().is_some() {
-                sys::enlarge(
-                    pipe,
-                    i32::try_from(self.capacity / 2)
-                        .unwrap_or(i32::MAX)
-                        .clamp(64 << 10, BUSY_PIPE_BYTES),
-                );
-            }
-            io::Result::Ok(())
+    /// Pays for what has been taken, and writes it unless it was spliced.
+    async fn spool(&self, taken: &Taken, pipe: &Receiver, session: &Session) -> Outcome<()> {
+        let reserve = |bytes| {
+            (session.reserve(Resource::SpoolBytes, bytes))
+                .map_err(|limit| limit.into_error(ErrorType::OutputLimitExceeded))
+        };
+        if self.overflow != Overflow::Kill && taken.growth > 0 {
+            drop(reserve(taken.growth + session.limits().max_spool_bytes / SPARED_PART)?);
+        }
+        let charge = match taken.growth {
+            0 => session.account.overdraw(Resource::SpoolBytes, 0),
+            growth => reserve(growth)?,
         };
         // While descriptors are short, the command waits on its pipe, and loses nothing.
-        for tries_left in (0..200).rev() {
-            match write() {
-                Ok(()) => break,
-                Err(cause)
-                    if sys::is_out_of_descriptors(&cause)
-                        && tries_left > 0
-                        && !session.closing.is_cancelled() =>
-                {
-                    tokio::time::sleep(Duration::from_millis(50)).await;
-                }
-                Err(cause) => {
-                    let why = format!(
-                        "the command was ended, because its output could not be stored: {cause}"
-                    );
-                    return Err(Error::new(ErrorType::UnknownOutcome, why));
-                }
+        let mut tries_left = 200;
+        while let Err(cause) = self.write(taken, pipe) {
+            tries_left -= 1;
+            if !sys::is_out_of_descriptors(&cause)
+                || tries_left == 0
+                || session.closing.is_cancelled()
+            {
+                return Err(not_stored(&self.state.lock().store, &cause));
             }
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
-        Ok(charge)
+        self.state.lock().pay(charge);
+        Ok(())
     }
+
+    fn write(&self, taken: &Taken, pipe: &Receiver) -> io::Result<()> {
+        let store = &mut self.state.lock().store;
+        let was_on_disk = store.is_on_disk();
+        store.append(&taken.unwritten)?;
+        store.accept(taken.spliced());
+        if store.is_on_disk() && !was_on_disk {
+            let half = i32::try_from(self.capacity / 2).unwrap_or(i32::MAX);
+            sys::enlarge(pipe, half.clamp(64 << 10, BUSY_PIPE_BYTES));
+        }
+        Ok(())
+    }
+}
+
+fn read_stored(store: &Store, offset: u64, len: u64) -> Outcome<Bytes> {
+    if store.is_released() {
+        return Err(super::table::unknown_reference());
+    }
+    store.read(offset, len).map(Bytes::from).map_err(|cause| {
+        let why = format!("cannot read the stored output: {}", in_words(cause));
+        Error::new(ErrorType::ProviderUnavailable, why)
+    })
+}
+
+fn not_stored(store: &Store, cause: &io::Error) -> Error {
+    let why = format!(
+        "the command was ended, because its output could not be stored on the disk that holds {}: {}",
+        store.path().parent().unwrap_or(store.path()).display(),
+        in_words(cause)
+    );
+    Error::new(ErrorType::UnknownOutcome, why)
 }
 
 /// Bytes that have left the pipe.
@@ -337,4 +368,12 @@ struct Taken {
     kept: usize,
     /// Those, unless they were spliced straight to the spool.
     unwritten: Vec<u8>,
+    /// How much more the store holds with them. A full ring does not grow.
+    growth: u64,
+}
+
+impl Taken {
+    fn spliced(&self) -> usize {
+        self.kept - self.unwritten.len()
+    }
 }

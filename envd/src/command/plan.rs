@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use eip_settings::in_words;
 use eip_spec::types::*;
 use eip_spec::{Error, ErrorType, RetryHint};
 
@@ -30,8 +31,9 @@ pub(super) struct Plan {
     pub(super) feed: Feed,
 }
 
-fn invalid(field: &str, cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorType::InvalidParams, format!("{field}: {cause}")).with_field(field)
+/// A person reads `why`, and so it does not name the `field`.
+fn invalid(field: &str, why: impl std::fmt::Display) -> Error {
+    Error::new(ErrorType::InvalidParams, why.to_string()).with_field(field)
 }
 
 /// Something that the request names is not there.
@@ -60,13 +62,12 @@ pub(super) fn plan(session: &Session, request: CommandRequest) -> Outcome<Plan> 
         && let Some(name) =
             environment.set.keys().chain(&environment.unset).find(|name| !allowed.contains(name))
     {
-        let why = format!("environment: `{name:.64}` is not one of the allowed variables");
+        let why = format!("`{name:.64}` is not one of the allowed variables");
         return Err(Error::new(ErrorType::Denied, why).with_field("environment"));
     }
 
     let (arguments, profile) = match command {
         CommandSpec::Argv { executable_spec, arguments } => {
-            check_arguments(&arguments)?;
             let program = find_program(execution, &executable_spec)?.into_os_string();
             ([program].into_iter().chain(arguments.into_iter().map(OsString::from)).collect(), None)
         }
@@ -80,7 +81,11 @@ pub(super) fn plan(session: &Session, request: CommandRequest) -> Outcome<Plan> 
     let directory = session.fence.target(&Path::new(asked).join(""));
     let directory =
         directory.and_then(|directory| fs::canonicalize(&*directory)).map_err(|cause| {
-            absent("cwd", asked, format_args!("not a usable working directory: {cause}"))
+            absent(
+                "cwd",
+                asked,
+                format_args!("not a usable working directory: {}", in_words(cause)),
+            )
         })?;
     let launch = Launch {
         environment: variables(execution, profile, &directory, &environment)?,
@@ -97,7 +102,8 @@ pub(super) fn plan(session: &Session, request: CommandRequest) -> Outcome<Plan> 
 }
 
 fn c_string(field: &str, text: OsString) -> Outcome<CString> {
-    CString::new(text.into_encoded_bytes()).map_err(|_| invalid(field, "must not contain NUL"))
+    CString::new(text.into_encoded_bytes())
+        .map_err(|_| invalid(field, "a command cannot contain a NUL character"))
 }
 
 fn check_limits(limits: &CommandLimits, longest: u64, initial_stdin: usize) -> Outcome<()> {
@@ -111,16 +117,22 @@ fn check_limits(limits: &CommandLimits, longest: u64, initial_stdin: usize) -> O
         ("cpu_time_ms", cpu_time_ms),
     ];
     if let Some((field, _)) = given.into_iter().find(|&(_, limit)| limit == Some(0)) {
-        return Err(invalid(field, "must be positive"));
+        return Err(invalid(field, "a command's limit cannot be zero"));
     }
     if wall_time_ms.is_some_and(|ms| ms > longest) {
         return Err(invalid(
             "wall_time_ms",
-            format_args!("must be at most {longest} (max_operation_duration_ms)"),
+            format_args!(
+                "a command may run for at most {:?} here (max_operation_duration_ms)",
+                millis(longest)
+            ),
         ));
     }
     if stdin_bytes.is_some_and(|most| initial_stdin as u64 > most) {
-        return Err(invalid("initial_stdin", "is longer than `stdin_bytes`"));
+        return Err(invalid(
+            "initial_stdin",
+            "the input is longer than the command's limit for it",
+        ));
     }
     Ok(())
 }
@@ -132,7 +144,7 @@ fn check_changes(CommandEnvironment { set, unset }: &CommandEnvironment) -> Outc
     let bytes: usize = changes().map(|(name, value)| name.len() + value.len()).sum();
     if set.len() + unset.len() > MAX_VARIABLES || bytes > MAX_ENVIRONMENT_BYTES {
         let cause = format_args!(
-            "at most {MAX_VARIABLES} variables, of {MAX_ENVIRONMENT_BYTES} bytes in all"
+            "a command takes at most {MAX_VARIABLES} variables, of {MAX_ENVIRONMENT_BYTES} bytes in all"
         );
         return Err(invalid("environment", cause));
     }
@@ -141,10 +153,14 @@ fn check_changes(CommandEnvironment { set, unset }: &CommandEnvironment) -> Outc
         .map_err(|cause| invalid("environment", cause))
 }
 
-fn check_arguments(arguments: &[String]) -> Outcome<()> {
+/// The standard methods promise these bounds. An extension has only the kernel's.
+pub(super) fn check_standard_bounds(command: &CommandSpec) -> Outcome<()> {
+    let CommandSpec::Argv { arguments, .. } = command else { return Ok(()) };
     let bytes: usize = arguments.iter().map(String::len).sum();
     if arguments.len() > MAX_ARGUMENTS || bytes > MAX_ARGUMENT_BYTES {
-        let cause = format_args!("at most {MAX_ARGUMENTS}, of {MAX_ARGUMENT_BYTES} bytes in all");
+        let cause = format_args!(
+            "a command takes at most {MAX_ARGUMENTS} arguments, of {MAX_ARGUMENT_BYTES} bytes in all"
+        );
         return Err(invalid("arguments", cause));
     }
     Ok(())
@@ -184,12 +200,21 @@ fn find_program(execution: &Execution, executable: &Executable) -> Outcome<PathB
         Executable::Path { path } if is_executable_file(path.as_str().as_ref()) => {
             Ok(path.as_str().into())
         }
-        Executable::Path { path } => Err(absent(FIELD, path.as_str(), "no such executable file")),
+        Executable::Path { path } => {
+            let cause = match fs::metadata(path.as_str()) {
+                Ok(info) if info.is_dir() => "is a folder, and not a program".into(),
+                Ok(_) => "is not executable; `chmod +x` makes it so".into(),
+                Err(cause) => in_words(cause),
+            };
+            Err(absent(FIELD, path.as_str(), cause))
+        }
         Executable::Name { name } => {
             if matches!(&**name, "" | "." | "..") || name.contains(['/', '\\', ':', '\0']) {
                 return Err(invalid(
                     FIELD,
-                    "a name has no `/`, `\\` or `:`; use `kind: path` for a path",
+                    format_args!(
+                        "{name:.128?} is not the name of a program; give its path, or run it in a shell"
+                    ),
                 ));
             }
             let stays_inside = |program: &Path, root: &Path| {
@@ -223,7 +248,7 @@ fn shell_arguments(profile: &Profile, script: &str, login: bool) -> Outcome<Vec<
     if script.len() as u64 > most {
         return Err(invalid(
             "script",
-            format_args!("must be at most {most} bytes (max_script_bytes)"),
+            format_args!("a script may have at most {most} bytes (max_script_bytes)"),
         ));
     }
     let shell = &profile.native_executable;

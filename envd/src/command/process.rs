@@ -4,15 +4,21 @@ use std::sync::OnceLock;
 
 use eip_spec::types::*;
 use eip_spec::{Error, ErrorType};
+use parking_lot::Mutex;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::{mpsc, watch};
 
+use super::launch::Manner;
+use super::memory::KillCount;
 use super::output::Output;
 use super::stdin::{Feed, Stdin};
 use super::table;
 use super::terminal::Terminal;
-use crate::Outcome;
 use crate::session::Session;
+use crate::{Outcome, sys};
+
+/// What a shell exits with when its command has been killed.
+const KILLED_IN_A_SHELL: i32 = 128 + libc::SIGKILL;
 
 /// ```text
 /// running ─▶ ended, cleanup pending ─▶ settled: cleanup complete or failed
@@ -20,6 +26,8 @@ use crate::session::Session;
 #[derive(Debug)]
 pub(crate) struct Process {
     pub(super) serial: u64,
+    pub(super) pid: i32,
+    pub(super) keeps_descendants: bool,
     /// Empty for a command without a handle, which is never listed.
     pub(super) command_line: String,
     pub(super) stdin: Stdin,
@@ -30,6 +38,21 @@ pub(crate) struct Process {
     requests: mpsc::UnboundedSender<Request>,
     /// Why the daemon gave the command up, if it did.
     failure: OnceLock<Error>,
+    causes: Mutex<Causes>,
+}
+
+/// What a standard status cannot say.
+#[derive(Debug)]
+struct Causes {
+    kills_before: KillCount,
+    out_of_memory: Option<OutOfMemory>,
+    signal: Option<i32>,
+}
+
+impl Causes {
+    fn since(kills_before: KillCount) -> Self {
+        Self { kills_before, out_of_memory: None, signal: None }
+    }
 }
 
 /// What a handler asks of the command's supervisor.
@@ -56,8 +79,9 @@ impl Process {
     pub(super) fn new(
         session: &Session,
         feed: &Feed,
-        command_line: String,
-        (pipes, overflow): ([Receiver; 2], Overflow),
+        manner: Manner,
+        (pid, kills_before): (i32, KillCount),
+        pipes: [Receiver; 2],
         terminal: Option<Terminal>,
     ) -> (Self, mpsc::UnboundedReceiver<Request>) {
         let serial = session.device.next_serial();
@@ -65,16 +89,19 @@ impl Process {
         let (requests, receiver) = mpsc::unbounded_channel();
         let [stdout, stderr] = pipes;
         let process = Self {
+            stdin: Stdin::new(feed, terminal.is_some()),
             terminal,
             serial,
-            command_line,
-            stdin: Stdin::new(feed),
+            pid,
+            keeps_descendants: manner.keeps_descendants,
+            command_line: manner.command_line,
             streams: [(0, stdout), (1, stderr)].map(|(stream, pipe)| {
-                Output::new(session, table::reference(serial, stream), overflow, pipe)
+                Output::new(session, table::reference(serial, stream), manner.overflow, pipe)
             }),
             status: watch::Sender::new(ProcessStatus { started_at: Some(crate::now()), ..running }),
             requests,
             failure: OnceLock::new(),
+            causes: Causes::since(kills_before).into(),
         };
         (process, receiver)
     }
@@ -85,6 +112,14 @@ impl Process {
 
     pub(crate) fn is_settled(&self) -> bool {
         self.status.borrow().cleanup != Cleanup::Pending
+    }
+
+    /// Whether all that still runs of it is what its first process has left behind.
+    pub(super) fn is_left_over(&self) -> bool {
+        let status = self.status.borrow();
+        self.keeps_descendants
+            && status.phase != Phase::Running
+            && status.cleanup == Cleanup::Pending
     }
 
     pub(super) async fn ended(&self) {
@@ -120,6 +155,34 @@ impl Process {
 
     pub(super) fn failure(&self) -> Error {
         self.failure.get().cloned().unwrap_or_else(lost)
+    }
+
+    /// For a lasting shell, whose next script has causes of its own.
+    pub(super) fn forget_causes(&self) {
+        *self.causes.lock() = Causes::since(KillCount::now());
+    }
+
+    /// For an ending that the daemon has not forced.
+    pub(super) fn note_causes(&self, ending: Ending) {
+        let mut causes = self.causes.lock();
+        if let Ending::KILLED | Ending::Exited(KILLED_IN_A_SHELL) = ending {
+            causes.out_of_memory = causes.kills_before.has_risen();
+        }
+        if let Ending::Signaled(number) = ending {
+            causes.signal = Some(number);
+        }
+    }
+
+    pub(super) fn explain(&self) -> XProcessExplainResult {
+        let status = self.status();
+        let causes = self.causes.lock();
+        let signal =
+            (status.phase == Phase::Signaled).then(|| causes.signal.unwrap_or(libc::SIGKILL));
+        XProcessExplainResult::new(
+            signal.map(|number| NumberedSignal::new(number, sys::keeper::signal_name(number))),
+            causes.out_of_memory.clone(),
+            (status.phase == Phase::Failed).then(|| self.failure().message),
+        )
     }
 
     /// Without an `ending`, nobody saw the first process end.

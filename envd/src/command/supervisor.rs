@@ -11,12 +11,12 @@ use eip_spec::types::{Cleanup, RequestedSignal};
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture, join};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::launch::Slot;
 use super::process::{Ending, Process, Request};
 use super::terminal::Terminal;
-use crate::quota::Charge;
 use crate::session::Session;
 use crate::sys::keeper::{self, Keeper, Order, Report};
 
@@ -28,11 +28,11 @@ pub(super) struct Supervisor {
     pub(super) session: Arc<Session>,
     pub(super) process: Arc<Process>,
     pub(super) keeper: Keeper,
-    pub(super) pid: i32,
     pub(super) requests: mpsc::UnboundedReceiver<Request>,
-    pub(super) wall_time: Duration,
-    pub(super) keeps_descendants: bool,
-    pub(super) slot: Charge,
+    pub(super) deadline: Instant,
+    /// Why its keeper has been told to end it, if that was before it had started.
+    pub(super) forced: Option<Ending>,
+    pub(super) slot: Slot,
 }
 
 /// What became of the tree.
@@ -44,16 +44,8 @@ enum Tree {
 
 impl Supervisor {
     pub(super) async fn run(self) {
-        let Self {
-            session,
-            process,
-            mut keeper,
-            pid,
-            mut requests,
-            wall_time,
-            keeps_descendants,
-            slot,
-        } = self;
+        let Self { session, process, mut keeper, mut requests, deadline, mut forced, slot } = self;
+        let keeps_descendants = process.keeps_descendants;
         let writers_gone = CancellationToken::new();
         let capture = |stream: usize, terminal| {
             process.streams[stream]
@@ -63,14 +55,18 @@ impl Supervisor {
             pin!(join(capture(0, process.terminal.as_ref()), capture(1, None)).fuse());
         let mut caught_up = pin!(Fuse::terminated());
         // First the wall time, then the grace.
-        let mut timer = pin!(sleep(wall_time));
-        let (mut ending, mut forced) = (None, None);
+        let mut timer = pin!(sleep_until(deadline));
+        let mut ending = None;
 
         let tree = loop {
             let stop = tokio::select! {
                 report = keeper.report() => match report {
                     Ok(Report::Exited { status, last }) => {
-                        ending = Some(interpret(status, forced));
+                        let seen = interpret(status, forced);
+                        if forced != Some(seen) {
+                            process.note_causes(seen);
+                        }
+                        ending = Some(seen);
                         if last {
                             break Tree::Gone;
                         }
@@ -117,7 +113,7 @@ impl Supervisor {
             Tree::Unkillable => false,
             // The keepers' parent ends the rest. Closed pipes are the only evidence that reaches us.
             Tree::KeeperLost => {
-                keeper::kill_group(pid);
+                keeper::kill_group(process.pid);
                 captured.is_terminated() || timeout(2 * GRACE, &mut captured).await.is_ok()
             }
         };

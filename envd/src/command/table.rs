@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::output::Output;
 use super::process::Process;
+use super::saved::Saved;
 use crate::Outcome;
 use crate::lru::Lru;
 use crate::quota::{Charge, Resource};
@@ -28,7 +29,13 @@ fn serial_in(name: &str, spell: impl Fn(u64) -> String) -> Option<u64> {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Commands(Lru<u64, Record>);
+pub(crate) struct Commands {
+    records: Lru<u64, Record>,
+    /// Calls that save output take turns.
+    saved: Arc<tokio::sync::Mutex<Option<Saved>>>,
+    /// Each command that runs beyond the limit holds a clone.
+    spares: Arc<()>,
+}
 
 /// A name is valid for as long as its charge is held.
 #[derive(Debug)]
@@ -82,17 +89,30 @@ impl Commands {
     ) -> Lease {
         let lease = Lease { process, users: Arc::new(()) };
         let record = Record { lease: lease.clone(), handle, references: references.map(Some) };
-        self.0.insert(lease.serial, record, Instant::now());
+        self.records.insert(lease.serial, record, Instant::now());
         lease
     }
 
+    pub(super) fn saved(&self) -> Arc<tokio::sync::Mutex<Option<Saved>>> {
+        self.saved.clone()
+    }
+
+    pub(super) fn count_left_over(&self) -> u64 {
+        self.records.values().filter(|record| record.lease.is_left_over()).count() as u64
+    }
+
+    /// The right to run one command beyond the limit, unless `most` others have it.
+    pub(super) fn take_spare(&mut self, most: usize) -> Option<Arc<()>> {
+        (Arc::strong_count(&self.spares) <= most).then(|| self.spares.clone())
+    }
+
     pub(super) fn renew(&mut self, serial: u64) {
-        self.0.renew(&serial, Instant::now());
+        self.records.renew(&serial, Instant::now());
     }
 
     fn with_handle(&mut self, name: &str) -> Outcome<&mut Record> {
         serial_in(name, handle)
-            .and_then(|serial| self.0.renew(&serial, Instant::now()))
+            .and_then(|serial| self.records.renew(&serial, Instant::now()))
             .filter(|record| record.handle.is_some())
             .ok_or_else(|| {
                 let why =
@@ -104,7 +124,7 @@ impl Commands {
     fn with_reference(&mut self, name: &str) -> Outcome<(&mut Record, usize)> {
         let stream = usize::from(name.starts_with("stderr"));
         serial_in(name, |serial| reference(serial, stream))
-            .and_then(|serial| self.0.renew(&serial, Instant::now()))
+            .and_then(|serial| self.records.renew(&serial, Instant::now()))
             .filter(|record| record.references[stream].is_some())
             .map(|record| (record, stream))
             .ok_or_else(unknown_reference)
@@ -119,8 +139,10 @@ impl Commands {
         let after = after.map_or(Some(0), |name| serial_in(name, handle)).ok_or_else(|| {
             Error::new(ErrorType::InvalidParams, "after: is not a handle").with_field("after")
         })?;
-        let records =
-            self.0.values().filter(|record| record.handle.is_some() && record.lease.serial > after);
+        let records = self
+            .records
+            .values()
+            .filter(|record| record.handle.is_some() && record.lease.serial > after);
         let mut leases: Vec<_> = records.map(|record| record.lease.clone()).collect();
         leases.sort_unstable_by_key(|lease| lease.serial);
         Ok(leases)
@@ -153,23 +175,23 @@ impl Commands {
         record.lease.streams[stream].release();
         if record.references.iter().all(Option::is_none) {
             let serial = record.lease.serial;
-            self.0.remove(&serial);
+            self.records.remove(&serial);
         }
         Ok(())
     }
 
     /// Collects the least recently used finished command that holds some of `resource`.
     pub(crate) fn evict(&mut self, resource: Resource) -> bool {
-        let evicted = self.0.evict(|record| record.holds(resource) && record.may_go());
+        let evicted = self.records.evict(|record| record.holds(resource) && record.may_go());
         evicted.map(|(_, record)| record.collect()).is_some()
     }
 
     /// Collects the commands that have not been used for `ttl`, and says when the next one is due.
     pub(crate) fn expire(&mut self, now: Instant, ttl: Duration) -> Instant {
-        for (_, record) in self.0.expire(now, ttl, Record::may_go) {
+        for (_, record) in self.records.expire(now, ttl, Record::may_go) {
             record.collect();
         }
-        self.0.next_expiry(now, ttl)
+        self.records.next_expiry(now, ttl)
     }
 }
 

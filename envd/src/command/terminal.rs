@@ -1,41 +1,54 @@
 //! `x.terminal.*`: a command's terminal, and what it shows.
 
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
+use eip_settings::in_words;
 use eip_spec::types::*;
 use eip_spec::{Error, ErrorType};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
 
 use super::Process;
+use super::emulator::Emulator;
 use crate::quota::Charge;
 use crate::session::Op;
 use crate::sys::Pty;
 use crate::{Outcome, millis};
 
+/// The terminal that a request asks for.
+pub(super) struct TerminalOptions {
+    pub(super) size: TerminalSize,
+    pub(super) answers_queries: bool,
+}
+
 pub(super) struct Terminal {
     /// Until the command's tree is gone.
     pty: Mutex<Option<Pty>>,
-    screen: Mutex<vt100::Parser>,
+    emulator: Arc<tokio::sync::Mutex<Emulator>>,
+    answers_queries: bool,
     _slot: Charge,
 }
 
 impl Terminal {
-    pub(super) fn new(pty: Pty, size: &TerminalSize, slot: Charge) -> Self {
+    pub(super) fn new(pty: Pty, options: &TerminalOptions, slot: Charge) -> Self {
         Self {
             pty: Some(pty).into(),
-            screen: vt100::Parser::new(size.rows, size.columns, 0).into(),
+            emulator: Arc::new(Emulator::new(&options.size).into()),
+            answers_queries: options.answers_queries,
             _slot: slot,
         }
     }
 
-    pub(super) fn draw(&self, bytes: &[u8]) {
-        let mut parser = self.screen.lock();
-        // Any program's bytes come here. One that trips the emulator costs the picture, and no more.
-        if catch_unwind(AssertUnwindSafe(|| parser.process(bytes))).is_err() {
-            let (rows, columns) = parser.screen().size();
-            *parser = vt100::Parser::new(rows, columns, 0);
+    /// Draws on another thread, so that only this command waits for what it has asked for.
+    pub(super) async fn draw(&self, bytes: Vec<u8>, abandoned: &CancellationToken) {
+        let mut emulator = self.emulator.clone().lock_owned().await;
+        let abandoned = abandoned.clone();
+        let drawn = tokio::task::spawn_blocking(move || emulator.draw(&bytes, &abandoned));
+        let answers = drawn.await.unwrap_or_default();
+        if self.answers_queries && !answers.is_empty() {
+            self.pty.lock().iter().for_each(|pty| pty.answer(answers.as_bytes()));
         }
     }
 
@@ -59,11 +72,11 @@ fn terminal_of(process: &Process) -> Outcome<&Terminal> {
 pub(crate) async fn resize(op: Op, params: XTerminalResize) -> Outcome<XDone> {
     let process = super::by_handle(&op, &params.handle)?;
     let terminal = terminal_of(&process)?;
-    terminal.screen.lock().screen_mut().set_size(params.size.rows, params.size.columns);
+    terminal.emulator.lock().await.resize(&params.size);
     let resized = terminal.pty.lock().iter().try_for_each(|pty| pty.resize(&params.size));
     resized
         .map(|()| XDone::new())
-        .map_err(|cause| Error::new(ErrorType::ProviderUnavailable, cause.to_string()))
+        .map_err(|cause| Error::new(ErrorType::ProviderUnavailable, in_words(cause)))
 }
 
 pub(crate) async fn screen(op: Op, params: XTerminalScreen) -> Outcome<Screen> {
@@ -78,10 +91,5 @@ pub(crate) async fn screen(op: Op, params: XTerminalScreen) -> Outcome<Screen> {
             break;
         }
     }
-    let parser = terminal.screen.lock();
-    let ((rows, columns), (row, column)) =
-        (parser.screen().size(), parser.screen().cursor_position());
-    let lines =
-        parser.screen().rows(0, columns).map(|line| line.trim_end_matches(' ').into()).collect();
-    Ok(Screen::new(lines, row, column, TerminalSize::new(columns, rows)))
+    Ok(terminal.emulator.lock().await.screen())
 }

@@ -47,6 +47,8 @@ pub(super) fn route(method: Method, request: &Request) -> Outcome<Job> {
         Method::OutputRelease => job(request, command::release_output),
         Method::XProcessList => job(request, command::list),
         Method::XProcessStart => job(request, command::start_with),
+        Method::XProcessExplain => job(request, command::explain),
+        Method::XOutputSave => job(request, command::save_output),
         Method::XTerminalResize => job(request, command::resize),
         Method::XTerminalScreen => job(request, command::screen),
         Method::XShellRun => job(request, command::run_in_shell),

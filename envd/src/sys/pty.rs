@@ -1,7 +1,8 @@
 //! A pseudo-terminal.
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use eip_spec::types::TerminalSize;
 use portable_pty::{MasterPty, PtySize, native_pty_system};
@@ -30,6 +31,25 @@ impl Pty {
             nix::fcntl::OFlag::O_RDWR | nix::fcntl::OFlag::O_NOCTTY | nix::fcntl::OFlag::O_CLOEXEC;
         let theirs = nix::fcntl::open(&name, flags, nix::sys::stat::Mode::empty())?;
         Ok((Self(pair.master), ours, theirs))
+    }
+
+    /// Types the terminal's own reply. A program that has left its input full does not get it.
+    pub(crate) fn answer(&self, reply: &[u8]) {
+        if let Some(ours) = self.0.as_raw_fd() {
+            // SAFETY: `self` keeps the descriptor open for the length of this borrow.
+            _ = nix::unistd::write(unsafe { BorrowedFd::borrow_raw(ours) }, reply);
+        }
+    }
+
+    /// While a terminal collects lines, the key that hands an unfinished one to the program.
+    pub(crate) fn hand_over_key(ours: impl AsFd) -> Option<u8> {
+        let mut modes = MaybeUninit::<libc::termios>::zeroed();
+        // SAFETY: `tcgetattr` writes one `termios`, for which zeros are a valid value too.
+        let modes = unsafe {
+            libc::tcgetattr(ours.as_fd().as_raw_fd(), modes.as_mut_ptr());
+            modes.assume_init()
+        };
+        Some(modes.c_cc[libc::VEOF]).filter(|&key| key != 0 && modes.c_lflag & libc::ICANON != 0)
     }
 
     pub(crate) fn resize(&self, size: &TerminalSize) -> io::Result<()> {

@@ -7,15 +7,27 @@ cases! {
     "OPT-2" descendants_can_be_kept_until_the_session_closes,
     "OPT-3" a_flood_can_keep_its_newest_bytes,
     "OPT-4" a_paced_command_waits_for_its_reader_and_loses_nothing,
+    "OPT-3" a_full_spool_ends_no_command_that_keeps_its_newest_bytes,
+    "OPT-5" many_arguments_are_taken,
+    "OPT-6" leftovers_leave_room_to_kill_them,
+    "AFT-1" any_signal_is_named,
+    "AFT-2" saved_output_is_private_and_goes_with_the_session,
     "TTY-1" a_terminal_takes_typing_and_control_characters,
     "TTY-1" terminals_are_bounded_and_own_their_descendants,
     "TTY-2" a_resize_is_signalled,
     "TTY-3" the_screen_is_what_the_escapes_drew,
+    "TTY-4" queries_are_answered_only_if_asked_for,
+    "TTY-5" a_long_line_arrives_whole,
     "SHL-1" state_carries_over_and_each_call_has_its_own_result,
     "SHL-2" no_script_wedges_the_shell_or_forges_its_end,
     "SHL-3" the_caller_is_told_when_state_is_lost,
     "SHL-3" shells_are_bounded,
+    "SHL-4" a_timeout_ends_only_its_own_script,
+    "SHL-5" a_shell_is_set_up_once_and_traces_only_scripts,
 }
+
+/// A daemon that offers this method keeps the rules that came with it.
+const LATER_RULES: &str = "x.process.explain";
 
 fn start(host: &mut Host, source: &str, manner: Value) -> Check<Value> {
     let params = with(host.script_with(source, json!({ "keep_stdin_open": true })), manner);
@@ -107,6 +119,91 @@ fn a_paced_command_waits_for_its_reader_and_loses_nothing(lab: &Lab) -> Check {
     host.ok("process.kill", of(&unread, json!({}))).map(drop)
 }
 
+fn a_full_spool_ends_no_command_that_keeps_its_newest_bytes(lab: &Lab) -> Check {
+    let limits = json!({ "max_output_bytes_per_stream": 400_000, "max_spool_bytes": 800_000 });
+    let mut host = lab.limited(limits)?;
+    let content = noise(700_000);
+    host.put_bytes("f", &content)?;
+    let mut talkers = Vec::new();
+    for number in 0..4 {
+        let script = format!("cat f; : > said{number}; read line; exit 0");
+        talkers.push(start(&mut host, &script, json!({ "overflow": "keep_newest" }))?);
+        host.await_file(&format!("said{number}"))?;
+    }
+    let paced = start(&mut host, "cat f", json!({ "overflow": "pace" }))?;
+    let (_, all) = follow(&mut host, &paced["output"]["stdout"])?;
+    host.same_bytes(&all, &content)?;
+    for talker in talkers {
+        host.ok("process.close_stdin", of(&talker, json!({})))?;
+        let ended = host.finish(&talker)?;
+        host.fit(&ended["status"], json!({ "exit_code": 0 }))?;
+        let (_, kept) = follow(&mut host, &ended["output"]["stdout"])?;
+        let is_the_end = !kept.is_empty() && content.ends_with(&kept);
+        host.that(is_the_end, "the newest bytes", kept.len())?;
+    }
+    Ok(())
+}
+
+fn many_arguments_are_taken(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    host.needs(LATER_RULES)?;
+    let arguments = [&["-c", "echo $#", "sh"][..], &["word"; 5000]].concat();
+    let process = host.ok("x.process.start", argv("sh", &arguments))?["process"].take();
+    let ended = host.finish(&process)?;
+    host.fit(&ended["output"], json!({ "stdout": { "preview": data("5000\n") } }))
+}
+
+fn leftovers_leave_room_to_kill_them(lab: &Lab) -> Check {
+    let mut host = lab.limited(json!({ "max_processes": 2 }))?;
+    host.needs(LATER_RULES)?;
+    let keeping = json!({ "keep_descendants": true });
+    let mut leftovers = Vec::new();
+    for _ in 0..2 {
+        let process = start(&mut host, "sleep 600 & echo $! >> pids", keeping.clone())?;
+        host.ok("process.wait", of(&process, json!({ "condition": "initial_terminal" })))?;
+        leftovers.push(process);
+    }
+    host.fails("x.process.start", with(host.script(":"), keeping.clone()), "quota_exceeded")?;
+    host.sh("kill $(cat pids)")?;
+    leftovers.iter().try_for_each(|process| host.finish(process).map(drop))?;
+    start(&mut host, ":", keeping).map(drop)
+}
+
+fn any_signal_is_named(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    for (script, signal) in [
+        ("ulimit -c 0; kill -SEGV $$", json!({ "number": 11, "name": "SIGSEGV" })),
+        ("exit 139", Value::Null),
+    ] {
+        let ran = host.ok("shell.exec", host.script(script))?;
+        let reference = json!({ "reference": ran["output"]["stderr"]["reference"] });
+        host.gives("x.process.explain", reference, json!({ "signal": signal, "failure": null }))?;
+    }
+    Ok(())
+}
+
+fn saved_output_is_private_and_goes_with_the_session(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    let sibling = host.open_session()?;
+    let ran = host.ok("shell.exec", host.script("mkdir logs; printf 0123456789"))?;
+    let part = json!({
+        "reference": ran["output"]["stdout"]["reference"],
+        "start_offset": 2,
+        "end_offset": 7,
+        "folder": host.path("logs"),
+    });
+    host.fails("x.output.save", with(part.clone(), json!({ "end_offset": 11 })), "invalid_params")?;
+    let saved = host.gives("x.output.save", part, json!({ "start_offset": 2 }))?;
+    let path = eip_spec::shell_quoted(&text(&saved["path"]["path"]));
+    host.prints(
+        host.script(&format!("ls -l {path} | cut -c-10; cat {path}")),
+        "-rw-------\n23456",
+    )?;
+    host.ok("session.close", json!({}))?;
+    host.session = sibling;
+    host.prints(host.script("ls -A logs"), "")
+}
+
 fn on_terminal(host: &mut Host, source: &str) -> Check<Value> {
     start(host, source, json!({ "terminal": { "columns": 40, "rows": 5 } }))
 }
@@ -181,6 +278,37 @@ fn the_screen_is_what_the_escapes_drew(lab: &Lab) -> Check {
     .map(drop)
 }
 
+fn queries_are_answered_only_if_asked_for(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    host.needs(LATER_RULES)?;
+    let script =
+        r"stty -echo; printf '\033[2;3H\033[6n\033[c\033[Hasked\n'; head -n 1 | tr -d '\033'";
+    for (answer_queries, line) in [(true, "[2;3R[?1;2c."), (false, ".")] {
+        let size = json!({ "columns": 40, "rows": 5 });
+        let process = start(
+            &mut host,
+            script,
+            json!({ "terminal": size, "answer_queries": answer_queries }),
+        )?;
+        host.until("process.inspect", of(&process, json!({})), "the queries", |reply| {
+            preview(&reply["result"]["process"]["output"]["stdout"]).contains("asked")
+        })?;
+        host.ok("process.write_stdin", of(&process, json!({ "data": data(".\r") })))?;
+        comes_to_show(&mut host, &process, line)?;
+    }
+    Ok(())
+}
+
+fn a_long_line_arrives_whole(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    host.needs(LATER_RULES)?;
+    let process = on_terminal(&mut host, "head -n 2 > typed")?;
+    let lines = format!("{}\n{}\n", "é".repeat(10_000), "x".repeat(4000));
+    host.ok("process.write_stdin", of(&process, json!({ "data": data(lines.clone()) })))?;
+    host.finish(&process)?;
+    host.prints(host.script("wc -c < typed"), &format!("{}\n", lines.len()))
+}
+
 fn call(script: &str) -> Value {
     json!({ "name": "main", "script": script })
 }
@@ -248,7 +376,7 @@ fn the_caller_is_told_when_state_is_lost(lab: &Lab) -> Check {
             json!({ "exit_code": 1, "stdout": { "preview": data("") } }),
         ),
         (call("exec sh -c 'exit 4'"), json!({ "exit_code": 4 })),
-        (within(1000, call("sleep 600")), json!({ "exit_code": null, "timed_out": true })),
+        (within(1000, call("exec sleep 600")), json!({ "exit_code": null, "timed_out": true })),
     ] {
         runs(&mut host, "echo ${kept-fresh}; kept=yes", 0, "fresh\n")?;
         host.gives(
@@ -267,4 +395,31 @@ fn shells_are_bounded(lab: &Lab) -> Check {
     let mut host = lab.limited(json!({ "max_shells": 1 }))?;
     runs(&mut host, ":", 0, "")?;
     host.fails("x.shell.run", with(call(":"), json!({ "name": "other" })), "busy").map(drop)
+}
+
+fn a_timeout_ends_only_its_own_script(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    host.needs(LATER_RULES)?;
+    let server = host.ok("x.shell.run", call("kept=yes; sleep 600 & echo $!"))?;
+    let script = "f() { while :; do sh -c 'sleep 600 & echo $! > pid; wait'; done; }; f; kept=no";
+    let interrupted = json!({ "exit_code": null, "timed_out": true, "state_lost": false });
+    host.gives("x.shell.run", within(1500, call(script)), interrupted)?;
+    runs(&mut host, "echo $kept", 0, "yes\n")?;
+    let own = host.sh("cat pid")?;
+    host.is_alive(&own, false)?;
+    host.is_alive(&preview(&server["stdout"]), true)
+}
+
+fn a_shell_is_set_up_once_and_traces_only_scripts(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    host.needs(LATER_RULES)?;
+    host.sh("mkdir sub")?;
+    let first = json!({ "cwd": host.path("sub"), "setup": "exec 2>&1; PS4=; count=x${count-}" });
+    for (script, printed) in
+        [("echo ${PWD##*/} $count; set -x", "sub x\n"), ("echo $count", "echo x\nx\n")]
+    {
+        let result = json!({ "stdout": { "preview": data(printed) } });
+        host.gives("x.shell.run", with(call(script), first.clone()), result)?;
+    }
+    Ok(())
 }

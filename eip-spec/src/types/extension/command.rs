@@ -1,7 +1,7 @@
 //! Other ways to start a command, terminals and lasting shells.
 
 use crate::Data;
-use crate::types::{CommandEnvironment, CommandRequest, ProcessStatus};
+use crate::types::{CommandEnvironment, CommandRequest, FilePath, ProcessStatus};
 
 words! {
     /// What happens when a stream of output reaches `max_output_bytes_per_stream`.
@@ -41,6 +41,23 @@ extension_params! {
         /// Lets what its first process leaves behind run on.
         keep_descendants: bool = false,
         overflow: Overflow = Overflow::Kill,
+        /// Has the daemon answer what the command asks its terminal, because no real one will.
+        answer_queries: bool = false,
+    }
+
+    /// Tells what a standard status cannot say of how a command ended.
+    struct XProcessExplain {
+        /// One of the command's two streams, which `shell.exec` and a lasting shell give too.
+        reference: String [1..],
+    }
+
+    /// Copies a part of a stream to a private file on the Device, which goes with the Session.
+    struct XOutputSave {
+        reference: String [1..],
+        start_offset: u64,
+        end_offset: u64,
+        /// The file is made somewhere below this folder.
+        folder: FilePath,
     }
 
     /// Changes the size of a command's terminal.
@@ -65,6 +82,10 @@ extension_params! {
     } optional {
         /// Counts only if this call starts the shell.
         environment: CommandEnvironment = CommandEnvironment::new(),
+        /// Where the shell starts, if this call starts it.
+        cwd: Option<FilePath> = None,
+        /// A script that runs first, if this call starts the shell.
+        setup: String = String::new(),
     }
 
     /// Ends a lasting shell, and all that it started.
@@ -86,6 +107,33 @@ extension_results! {
         status: ProcessStatus,
     }
 
+    struct XProcessExplainResult {
+        /// The signal that ended the first process.
+        signal: Option<NumberedSignal>,
+        /// Present if it was killed, or exited with 137, after the kernel had run out of memory.
+        out_of_memory: Option<OutOfMemory>,
+        /// For people to read: why the daemon gave the command up.
+        failure: Option<String>,
+    }
+
+    struct NumberedSignal {
+        /// As the Device's kernel counts.
+        number: i32,
+        /// Such as `SIGSEGV`.
+        name: String,
+    }
+
+    struct OutOfMemory {
+        /// The limit of the daemon's control group, if it has one.
+        limit_bytes: Option<u64>,
+    }
+
+    struct XOutputSaveResult {
+        path: FilePath,
+        /// The offset of the file's first byte. It is later than was asked if the oldest are gone.
+        start_offset: u64,
+    }
+
     struct Screen {
         /// One for each row, without the spaces at its end.
         lines: Vec<String>,
@@ -97,7 +145,7 @@ extension_results! {
     }
 
     struct XShellRunResult {
-        /// Absent if the shell was killed.
+        /// Absent if the script was interrupted, or the shell was killed.
         exit_code: Option<i32>,
         timed_out: bool,
         /// The shell ended during this call, or since the one before, and its state is gone.

@@ -12,6 +12,7 @@
 //! is killed. Output never passes through either.
 
 mod children;
+mod newcomers;
 mod parent;
 mod serve;
 mod spawn;
@@ -21,6 +22,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream as StdUnixStream;
+use std::path::Path;
 use std::process::Child;
 
 use nix::sys::signal::{Signal, killpg};
@@ -29,6 +31,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 
 pub(super) use self::children::{Reaped, reap};
+pub(crate) use self::newcomers::Newcomers;
 pub(super) use self::parent::{become_parent, oom_score, raise_oom_score};
 pub(crate) use self::spawn::can_limit_processes;
 pub(crate) use self::wire::{Launch, Order, Report, receive_with, send_with};
@@ -93,11 +96,28 @@ pub(crate) struct Keeper {
 }
 
 impl Keeper {
-    pub(crate) async fn launch(&mut self, launch: &Launch, stdio: &[OwnedFd; 3]) -> io::Result<()> {
-        let (message, stdio) = (launch.encode()?, stdio.each_ref().map(AsRawFd::as_raw_fd));
-        let send = || wire::send_with(&self.socket, &message, &stdio);
+    /// Gives the command's lifeline. Until the keeper has reported, closing that kills the command,
+    /// even in the middle of `execve`, where the keeper cannot take an order.
+    pub(crate) async fn launch(
+        &mut self,
+        launch: &Launch,
+        stdio: &[OwnedFd; 3],
+    ) -> io::Result<OwnedFd> {
+        let message = launch.encode()?;
+        let (far, lifeline) = super::pipe()?;
+        let [stdin, stdout, stderr] = stdio;
+        let descriptors = [stdin, stdout, stderr, &far].map(AsRawFd::as_raw_fd);
+        let send = || wire::send_with(&self.socket, &message, &descriptors);
         let sent = self.socket.async_io(Interest::WRITABLE, send).await?;
-        self.socket.write_all(&message[sent..]).await
+        self.socket.write_all(&message[sent..]).await?;
+        Ok(lifeline)
+    }
+
+    /// Makes this the keeper's only task: to remove `folder` when its socket closes.
+    pub(crate) async fn sweep_at_end(&mut self, folder: &Path) -> io::Result<()> {
+        let path = folder.as_os_str().as_encoded_bytes();
+        let len = path.len().try_into().map_err(|_| io::ErrorKind::InvalidFilename)?;
+        self.socket.write_all(&[&Order::Sweep(len).encode(), path].concat()).await
     }
 
     /// A keeper that cannot take an order is dead, which [`Self::report`] will tell.
@@ -124,4 +144,10 @@ pub(crate) fn kill_group(leader: i32) {
     if leader > 1 {
         _ = killpg(Pid::from_raw(leader), Signal::SIGKILL);
     }
+}
+
+/// Such as `SIGSEGV`.
+pub(crate) fn signal_name(number: i32) -> String {
+    Signal::try_from(number)
+        .map_or_else(|_| format!("SIG{number}"), |signal| signal.as_str().into())
 }

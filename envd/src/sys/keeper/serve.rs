@@ -1,7 +1,9 @@
 //! A keeper: one command at a time, from its start until the last of its descendants is gone.
 
+use std::ffi::OsStr;
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -22,8 +24,12 @@ pub(super) fn serve(socket: UnixStream, exits: &Exits) -> nix::Result<()> {
     nix::sys::prctl::set_child_subreaper(true)?;
     let mut keeper = Keeper { socket, exits, first: None };
     while let Some((order, descriptors)) = keeper.next_order() {
-        // Any other order was for a command that has ended since.
-        let Order::Launch(len) = order else { continue };
+        let len = match order {
+            Order::Launch(len) => len,
+            Order::Sweep(len) => return keeper.sweep_at_end(len),
+            // It was for a command that has ended since.
+            Order::Signal(_) | Order::End => continue,
+        };
         match keeper.launch(len, descriptors) {
             Ok(pid) => {
                 keeper.first = Some(pid);
@@ -54,11 +60,25 @@ impl Keeper<'_> {
         _ = (&self.socket).write_all(&report.encode());
     }
 
-    fn launch(&mut self, len: i32, descriptors: Vec<OwnedFd>) -> nix::Result<Pid> {
+    fn read_body(&mut self, len: i32) -> nix::Result<Vec<u8>> {
         let mut body = vec![0; len.unsigned_abs() as usize];
         self.socket.read_exact(&mut body).map_err(|_| Errno::EPIPE)?;
-        let stdio = descriptors.try_into().map_err(|_| Errno::EMFILE)?;
-        spawn(&Launch::decode(&body).ok_or(Errno::EINVAL)?, &stdio)
+        Ok(body)
+    }
+
+    fn launch(&mut self, len: i32, descriptors: Vec<OwnedFd>) -> nix::Result<Pid> {
+        let body = self.read_body(len)?;
+        let [stdin, stdout, stderr, lifeline] =
+            descriptors.try_into().map_err(|_| Errno::EMFILE)?;
+        spawn(&Launch::decode(&body).ok_or(Errno::EINVAL)?, &[stdin, stdout, stderr], &lifeline)
+    }
+
+    fn sweep_at_end(&mut self, len: i32) -> nix::Result<()> {
+        let folder = self.read_body(len)?;
+        while self.next_order().is_some() {}
+        // A daemon that lives has removed it already.
+        _ = crate::sys::remove_tree(OsStr::from_bytes(&folder).as_ref());
+        Ok(())
     }
 
     fn watch(&mut self) -> nix::Result<()> {

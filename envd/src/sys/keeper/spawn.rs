@@ -4,26 +4,31 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::ptr;
 use std::sync::LazyLock;
 
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::SigSet;
+use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, chdir, fork, geteuid, setsid};
+use nix::unistd::{ForkResult, Pid, chdir, fork, geteuid, getpid, setsid};
 
 use super::wire::Launch;
 use crate::sys::confine::OwnMaps;
 use crate::sys::reexec::exit;
 
 const SHELL: &CStr = c"/bin/sh";
+/// Chooses the signal that a descriptor sends to its owner. The `libc` crate lacks it.
+const F_SETSIG: c_int = 10;
 
 /// Shared with the child, which runs in our memory until it calls `execve`.
 struct Shared<'a> {
     launch: &'a Launch,
     stdio: &'a [OwnedFd; 3],
+    lifeline: &'a OwnedFd,
     /// [`SHELL`], the arguments, and a null.
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
@@ -62,13 +67,14 @@ pub(crate) fn can_limit_processes() -> bool {
 }
 
 /// The caller must have one thread, and no signal handler.
-pub(super) fn spawn(launch: &Launch, stdio: &[OwnedFd; 3]) -> nix::Result<Pid> {
+pub(super) fn spawn(launch: &Launch, stdio: &[OwnedFd; 3], lifeline: &OwnedFd) -> nix::Result<Pid> {
     fn pointers(texts: &[CString]) -> impl Iterator<Item = *const c_char> {
         texts.iter().map(|text| text.as_ptr()).chain([ptr::null()])
     }
     let mut shared = Shared {
         launch,
         stdio,
+        lifeline,
         arguments: [SHELL.as_ptr()].into_iter().chain(pointers(&launch.arguments)).collect(),
         environment: pointers(&launch.environment).collect(),
         maps: launch.process_count.map(|_| OwnMaps::new()),
@@ -82,6 +88,8 @@ pub(super) fn spawn(launch: &Launch, stdio: &[OwnedFd; 3]) -> nix::Result<Pid> {
     // `stack` and `shared` meanwhile. It allocates nothing and cannot unwind.
     let pid = unsafe { libc::clone(child, top, flags, (&raw mut shared).cast()) };
     let pid = Pid::from_raw(Errno::result(pid)?);
+    // From here on, this keeper takes orders again. Clearing a flag cannot fail.
+    _ = fcntl(lifeline, FcntlArg::F_SETFL(OFlag::empty()));
     match shared.failure {
         Some(errno) => waitpid(pid, None).and(Err(errno)),
         None => Ok(pid),
@@ -95,7 +103,26 @@ extern "C" fn child(shared: *mut c_void) -> c_int {
     127
 }
 
-fn prepare(Shared { launch, stdio, maps, .. }: &Shared) -> nix::Result<()> {
+/// Has the kernel kill this process when the other end of `lifeline` closes. A hung filesystem can
+/// hold `chdir` or `execve` for ever, and the keeper is suspended meanwhile.
+fn die_with(lifeline: &OwnedFd) -> nix::Result<()> {
+    let pipe = lifeline.as_raw_fd();
+    // SAFETY: these requests take numbers, and no pointer. Where a kernel lacks them, the command is
+    // killed once it has started.
+    unsafe {
+        _ = libc::fcntl(pipe, F_SETSIG, libc::SIGKILL) == 0
+            && libc::fcntl(pipe, libc::F_SETOWN, getpid().as_raw()) == 0
+            && libc::fcntl(pipe, libc::F_SETFL, libc::O_ASYNC) == 0;
+    }
+    let mut watched = [PollFd::new(lifeline.as_fd(), PollFlags::POLLIN)];
+    match poll(&mut watched, PollTimeout::ZERO)? {
+        0 => Ok(()),
+        _ => kill(getpid(), Signal::SIGKILL),
+    }
+}
+
+fn prepare(Shared { launch, stdio, lifeline, maps, .. }: &Shared) -> nix::Result<()> {
+    die_with(lifeline)?;
     setsid()?;
     for (target, source) in (0..).zip(*stdio) {
         // SAFETY: the child has its own descriptor table, and no use for what 0 to 2 were.

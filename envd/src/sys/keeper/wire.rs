@@ -21,12 +21,14 @@ fn unpack([tag, number @ ..]: Packet) -> (u8, i32) {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Order {
-    /// A [`Launch`] of this many bytes follows. Its stdin, stdout and stderr come with the packet.
+    /// A [`Launch`] of this many bytes follows. Its three streams and its lifeline come with the packet.
     Launch(i32),
     /// Send this signal to the command's group.
     Signal(i32),
     /// Kill the whole tree.
     End,
+    /// A path of this many bytes follows. Remove that folder when the socket closes.
+    Sweep(i32),
 }
 
 impl Order {
@@ -35,6 +37,7 @@ impl Order {
             Self::Launch(len) => pack(1, len),
             Self::Signal(signal) => pack(2, signal),
             Self::End => pack(3, 0),
+            Self::Sweep(len) => pack(4, len),
         }
     }
 
@@ -43,6 +46,7 @@ impl Order {
             (1, len) => Some(Self::Launch(len)),
             (2, signal) => Some(Self::Signal(signal)),
             (3, _) => Some(Self::End),
+            (4, len) => Some(Self::Sweep(len)),
             _ => None,
         }
     }
@@ -150,7 +154,7 @@ pub(crate) fn send_with(
 
 /// Fills `bytes`, and gives the descriptors that came with them. `None` once the daemon has gone.
 pub(crate) fn receive_with(socket: impl AsFd, bytes: &mut [u8]) -> Option<Vec<OwnedFd>> {
-    let (len, mut space) = (bytes.len(), nix::cmsg_space!([RawFd; 3]));
+    let (len, mut space) = (bytes.len(), nix::cmsg_space!([RawFd; 4]));
     let (socket, mut parts) = (socket.as_fd().as_raw_fd(), [IoSliceMut::new(bytes)]);
     let flags = MsgFlags::MSG_CMSG_CLOEXEC | MsgFlags::MSG_WAITALL;
     let message = recvmsg::<()>(socket, &mut parts, Some(&mut space), flags).ok()?;
