@@ -35,6 +35,8 @@ const PING_INTERVAL: Duration = Duration::from_secs(20);
 const SILENCE: Duration = Duration::from_secs(30);
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
+/// While a Session waits out its grace, no longer than this passes between attempts.
+const LONGEST_URGENT_DELAY: Duration = Duration::from_secs(1);
 
 type Socket = WebSocketStream<Either<Watched<TcpStream>, Box<TlsStream<Watched<TcpStream>>>>>;
 
@@ -188,6 +190,9 @@ pub(crate) async fn serve(device: Arc<Device>, dial: Dial) -> Result<(), Error> 
             Err(Failure::Lasting(cause)) => {
                 return Err(Error(format!("cannot dial {}: {cause}", dial.url)));
             }
+        }
+        if device.has_unparked_sessions() {
+            longest_delay = longest_delay.min(LONGEST_URGENT_DELAY);
         }
         // At random, so that the daemons of a host that restarts do not all come back at once.
         let delay = longest_delay * u32::from(u8::from_ne_bytes(crate::random())) / 256;

@@ -20,6 +20,10 @@ impl Device {
         self.sessions.lock().get(id).filter(|session| !session.closing.is_cancelled()).cloned()
     }
 
+    pub(crate) fn has_unparked_sessions(&self) -> bool {
+        self.sessions.lock().values().any(|session| !session.is_parked())
+    }
+
     pub(crate) async fn open_session(
         self: Arc<Self>,
         origin: Origin,
