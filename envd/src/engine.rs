@@ -11,12 +11,14 @@ use crate::{Config, Dial, Error, ServerTls, Token, carrier};
 /// One EIP Device. Serve it on any number of carriers.
 ///
 /// It changes nothing process-wide: no signal handler, subreaper, working directory or umask. So it
-/// relies on its host in three ways:
+/// relies on its host in four ways:
 ///
 /// - It must be linked into the executable, not into a shared library. Commands run under small
 ///   helper processes, which start as that executable and leave for the engine before `main`.
 /// - `SIGPIPE` must be ignored, as it is in a Rust program.
 /// - Each live command takes up to six descriptors from the host's limit.
+/// - A call on a filesystem that hangs keeps one of the runtime's blocking threads. The engine bounds
+///   those for each Session, so give the runtime a `max_blocking_threads` of [`Engine::MAX_THREADS`].
 ///
 /// Dropping the engine ends its Sessions without waiting for them.
 #[derive(Debug)]
@@ -25,6 +27,9 @@ pub struct Engine {
 }
 
 impl Engine {
+    /// More blocking threads than the default limits let all Sessions hold.
+    pub const MAX_THREADS: usize = 8192;
+
     /// Checks `config`, claims the runtime directory, and tries the boundary if there is one.
     pub fn start(config: Config) -> Result<Self, Error> {
         Ok(Self { device: Device::start(config.resolve()?)? })

@@ -42,6 +42,7 @@ mod runtime_dir;
 mod session;
 #[allow(unsafe_code)]
 mod sys;
+mod threads;
 mod transfer;
 mod worker;
 

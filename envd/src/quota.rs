@@ -17,14 +17,19 @@ macro_rules! resources {
             LedgerBytes,
             /// Output that is small enough to stay off the disk.
             OutputMemory,
+            /// Borrowed for a call or a transfer, and perhaps never given back.
+            Threads,
         }
 
         impl Resource {
-            const ALL: &[Self] = &[$(Self::$resource,)* Self::LedgerBytes, Self::OutputMemory];
+            const ALL: &[Self] = &[$(Self::$resource,)* Self::LedgerBytes, Self::OutputMemory, Self::Threads];
 
             /// The name and the value of this resource's limit.
             fn limit(self, scope: Scope, limits: &Limits) -> (&'static str, u64) {
                 let ledger = limits.max_output_preview_bytes.saturating_mul(8).max(16 << 20);
+                // Each call may borrow one, and each transfer two.
+                let threads = (limits.max_concurrent_file_transfers.saturating_mul(2))
+                    .saturating_add(limits.max_concurrent_operations);
                 match (self, scope) {
                     $(
                         (Self::$resource, Scope::Session) => (stringify!($session), limits.$session),
@@ -33,6 +38,8 @@ macro_rules! resources {
                     (Self::LedgerBytes, Scope::Session) => ("ledger bytes", ledger),
                     (Self::LedgerBytes, Scope::Device) => ("ledger bytes", ledger.saturating_mul(4)),
                     (Self::OutputMemory, _) => ("output in memory", 1 << 20),
+                    (Self::Threads, Scope::Session) => ("threads", threads),
+                    (Self::Threads, Scope::Device) => ("threads", threads.saturating_mul(16)),
                 }
             }
         }
@@ -48,6 +55,7 @@ resources! {
     SpoolObjects: max_spool_objects, max_device_spool_objects;
     Transfers: max_concurrent_file_transfers, max_device_file_transfers;
     TransferRecords: max_file_transfer_records, max_device_file_transfer_records;
+    Tunnels: max_tunnels, max_device_tunnels;
     Terminals: max_terminals, max_device_terminals;
     Shells: max_shells, max_device_shells;
     Watches: max_watches, max_device_watches;

@@ -23,13 +23,16 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{ServerTls, http_transfer};
+use super::{Origin, ServerTls, http_transfer};
 use crate::device::Device;
 use crate::dialect::{Conversation, Hint};
 use crate::metrics;
+use crate::session::Hold;
 
 /// How long a connection may be silent: when idle, in a handshake, in a header or in a body.
 const SILENCE: Duration = Duration::from_secs(75);
+/// How long a request on `/eip/presence` is kept open. Proxies cut one after a minute.
+const HOLD_TIME: Duration = Duration::from_secs(25);
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
 pub(super) type Request = hyper::Request<Incoming>;
@@ -149,8 +152,21 @@ impl Server {
                 .map(|page| whole(page, "text/plain; version=0.0.4; charset=utf-8"))
                 .ok_or(StatusCode::NOT_FOUND),
             "/eip/transfer" => http_transfer::respond(&self.device, request).await,
+            "/eip/presence" => self.hold(&request).await,
             _ => Err(StatusCode::NOT_FOUND),
         }
+    }
+
+    /// The server drops this future when its connection closes.
+    async fn hold(&self, request: &Request) -> Result<Response, StatusCode> {
+        let id = single_header(request, "eip-session").ok_or(StatusCode::BAD_REQUEST)?;
+        let session = (self.device.session(id))
+            .filter(|session| session.is_attached_to(&Origin::STATELESS))
+            .ok_or(StatusCode::CONFLICT)?;
+        let hold = Hold::new(session.clone());
+        _ = timeout(HOLD_TIME, session.closing.cancelled()).await;
+        hold.release();
+        Ok(empty(StatusCode::NO_CONTENT))
     }
 
     async fn control(&self, request: Request, hint: &Arc<Hint>) -> Result<Response, StatusCode> {

@@ -4,6 +4,7 @@
 //! [`Session::receive_frame`] and its kin for data. They take and give only what the wire can carry,
 //! so a [`Worker`] can stand behind them.
 
+mod hold;
 mod ledger;
 mod operation;
 mod routes;
@@ -23,9 +24,11 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::hold::Host;
+pub(crate) use self::hold::{Hold, TAKE_UP_TIME};
 use self::ledger::Ledger;
 pub(crate) use self::ledger::REMEMBERED_IDS;
-pub(crate) use self::operation::{Op, blocking};
+pub(crate) use self::operation::Op;
 use crate::carrier::Origin;
 use crate::command::{Commands, Shells};
 use crate::config::Limits;
@@ -33,6 +36,7 @@ use crate::device::Device;
 use crate::dispatch::{self, Admission, answer};
 use crate::files::{Fence, Watches};
 use crate::quota::{Account, Charge, Exhausted, Resource};
+pub(crate) use crate::threads::blocking;
 use crate::transfer::Transfers;
 use crate::worker::Worker;
 use crate::{Outcome, millis};
@@ -60,7 +64,7 @@ pub(crate) struct Session {
     closed: CancellationToken,
     ledger: Mutex<Ledger>,
     presence: Mutex<Presence>,
-    reattached: Notify,
+    presence_changed: Notify,
     is_ready: AtomicBool,
 }
 
@@ -69,6 +73,7 @@ pub(crate) struct Session {
 struct Presence {
     last_request: Instant,
     carrier: Carrier,
+    host: Host,
     /// Whether a worker had a command at the last look. It does not tell when that ends.
     was_running: bool,
 }
@@ -101,7 +106,12 @@ impl Session {
         let carrier = origin
             .filter(|_| device.assigned.is_none())
             .map_or(Carrier::Lasting, Carrier::Attached);
-        let presence = Presence { last_request: Instant::now(), carrier, was_running: false };
+        let presence = Presence {
+            last_request: Instant::now(),
+            carrier,
+            host: Host::Awaited,
+            was_running: false,
+        };
         let shared = worker
             .as_ref()
             .map(|worker| worker.account.clone())
@@ -122,7 +132,7 @@ impl Session {
             closed: CancellationToken::new(),
             ledger: Mutex::default(),
             presence: Mutex::new(presence),
-            reattached: Notify::new(),
+            presence_changed: Notify::new(),
             is_ready: AtomicBool::new(false),
             device,
         });
@@ -180,7 +190,7 @@ impl Session {
                 "the Session is not attached to this connection; call `session.attach`",
             );
         }
-        self.presence.lock().last_request = Instant::now();
+        self.note_request(method);
         match method {
             _ if !self.device.offers(method) => Err(dispatch::unsupported(method)),
             Method::SessionAttach => Ok(Admission::Answered(answer(self.describe()))),
@@ -194,7 +204,7 @@ impl Session {
                     self.device.make_room_to_park()?;
                 }
                 self.presence.lock().carrier = Carrier::Parked;
-                self.reattached.notify_one();
+                self.presence_changed.notify_one();
                 Ok(Admission::Answered(answer(XDone::new())))
             }
             Method::SessionClose => {
@@ -223,6 +233,12 @@ impl Session {
         }
     }
 
+    fn note_request(&self, method: Method) {
+        let mut presence = self.presence.lock();
+        presence.last_request = Instant::now();
+        presence.host.note_request(method == Method::SessionKeepalive);
+    }
+
     /// To a worker, `session.attach` says that the host's connection has changed.
     fn attach(&self, origin: &Origin) {
         if self.device.assigned.is_some() {
@@ -230,7 +246,7 @@ impl Session {
         } else if !self.is_attached_to(origin) {
             self.presence.lock().carrier = Carrier::Attached(origin.clone());
             self.abort_transfers();
-            self.reattached.notify_one();
+            self.presence_changed.notify_one();
         }
     }
 
@@ -281,7 +297,7 @@ impl Session {
             tokio::select! {
                 () = tokio::time::sleep_until(end.min(self.expire_records(now))) => {}
                 () = origin.lost() => self.lose(&origin),
-                () = self.reattached.notified() => {}
+                () = self.presence_changed.notified() => {}
                 () = self.closing.cancelled() => {}
                 Some(()) = OptionFuture::from(self.worker.as_ref().map(Worker::ended)) => break,
             }
@@ -312,7 +328,12 @@ impl Session {
             std::mem::take(&mut *self.ledger.lock()),
         );
         // Deleting a large spool takes a while.
-        _ = tokio::task::spawn_blocking(move || drop(held)).await;
+        let delete = move || {
+            drop(held);
+            Ok(())
+        };
+        // Without a thread, it has been deleted on this one.
+        _ = blocking(delete).await;
         self.device.cleanup_failed.fetch_or(self.cleanup_failed.load(Relaxed), Relaxed);
         self.device.sessions.lock().remove(&self.id);
         self.device.session_closed.send_replace(());
@@ -329,11 +350,13 @@ impl Session {
             presence.last_request = Instant::now();
         }
         let idle = presence.last_request + millis(lifecycle.idle_timeout_ms);
+        let grace = millis(lifecycle.disconnect_grace_ms);
         match &presence.carrier {
-            Carrier::Attached(origin) => (idle, origin.clone()),
-            Carrier::Lost { since } => {
-                (idle.min(*since + millis(lifecycle.disconnect_grace_ms)), Origin::STATELESS)
+            Carrier::Attached(origin) => {
+                let unheard = presence.host.deadline(presence.last_request, grace);
+                (unheard.map_or(idle, |unheard| unheard.min(idle)), origin.clone())
             }
+            Carrier::Lost { since } => (idle.min(*since + grace), Origin::STATELESS),
             Carrier::Lasting => (Instant::now() + millis(u64::MAX), Origin::STATELESS),
             Carrier::Parked => {
                 let retention = millis(self.limits().operation_record_ttl_ms);

@@ -16,6 +16,7 @@ use crate::command::Process;
 use crate::config::Limits;
 use crate::dispatch::{self, Admission, Answer, Work};
 use crate::quota::{Charge, Exhausted, Resource};
+use crate::threads::charged_to;
 use crate::{Outcome, millis};
 
 /// A handler with its params, ready to run.
@@ -71,11 +72,12 @@ pub(super) fn admit(session: Arc<Session>, method: Method, job: Job) -> Outcome<
     }));
     let slot = op.take(Resource::Operations).inspect_err(|_| op.end(None))?;
     let tracker = op.session.tasks.clone();
+    let account = op.session.account.clone();
     let future = if method.class() == Class::Replayed {
         let record = op.take(Resource::OperationRecords).inspect_err(|_| op.end(None))?;
-        run_recorded(op, run, slot, record).boxed()
+        charged_to(&account, run_recorded(op, run, slot, record)).boxed()
     } else {
-        run_unrecorded(op, run, slot).boxed()
+        charged_to(&account, run_unrecorded(op, run, slot)).boxed()
     };
     Ok(Admission::Accepted(Work { future, tracker }))
 }
@@ -215,11 +217,4 @@ impl Operation {
     fn end(&self, record: Option<Record>) {
         self.session.ledger.lock().end(&self.context.operation_id, record, Instant::now());
     }
-}
-
-/// Runs `work` on a thread, where waiting for the filesystem holds up nobody else.
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Outcome<T> + Send + 'static,
-) -> Outcome<T> {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(dispatch::panicked()))
 }

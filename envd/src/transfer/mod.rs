@@ -23,7 +23,8 @@ pub(crate) use self::writer::{
 use crate::carrier::Outbox;
 use crate::lru::Lru;
 use crate::quota::{Charge, Resource};
-use crate::session::{Op, Session};
+use crate::session::{Op, Session, TAKE_UP_TIME};
+use crate::threads::charged_to;
 use crate::{Outcome, millis};
 
 /// A Session's transfers. Finished ones stay for a while, so that late frames find them.
@@ -37,6 +38,11 @@ impl Transfers {
 
     pub(crate) fn abort_all(&self) {
         self.0.values().for_each(|(transfer, _)| transfer.abort(Reset::Cancelled));
+    }
+
+    /// A download whose bytes have all arrived needs no connection, so it can still be verified.
+    fn lose_connection(&self) {
+        self.0.values().for_each(|(transfer, _)| transfer.lose_connection());
     }
 
     pub(crate) fn evict(&mut self) -> bool {
@@ -101,28 +107,38 @@ impl Session {
     pub(crate) fn abort_transfers(&self) {
         match &self.worker {
             Some(worker) => drop(worker.call(Some(&self.id), SessionAttach {})),
-            None => self.transfers.lock().abort_all(),
+            None => self.transfers.lock().lose_connection(),
         }
     }
 }
 
 /// The capacity for one transfer, taken before its file is opened.
 struct Opening {
-    slot: Charge,
+    slot: Arc<Charge>,
     record: Charge,
     lifetime: Duration,
-    /// Whether it expires only while nobody has attached it.
-    is_lasting: bool,
+    /// A tunnel expires only while nobody has attached it, and leaves no record.
+    is_tunnel: bool,
 }
 
 impl Opening {
     fn new(op: &Op, timeout_ms: Option<u64>) -> Outcome<Self> {
         let longest = op.limits().max_file_transfer_duration_ms;
         Ok(Self {
-            slot: op.session.reserve(Resource::Transfers, 1)?,
+            slot: op.session.reserve(Resource::Transfers, 1)?.into(),
             record: op.session.reserve(Resource::TransferRecords, 1)?,
             lifetime: millis(timeout_ms.unwrap_or(longest).min(longest)),
-            is_lasting: false,
+            is_tunnel: false,
+        })
+    }
+
+    /// For one direction of a tunnel. The two share a slot.
+    fn for_tunnel(op: &Op, slot: Arc<Charge>) -> Outcome<Self> {
+        Ok(Self {
+            slot,
+            record: op.session.reserve(Resource::TransferRecords, 0)?,
+            lifetime: TAKE_UP_TIME,
+            is_tunnel: true,
         })
     }
 
@@ -154,16 +170,21 @@ impl Opening {
             Instant::now(),
         );
 
-        let (pump, closing) = (pump(transfer.clone()), session.closing.clone());
+        let (pump, closing) =
+            (charged_to(&session.account, pump(transfer.clone())), session.closing.clone());
         let (deadline, idle) =
             (Instant::now() + self.lifetime, millis(op.limits().file_transfer_idle_ttl_ms));
-        let is_lasting = self.is_lasting;
+        let is_tunnel = self.is_tunnel;
+        let owner = session.clone();
         session.tasks.spawn(async move {
             tokio::select! {
                 Err(reset) = pump => transfer.abort(reset),
-                () = transfer.expired(deadline, idle, is_lasting) => transfer.abort(Reset::Expired),
+                () = transfer.expired(deadline, idle, is_tunnel) => transfer.abort(Reset::Expired),
                 () = closing.cancelled() => transfer.abort(Reset::Cancelled),
                 () = transfer.wait(|state| matches!(state.phase, Phase::Over(_)).then_some(())) => {}
+            }
+            if is_tunnel {
+                owner.transfers.lock().0.remove(&transfer.address.handle().to_owned());
             }
         });
         Ok((handle, (SystemTime::now() + self.lifetime).into()))

@@ -89,8 +89,14 @@ pub(crate) async fn close_reader(
     find(&op, &params.reader, Direction::Read)?.update(|state| match &state.phase {
         Phase::Sent(completion) => {
             let result = FileCloseReaderResult::new(completion.clone());
+            state.closed_by = Some((op.context.operation_id.clone(), completion.clone()));
             state.end(Ok(()));
             Ok(result)
+        }
+        _ if let Some((id, completion)) = &state.closed_by
+            && *id == op.context.operation_id =>
+        {
+            Ok(FileCloseReaderResult::new(completion.clone()))
         }
         Phase::Over(Ok(())) => Err(invalid_handle(Direction::Read, "is closed already")),
         Phase::Over(Err(reset)) => {
@@ -114,9 +120,7 @@ impl Download {
                 break;
             }
             peer.backlog_below(MAX_BACKLOG_BYTES).await;
-            let read = tokio::task::spawn_blocking(move || {
-                self.read(chunk_bytes).map(|chunk| (self, chunk))
-            });
+            let read = blocking(move || Ok(self.read(chunk_bytes).map(|chunk| (self, chunk))));
             let chunk;
             (self, chunk) = read.await.map_err(|_| Reset::Internal)??;
             if chunk.is_empty() {

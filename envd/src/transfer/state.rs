@@ -1,5 +1,6 @@
 //! One transfer's state, and what each frame does to it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,6 +14,7 @@ use tokio::time::Instant;
 use super::writer::Upload;
 use crate::carrier::Outbox;
 use crate::quota::Charge;
+use crate::session::TAKE_UP_TIME;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -34,7 +36,8 @@ impl Direction {
 /// Open ▶ Streaming ┤                                                 ├▶ Over
 ///                  └▶ Ending ▶ Sealed ── commit_writer ▶ Committing ─┘
 /// ```
-/// A RESET, an abort, expiry or carrier loss leads to `Over` from anywhere before `Committing`.
+/// A RESET, an abort, expiry or carrier loss leads to `Over` from anywhere before `Committing`,
+/// except that `Sent` outlasts its carrier.
 #[derive(Debug)]
 pub(super) enum Phase {
     Open,
@@ -55,10 +58,12 @@ pub(super) struct State {
     pub(super) received: Vec<Bytes>,
     /// Whoever attached, until it is sent RESET.
     pub(super) peer: Option<Outbox>,
+    /// The operation that closed a reader, and its answer, in case that was lost.
+    pub(super) closed_by: Option<(String, ReadCompletion)>,
     /// The published client gives up its Session if any frame follows a RESET.
     is_reset: bool,
     last_activity: Instant,
-    slot: Option<Charge>,
+    slot: Option<Arc<Charge>>,
 }
 
 #[derive(Debug)]
@@ -83,12 +88,13 @@ impl State {
 }
 
 impl Transfer {
-    pub(super) fn new(address: Address, direction: Direction, slot: Charge) -> Self {
+    pub(super) fn new(address: Address, direction: Direction, slot: Arc<Charge>) -> Self {
         let state = State {
             phase: Phase::Open,
             window: Window::default(),
             received: Vec::new(),
             peer: None,
+            closed_by: None,
             is_reset: false,
             last_activity: Instant::now(),
             slot: Some(slot),
@@ -117,12 +123,17 @@ impl Transfer {
     }
 
     /// Waits for the `deadline`, or until nothing has happened for `idle`.
-    pub(super) async fn expired(&self, deadline: Instant, idle: Duration, is_lasting: bool) {
+    pub(super) async fn expired(&self, deadline: Instant, idle: Duration, is_tunnel: bool) {
         loop {
-            if is_lasting && !matches!(self.state.lock().phase, Phase::Open) {
+            let (is_unattached, last_activity) = {
+                let state = self.state.lock();
+                (matches!(state.phase, Phase::Open), state.last_activity)
+            };
+            if is_tunnel && !is_unattached {
                 return std::future::pending().await;
             }
-            let due = deadline.min(self.state.lock().last_activity + idle);
+            let idle = if is_unattached { idle.min(TAKE_UP_TIME) } else { idle };
+            let due = deadline.min(last_activity + idle);
             if due <= Instant::now() {
                 return;
             }
@@ -156,6 +167,13 @@ impl Transfer {
     /// Ends the transfer, unless it is too late for that. Tells a peer that is still moving bytes.
     pub(super) fn abort(&self, reason: Reset) {
         self.update(|state| self.abort_in(state, reason));
+    }
+
+    pub(super) fn lose_connection(&self) {
+        self.update(|state| match state.phase {
+            Phase::Sent(_) => (state.peer, state.slot) = (None, None),
+            _ => self.abort_in(state, Reset::Cancelled),
+        });
     }
 
     pub(super) fn abort_in(&self, state: &mut State, reason: Reset) {

@@ -13,6 +13,7 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
 use super::Opening;
 use super::state::{Direction, Phase, Transfer};
+use crate::quota::Resource;
 use crate::session::Op;
 use crate::{Outcome, port, size};
 
@@ -21,8 +22,9 @@ const CHUNK_BYTES: u64 = 64 << 10;
 pub(crate) async fn connect(op: Op, params: XPortConnect) -> Outcome<XPortConnectResult> {
     let port = params.port;
     port::check_allowed(&op, port)?;
-    let lasting = || Opening::new(&op, None).map(|opening| Opening { is_lasting: true, ..opening });
-    let (reading, writing) = (lasting()?, lasting()?);
+    let slot = Arc::new(op.session.reserve(Resource::Tunnels, 1)?);
+    let reading = Opening::for_tunnel(&op, slot.clone())?;
+    let writing = Opening::for_tunnel(&op, slot)?;
     // The last one's error is the one that is told.
     let loopbacks =
         [SocketAddr::from((Ipv6Addr::LOCALHOST, port)), (Ipv4Addr::LOCALHOST, port).into()];

@@ -138,15 +138,15 @@ impl Upload {
                 break;
             }
             let (mut hasher, hashed) = (std::mem::take(&mut self.hasher), chunks.clone());
-            let hash = tokio::task::spawn_blocking(move || {
+            let hash = blocking(move || {
                 hashed.iter().for_each(|chunk| hasher.update(chunk));
-                hasher
+                Ok(hasher)
             });
-            let write =
-                tokio::task::spawn_blocking(move || self.write(&chunks).map(|ends| (self, ends)));
+            let write = blocking(move || Ok(self.write(&chunks).map(|ends| (self, ends))));
+            let (written, hasher) = tokio::try_join!(write, hash).map_err(|_| Reset::Internal)?;
             let ends;
-            (self, ends) = write.await.map_err(|_| Reset::Internal)??;
-            self.hasher = hash.await.map_err(|_| Reset::Internal)?;
+            (self, ends) = written?;
+            self.hasher = hasher;
             transfer.update(|state| {
                 for end in ends {
                     _ = state.window.credit(end);

@@ -24,6 +24,7 @@ cases! {
     "HTTP-4" a_request_over_the_limit_is_413,
     "HTTP-5" a_transfer_that_cannot_attach_is_409,
     "HTTP-6" an_upload_that_is_cut_short_cannot_be_committed,
+    "HTTP-7" a_session_closes_when_its_presence_is_cut,
     "WS-1" the_daemon_asks_for_the_subprotocol,
     "WS-1" the_token_is_read_anew_for_each_attempt,
     "WS-2" the_daemon_dials_again_after_a_passing_refusal,
@@ -216,6 +217,24 @@ fn an_upload_that_is_cut_short_cannot_be_committed(lab: &Lab) -> Check {
         host.fails("file.commit_writer", commit(&writer, b"half"), "invalid_handle").map(drop)
     })?;
     host.fails("file.stat", host.at("f", json!({})), "not_found_or_denied").map(drop)
+}
+
+fn a_session_closes_when_its_presence_is_cut(lab: &Lab) -> Check {
+    let mut host = lab.session_with(json!({ "disconnect_grace_ms": 1 }))?;
+    host.needs("x.describe")?;
+    let headers = format!("{AUTHORIZED}EIP-Session: {}\r\n", host.session);
+    host.http("POST /eip/presence", &format!("{AUTHORIZED}EIP-Session: absent\r\n"), b"", 409)?;
+    let end = std::time::Instant::now() + host.patience;
+    // Only a request that has arrived can be cut, and no reply says that it has.
+    while std::time::Instant::now() < end {
+        let presence = host.begin_http("POST /eip/presence", &headers, 0, b"")?;
+        if error_type(&host.call("environment.describe", json!({}))?) == "not_initialized" {
+            return Ok(());
+        }
+        drop(presence);
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Err(host.fault("the Session to close", "it is still open"))
 }
 
 fn socket(host: &mut Host) -> Check<&mut WebSocket> {

@@ -104,7 +104,7 @@ fn watches_are_bounded(lab: &Lab) -> Check {
 }
 
 fn a_tunnel_carries_both_ways_and_closes_each_on_its_own(lab: &Lab) -> Check {
-    let mut host = lab.limited(json!({ "max_concurrent_file_transfers": 2 }))?;
+    let mut host = lab.limited(json!({ "max_tunnels": 1 }))?;
     host.fails("x.port.connect", json!({ "port": 1 }), "not_found_or_denied")?;
     let (listener, content) = (TcpListener::bind("127.0.0.1:0")?, noise(1_000_000));
     let port = json!({ "port": listener.local_addr()?.port() });

@@ -16,6 +16,19 @@ cases! {
     "SES-9" a_parked_session_outlasts_the_idle_timeout,
     "SES-10" only_parked_sessions_are_listed,
     "SES-11" processes_are_listed_oldest_first,
+    "SES-13" what_nobody_takes_up_expires,
+}
+
+fn what_nobody_takes_up_expires(lab: &Lab) -> Check {
+    lab.slow()?;
+    let mut host = lab.limited(json!({ "max_sessions": 2, "max_concurrent_file_transfers": 1 }))?;
+    host.needs("x.describe")?;
+    host.ok("session.open", host.opening())?;
+    host.writer("f", "create")?;
+    host.fails("session.open", host.opening(), "busy")?;
+    std::thread::sleep(std::time::Duration::from_secs(30));
+    host.ok("session.open", host.opening())?;
+    host.writer("f", "create").map(drop)
 }
 
 fn a_session_opens_only_on_the_terms_asked_for(lab: &Lab) -> Check {

@@ -11,6 +11,7 @@ cases! {
     "XFER-4" a_failed_commit_leaves_nothing,
     "XFER-5" an_abort_says_how_far_the_upload_was,
     "XFER-6" transfers_are_bounded,
+    "XFER-7" a_reader_can_be_closed_again_after_a_lost_reply,
     "PORT-1" inspect_says_whether_a_port_listens,
     "PORT-2" a_wait_ends_when_the_port_changes,
     "PORT-3" looking_makes_no_connection,
@@ -52,6 +53,18 @@ fn closing_a_reader_gives_the_count_and_the_digest(lab: &Lab) -> Check {
         json!({ "completion": { "produced_bytes": content.len(), "digest": digest(&content) } }),
     )
     .map(drop)
+}
+
+fn a_reader_can_be_closed_again_after_a_lost_reply(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    host.needs("x.describe")?;
+    host.put("f", "text")?;
+    let reader = host.reader("f", json!({}))?;
+    host.download(&reader)?;
+    let close = json!({ "reader": reader });
+    let first = host.ok("file.close_reader", named("close", close.clone()))?;
+    host.gives("file.close_reader", named("close", close.clone()), first)?;
+    host.fails("file.close_reader", close, "invalid_handle").map(drop)
 }
 
 fn only_the_commit_touches_the_destination(lab: &Lab) -> Check {
