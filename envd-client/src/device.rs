@@ -16,9 +16,11 @@ use tokio::time::timeout;
 use crate::carrier::{Fault, Link};
 use crate::endpoint::Redial;
 use crate::retry::Exchange;
-use crate::{Endpoint, Error, Result, Session};
+use crate::{Endpoint, Error, Host, Result, Session};
 
 const INITIALIZE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How often a first connection may be cut before its `initialize` is answered.
+const FIRST_CUTS: usize = 3;
 
 /// A connection to a daemon. Clones share it, and it closes when the last clone and Session are gone.
 ///
@@ -41,7 +43,7 @@ pub(crate) enum Recovery {
     /// One caller dials, and the others wait their turn to find it done.
     Redial(tokio::sync::Mutex<Redial>),
     /// The daemon dials the host, which calls [`Device::adopt`].
-    DialIn,
+    DialIn(Host),
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(result: &RawValue) -> Result<T> {
@@ -51,7 +53,7 @@ pub(crate) fn decode<T: DeserializeOwned>(result: &RawValue) -> Result<T> {
 pub(crate) async fn initialize(
     link: &Link,
     expected_device_id: Option<String>,
-) -> Result<DeviceDescriptor> {
+) -> Result<DeviceDescriptor, Fault> {
     let client = Software::new(env!("CARGO_PKG_NAME").into(), env!("CARGO_PKG_VERSION").into());
     let params = Initialize {
         supported_protocol_versions: vec![PROTOCOL_VERSION.into()],
@@ -62,24 +64,38 @@ pub(crate) async fn initialize(
     let answer =
         timeout(INITIALIZE_TIMEOUT, link.request("initialize", None, &encoded, u64::MAX)).await;
     let answer = answer.map_err(|_| {
-        Error::Connection("the daemon did not answer `initialize` within 30 s".into())
+        Fault::Unsent(Error::Connection("the daemon did not answer within 30 seconds".into()))
     })?;
-    let InitializeResult { protocol_version, descriptor, .. } = decode(&answer?)?;
+    let InitializeResult { protocol_version, descriptor, .. } =
+        decode(&answer?).map_err(Fault::Refused)?;
     if protocol_version != PROTOCOL_VERSION
         || params.expected_device_id.is_some_and(|id| id != descriptor.device_id)
     {
-        return Err(Error::protocol("it has another version or id than the one asked for"));
+        let why = "it has another version or id than the one asked for";
+        return Err(Fault::Refused(Error::protocol(why)));
     }
     Ok(descriptor)
 }
 
 impl Device {
-    /// Connects and initializes. It tries once.
+    /// Connects and initializes. It waits for no daemon that is not there, but tries again if the
+    /// connection is cut.
     pub async fn connect(endpoint: Endpoint) -> Result<Self> {
         let (device_id, reconnect_timeout) =
             (endpoint.device_id.clone(), endpoint.reconnect_timeout);
-        let (link, redial) = endpoint.open().await?;
-        let descriptor = initialize(&link, device_id).await?;
+        let (mut link, redial) = endpoint.open().await?;
+        let mut cuts = 0;
+        let descriptor = loop {
+            match (initialize(&link, device_id.clone()).await, &redial) {
+                (Err(Fault::Unanswered(Error::Connection(_))), Some(redial))
+                    if cuts < FIRST_CUTS =>
+                {
+                    cuts += 1;
+                    link = redial().await?;
+                }
+                (answer, _) => break answer?,
+            }
+        };
         let recovery = redial.map_or(Recovery::Nowhere, |redial| Recovery::Redial(redial.into()));
         Ok(Self::new(link.into(), descriptor, recovery, reconnect_timeout))
     }
@@ -104,7 +120,8 @@ impl Device {
         &self.0.descriptor
     }
 
-    /// Whether there is a connection right now. Over HTTP, which keeps none, it is true until closed.
+    /// Whether there is a connection right now. Over HTTP, which keeps none, it is true until the
+    /// daemon has fallen silent.
     pub fn is_connected(&self) -> bool {
         is_live(&self.0.link.borrow())
     }
@@ -142,7 +159,7 @@ impl Device {
         let ids = self.call(XSessionList::new()).await?.session_ids;
         let attach = async |id| match Session::attach(self.clone(), id).await {
             // It has ended since it was listed.
-            Err(error) if error.is(ErrorType::NotInitialized) => Ok(None),
+            Err(error) if error.is_session_over() => Ok(None),
             session => session.inspect(Session::detach).map(Some),
         };
         let sessions = futures_util::stream::iter(ids).map(attach).buffered(16);
@@ -198,6 +215,30 @@ impl Device {
         self.0.reconnect_timeout
     }
 
+    /// Whether the daemon dials us, so that there is no other way to it.
+    pub(crate) fn dials_in(&self) -> bool {
+        matches!(self.0.recovery, Recovery::DialIn(_))
+    }
+
+    /// Whatever daemon now has this Device's id, by the same way. It may have restarted.
+    pub(crate) async fn connect_anew(&self) -> Result<Self> {
+        let gone = |why: &str| Error::Connection(why.into());
+        match &self.0.recovery {
+            Recovery::Nowhere => {
+                let loss = self.last_link().map_or_else(Some, |link| link.loss());
+                Err(loss.unwrap_or_else(|| gone("there is no way to connect again")))
+            }
+            Recovery::Redial(redial) => {
+                let endpoint = Endpoint::redialling(redial.lock().await.clone());
+                let endpoint = endpoint.reconnect_timeout(self.reconnect_timeout());
+                Self::connect(endpoint.expect_device(self.id())).await
+            }
+            Recovery::DialIn(host) => timeout(self.reconnect_timeout(), host.wait_for(self.id()))
+                .await
+                .map_err(|_| gone("the daemon has not dialled again")),
+        }
+    }
+
     /// Ends the connection for good.
     pub(crate) fn retire(&self, cause: &str) -> Option<Arc<Link>> {
         let last = self.0.link.send_replace(Err(Error::Connection(cause.into()))).ok();
@@ -233,7 +274,7 @@ impl Device {
                 };
                 timeout(INITIALIZE_TIMEOUT, dialling).await.unwrap_or(Err(Fault::Unsent(loss)))?;
             }
-            Recovery::DialIn => {
+            Recovery::DialIn(_) => {
                 let mut link = self.0.link.subscribe();
                 let changed = link.wait_for(|link| link.is_err() || is_live(link));
                 timeout(Duration::from_secs(1), changed)
@@ -246,11 +287,12 @@ impl Device {
     }
 
     async fn resume_on(&self, link: Link) -> Result<(), Fault> {
-        let descriptor =
-            initialize(&link, Some(self.id().into())).await.map_err(|error| match error {
-                Error::Connection(_) => Fault::Unsent(error),
-                _ => Fault::Refused(error),
-            })?;
+        let descriptor = initialize(&link, Some(self.id().into())).await.map_err(|fault| {
+            match fault.into() {
+                error @ Error::Connection(_) => Fault::Unsent(error),
+                error => Fault::Refused(error),
+            }
+        })?;
         if descriptor.generation == self.descriptor().generation {
             self.adopt(&link.into());
         } else {

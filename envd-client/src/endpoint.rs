@@ -41,6 +41,10 @@ impl Endpoint {
         }
     }
 
+    pub(crate) fn redialling(redial: Redial) -> Self {
+        Self::new(Way::Redial(redial))
+    }
+
     /// Starts a daemon, and speaks to it on its stdin and stdout. It exits when the connection closes.
     pub fn stdio(command: std::process::Command) -> Self {
         Self::new(Way::Once(Box::new(|| pipe::spawn(command).map(Link::Framed))))
@@ -58,7 +62,7 @@ impl Endpoint {
         F: Future<Output = io::Result<S>> + Send + 'static,
         S: AsyncRead + AsyncWrite + Send + 'static,
     {
-        Self::new(Way::Redial(Arc::new(move || {
+        Self::redialling(Arc::new(move || {
             connect()
                 .map_ok(|stream| Link::Framed(pipe::over(stream)))
                 .map_err(|cause| {
@@ -70,7 +74,7 @@ impl Endpoint {
                     }
                 })
                 .boxed()
-        })))
+        }))
     }
 
     /// A daemon that listens at `http://HOST:PORT` or `https://HOST:PORT`.
@@ -105,7 +109,11 @@ impl Endpoint {
             Way::Once(open) => Ok((open()?, None)),
             Way::Redial(redial) => Ok((redial().await?, Some(redial))),
             Way::Http(url, credential) => {
-                Ok((Link::Http(Http::new(&url, credential, &self.trusted_pem)?), None))
+                let redial: Redial = Arc::new(move || {
+                    let http = Http::new(&url, credential.clone(), &self.trusted_pem);
+                    std::future::ready(http.map(Link::Http).map_err(Fault::Refused)).boxed()
+                });
+                Ok((redial().await?, Some(redial)))
             }
         }
     }

@@ -68,6 +68,12 @@ impl Error {
         }
     }
 
+    /// Whether the daemon says that the Session has expired or been closed, before the call or
+    /// during it.
+    pub fn is_session_over(&self) -> bool {
+        self.is(ErrorType::NotInitialized) || self.is(ErrorType::Cancelled)
+    }
+
     pub(crate) fn is(&self, kind: ErrorType) -> bool {
         self.error_type() == Some(kind)
     }

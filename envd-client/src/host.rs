@@ -171,7 +171,8 @@ impl Host {
         let link = Arc::new(Link::Framed(framed(socket)));
         let descriptor = match initialize(&link, expected_id).await {
             Ok(descriptor) => descriptor,
-            Err(cause) => {
+            Err(fault) => {
+                let cause = Error::from(fault);
                 return tracing::warn!(%cause, "a daemon dialled in, and could not be initialized");
             }
         };
@@ -218,7 +219,7 @@ impl Host {
             let device = Device::new(
                 link.clone(),
                 descriptor.clone(),
-                Recovery::DialIn,
+                Recovery::DialIn(self.clone()),
                 DEFAULT_RECONNECT_TIMEOUT,
             );
             devices.insert(device.id().into(), Known { device, displaced });

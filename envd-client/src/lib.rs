@@ -26,6 +26,8 @@
 //! where the daemon's ledger makes that safe. Where it does not, the call fails with
 //! [`Error::UnknownOutcome`]. A mutation is never sent under a second id.
 //!
+//! A [`MendingSession`] goes on from there: it opens another Session when one has been lost.
+//!
 //! # Cancellation
 //! Any future here may be dropped, and the connection and the Session stay usable. A dropped wait or
 //! search is cancelled, a dropped [`Command::output`] kills its command, and a dropped transfer is
@@ -46,6 +48,7 @@ mod endpoint;
 mod error;
 mod files;
 mod host;
+mod mending;
 mod retry;
 mod session;
 #[cfg(feature = "tools")]
@@ -64,6 +67,7 @@ pub use error::{Error, Result};
 pub use files::FolderCopy;
 pub use files::{FileReader, FileWriter, Pages, Watch};
 pub use host::{Admit, Host};
+pub use mending::{Entry, Loss, MendingSession};
 pub use session::Session;
 pub use tunnel::Tunnel;
 

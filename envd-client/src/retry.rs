@@ -17,6 +17,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// A message that is too large for a slow link would break it every time.
 const FRESH_STARTS: u8 = 3;
+/// The least time that a daemon gets for what it can answer at once, beyond that for reconnecting.
+const SILENCE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Exchange<'a> {
     device: &'a Device,
@@ -24,6 +26,7 @@ pub(crate) struct Exchange<'a> {
     method: &'a str,
     operation_id: Option<&'a str>,
     params: Box<RawValue>,
+    waits_for_room: bool,
 }
 
 /// What a second delivery of a call would do.
@@ -32,6 +35,8 @@ enum Repeat {
     Harmless,
     /// Nothing, as long as the ledger knows the first.
     Replayed,
+    /// It opens a second Session or transfer. Nobody takes the first one up, so it expires.
+    Opens,
     Unsafe,
 }
 
@@ -57,6 +62,7 @@ impl<'a> Exchange<'a> {
             method,
             operation_id,
             params: envelope::params(context, params),
+            waits_for_room: false,
         }
     }
 
@@ -64,11 +70,27 @@ impl<'a> Exchange<'a> {
         Self { session: Some(session), ..self }
     }
 
+    /// Asks again, for as long as it takes, while the daemon is too busy to admit the call.
+    pub(crate) fn waiting_for_room(self, waits_for_room: bool) -> Self {
+        Self { waits_for_room, ..self }
+    }
+
     fn repeat(&self) -> Repeat {
         match Method::from_name(self.method) {
-            None | Some(Method::SessionOpen | Method::EgressUpdate) => Repeat::Unsafe,
+            None | Some(Method::EgressUpdate | Method::XPortConnect) => Repeat::Unsafe,
+            Some(Method::SessionOpen) => Repeat::Opens,
             Some(method) if method.class() == Class::Replayed => Repeat::Replayed,
             Some(_) => Repeat::Harmless,
+        }
+    }
+
+    /// Whether the daemon has nothing to wait for, so that no answer means that it is not there.
+    fn is_prompt(&self) -> bool {
+        match Method::from_name(self.method) {
+            None | Some(Method::DirectoryList | Method::EgressUpdate) => false,
+            Some(method) => {
+                method.class() == Class::Exempt || method == Method::EnvironmentReadiness
+            }
         }
     }
 
@@ -82,6 +104,30 @@ impl<'a> Exchange<'a> {
 
     /// Gives the result, and the connection that it came by.
     pub(crate) async fn run(self) -> Result<(Box<RawValue>, Arc<Link>)> {
+        match self.is_prompt() {
+            true => self.unless_silent(self.persist()).await,
+            false => self.persist().await,
+        }
+    }
+
+    /// Like [`Self::run`] for a prompt call, with one attempt.
+    pub(crate) async fn once(self) -> Result<()> {
+        self.unless_silent(async { Ok(self.attempt(None).await?) }).await.map(drop)
+    }
+
+    async fn unless_silent<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        const CAUSE: &str = "the daemon has stopped answering";
+        let patience = self.device.reconnect_timeout().max(SILENCE).saturating_add(SILENCE);
+        tokio::time::timeout(patience, work).await.unwrap_or_else(|_| {
+            // Any other call might be held up alone. This one tells of the whole connection.
+            if self.method == Method::SessionKeepalive.name() {
+                self.device.last_link().iter().for_each(|link| link.abandon(CAUSE));
+            }
+            Err(Error::Connection(CAUSE.into()))
+        })
+    }
+
+    async fn persist(&self) -> Result<(Box<RawValue>, Arc<Link>)> {
         let (repeat, patience) = (self.repeat(), self.device.reconnect_timeout());
         let ordinal = self.session.map_or(0, Binding::count_call);
         // Whether an attempt may have reached the daemon.
@@ -102,6 +148,10 @@ impl<'a> Exchange<'a> {
                 // That is the stored answer to the first attempt, or a fresh one to this.
                 Err(Fault::Refused(Error::Remote(error))) if error.data.receipt.is_some() => {
                     return Err(error.into());
+                }
+                Err(Fault::Refused(error)) if self.waits_for_room && error.is(ErrorType::Busy) => {
+                    outage_began = None;
+                    None
                 }
                 Err(Fault::Refused(error)) if in_doubt && error.is(ErrorType::Busy) => Some(error),
                 Err(Fault::Refused(error))
@@ -135,8 +185,7 @@ impl<'a> Exchange<'a> {
             tokio::time::sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         };
-        // A Session that was opened unseen is empty, and expires.
-        if !in_doubt || repeat == Repeat::Harmless || self.method == Method::SessionOpen.name() {
+        if !in_doubt || matches!(repeat, Repeat::Harmless | Repeat::Opens) {
             return Err(cause);
         }
         let operation_id = self.operation_id.unwrap_or("without an id").into();

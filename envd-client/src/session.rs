@@ -1,7 +1,7 @@
 //! A Session: calls, keepalive, and following the Device from connection to connection.
 
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -20,13 +20,17 @@ use crate::{Device, Error, Result, in_background, uninterrupted};
 
 /// A keepalive is also how a daemon that has fallen silent is noticed.
 const PROBE_INTERVAL: Duration = Duration::from_secs(30);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A workspace on a Device, which owns commands, their output and transfers.
 ///
 /// It is kept alive in the background. Clones share it. It closes, and its commands are killed, when
 /// the last clone and the last thing made from it are dropped; [`Session::close`] waits for that.
 #[derive(Clone)]
-pub struct Session(Arc<Owner>);
+pub struct Session {
+    owner: Arc<Owner>,
+    waits_for_room: bool,
+}
 
 /// Closes the Session on drop. The keepalive task shares the binding, but not this.
 struct Owner {
@@ -36,6 +40,7 @@ struct Owner {
 }
 
 /// What this client gives the Session's commands, unless they say otherwise.
+#[derive(Clone)]
 pub(crate) struct Defaults {
     pub(crate) environment: CommandEnvironment,
     pub(crate) timeout: Option<Duration>,
@@ -57,6 +62,7 @@ pub(crate) struct Binding {
     nonce: u64,
     /// The Session has been closed or detached.
     released: CancellationToken,
+    ends_with_host: AtomicBool,
 }
 
 impl Session {
@@ -67,9 +73,8 @@ impl Session {
             let binding =
                 Binding::new(device, descriptor.session_id.clone(), Arc::downgrade(&link));
             // From here on, a failure closes it.
-            let session =
-                Self(Arc::new(Owner { binding, descriptor, defaults: Defaults::none().into() }));
-            session.0.binding.check_ready().await.map(|()| session.kept_alive())
+            let session = Self::owning(binding, descriptor);
+            session.owner.binding.check_ready().await.map(|()| session.kept_alive())
         })
         .await
     }
@@ -79,13 +84,26 @@ impl Session {
         let SessionResult { descriptor } = decode(&binding.send(None, &SessionAttach {}).await?)?;
         // Until it is handed over, a failure leaves the Session and its commands alone.
         binding.check_ready().await?;
-        Ok(Self(Arc::new(Owner { binding, descriptor, defaults: Defaults::none().into() }))
-            .kept_alive())
+        Ok(Self::owning(binding, descriptor).kept_alive())
+    }
+
+    fn owning(binding: Arc<Binding>, descriptor: SessionDescriptor) -> Self {
+        let owner = Owner { binding, descriptor, defaults: Defaults::none().into() };
+        Self { owner: Arc::new(owner), waits_for_room: false }
+    }
+
+    /// Takes on all that this client has set for the Session whose place it takes.
+    pub(crate) fn succeeding(self, earlier: &Self) -> Self {
+        *self.defaults() = earlier.defaults().clone();
+        if earlier.owner.binding.ends_with_host.load(Relaxed) {
+            self.end_with_host();
+        }
+        Self { waits_for_room: earlier.waits_for_room, ..self }
     }
 
     fn kept_alive(self) -> Self {
         let interval = Duration::from_millis(self.descriptor().lifecycle.idle_timeout_ms) / 3;
-        let kept = self.0.binding.clone();
+        let kept = self.owner.binding.clone();
         tokio::spawn(
             async move { kept.released.run_until_cancelled(kept.keep_alive(interval)).await },
         );
@@ -94,21 +112,49 @@ impl Session {
 
     /// The id, for [`Device::attach_session`].
     pub fn id(&self) -> &str {
-        self.0.binding.id()
+        self.owner.binding.id()
     }
 
     /// The Device that the Session is on.
     pub fn device(&self) -> &Device {
-        &self.0.binding.device
+        &self.owner.binding.device
     }
 
     /// The Session's directory, methods, limits and shells.
     pub fn descriptor(&self) -> &SessionDescriptor {
-        &self.0.descriptor
+        &self.owner.descriptor
     }
 
     pub(crate) fn defaults(&self) -> parking_lot::MutexGuard<'_, Defaults> {
-        self.0.defaults.lock()
+        self.owner.defaults.lock()
+    }
+
+    /// The same Session, whose calls wait their turn when the daemon is too busy to admit them. So do
+    /// those of all that is made from it.
+    #[must_use]
+    pub fn queueing(&self) -> Self {
+        Self { owner: self.owner.clone(), waits_for_room: true }
+    }
+
+    /// Has the daemon end the Session within its disconnect grace if this process is killed.
+    ///
+    /// That is always so on a pipe or a WebSocket. Over HTTP, a Session otherwise lasts until its idle
+    /// timeout, as it still does on a daemon that is not `envd`. A parked Session is not affected.
+    pub fn end_with_host(&self) {
+        let binding = self.owner.binding.clone();
+        if !binding.ends_with_host.swap(true, Relaxed) {
+            tokio::spawn(async move { binding.released.run_until_cancelled(binding.hold()).await });
+        }
+    }
+
+    /// Asks once whether the Session is still there.
+    pub(crate) async fn probe(&self) -> Result<()> {
+        let keepalive = Exchange::typed(self.device(), None, &SessionKeepalive {});
+        keepalive.within(&self.owner.binding).once().await
+    }
+
+    async fn run(&self, exchange: Exchange<'_>) -> Result<(Box<RawValue>, Arc<Link>)> {
+        exchange.within(&self.owner.binding).waiting_for_room(self.waits_for_room).run().await
     }
 
     /// Makes a path absolute, from the Session's working directory.
@@ -138,18 +184,17 @@ impl Session {
 
     /// A context with a fresh operation id, and no timeout.
     pub fn context(&self) -> Context {
-        self.0.binding.context()
+        self.owner.binding.context()
     }
 
     /// Calls a method under an operation id and a timeout of your choosing. The same id and params
     /// get a mutation's first answer again. A method that takes no context ignores this one.
     pub async fn call_with<P: Call>(&self, context: Context, params: P) -> Result<P::Result> {
-        let binding = &self.0.binding;
-        let mut unfinished = CancelOnDrop::for_method(P::METHOD, binding, &context);
-        let result =
-            binding.send((P::METHOD.class() != Class::Exempt).then_some(&context), &params).await;
+        let mut unfinished = CancelOnDrop::for_method(P::METHOD, &self.owner.binding, &context);
+        let context = (P::METHOD.class() != Class::Exempt).then_some(&context);
+        let result = self.run(Exchange::typed(self.device(), context, &params)).await;
         unfinished.0 = None;
-        decode(&result?)
+        decode(&result?.0)
     }
 
     /// Calls a method by name, with params that are not checked here. A `context` is added to them if
@@ -169,23 +214,21 @@ impl Session {
                 .then(|| self.context()),
         };
         let exchange = Exchange::untyped(self.device(), method, context.as_ref(), &params);
-        decode(&exchange.within(&self.0.binding).run().await?.0)
+        decode(&self.run(exchange).await?.0)
     }
 
     /// Calls a method that opens a transfer, and gives the connection that the transfer belongs to.
     pub(crate) async fn open_transfer<P: Call>(&self, params: P) -> Result<(P::Result, Arc<Link>)> {
         let context = self.context();
-        let (result, link) = Exchange::typed(self.device(), Some(&context), &params)
-            .within(&self.0.binding)
-            .run()
-            .await?;
+        let (result, link) =
+            self.run(Exchange::typed(self.device(), Some(&context), &params)).await?;
         Ok((decode(&result)?, link))
     }
 
     /// Kills the Session's commands, deletes its output, and waits until that is done. Closing a
     /// Session that is gone already succeeds.
     pub async fn close(&self) -> Result<()> {
-        uninterrupted(self.0.binding.clone().close()).await
+        uninterrupted(self.owner.binding.clone().close()).await
     }
 
     /// Lets the Session outlive this client. It lasts while a command of it runs, and then for as long
@@ -199,12 +242,12 @@ impl Session {
     /// Stops keeping the Session alive, and leaves it open when dropped. It lasts until its idle
     /// timeout, or for the disconnect grace once its pipe or WebSocket is gone.
     pub fn detach(&self) {
-        self.0.binding.released.cancel();
+        self.owner.binding.released.cancel();
     }
 
     /// Whether it has been closed, parked or detached, so that dropping it does nothing.
     pub fn is_detached(&self) -> bool {
-        self.0.binding.released.is_cancelled()
+        self.owner.binding.released.is_cancelled()
     }
 }
 
@@ -229,6 +272,7 @@ impl Binding {
             calls: 0.into(),
             nonce,
             released: CancellationToken::new(),
+            ends_with_host: AtomicBool::new(false),
         })
     }
 
@@ -271,18 +315,21 @@ impl Binding {
         while let Ok(link) = self.device.last_link() {
             _ = timeout(interval.min(PROBE_INTERVAL), link.lost()).await;
             drop(link);
-            let patience =
-                self.device.reconnect_timeout().max(PROBE_INTERVAL).saturating_add(PROBE_INTERVAL);
-            match timeout(patience, self.send(None, &SessionKeepalive {})).await {
-                Ok(Ok(_)) => {}
-                Ok(Err(error)) if error.is(ErrorType::NotInitialized) => return,
-                Ok(Err(_)) if matches!(self.device.link().await, Err(Fault::Refused(_))) => return,
-                Ok(Err(_)) => sleep(Duration::from_secs(1).min(interval)).await,
-                Err(_) => self
-                    .device
-                    .last_link()
-                    .iter()
-                    .for_each(|link| link.abandon("the daemon has stopped answering")),
+            match self.send(None, &SessionKeepalive {}).await {
+                Ok(_) => {}
+                Err(error) if error.is(ErrorType::NotInitialized) => return,
+                Err(_) if matches!(self.device.link().await, Err(Fault::Refused(_))) => return,
+                Err(_) => sleep(RETRY_INTERVAL.min(interval)).await,
+            }
+        }
+    }
+
+    async fn hold(&self) {
+        loop {
+            match async { self.device.link().await?.hold(&self.id).await }.await {
+                Ok(()) => {}
+                Err(Fault::Refused(_)) => return,
+                Err(Fault::Unsent(_) | Fault::Unanswered(_)) => sleep(RETRY_INTERVAL).await,
             }
         }
     }

@@ -1,13 +1,12 @@
 //! HTTP and HTTPS.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use eip_spec::ErrorType;
 use eip_spec::frame::{Address, Reset};
 use futures_util::{StreamExt, TryFutureExt};
-use parking_lot::Mutex;
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use reqwest::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use reqwest::{Body, Client, Method, RequestBuilder, Response, StatusCode, Url};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -23,8 +22,9 @@ pub(crate) struct Http {
     /// Scheme, host and port.
     origin: String,
     credential: Credential,
-    /// Cancelled, and replaced, to give up the requests that are in flight.
-    abandoned: Arc<Mutex<CancellationToken>>,
+    /// Why it was given up, with the requests in flight and the connections that wait for more.
+    loss: Arc<OnceLock<Error>>,
+    lost: CancellationToken,
 }
 
 impl Http {
@@ -55,25 +55,38 @@ impl Http {
             client,
             origin: url.origin().ascii_serialization(),
             credential,
-            abandoned: Arc::default(),
+            loss: Arc::default(),
+            lost: CancellationToken::new(),
         })
     }
 
-    pub(super) fn abandon(&self) {
-        std::mem::take(&mut *self.abandoned.lock()).cancel();
+    pub(super) fn abandon(&self, cause: &str) {
+        self.loss.get_or_init(|| Error::Connection(cause.into()));
+        self.lost.cancel();
+    }
+
+    pub(super) fn loss(&self) -> Option<Error> {
+        self.loss.get().cloned()
+    }
+
+    pub(super) async fn lost(&self) {
+        self.lost.cancelled().await;
     }
 
     async fn unless_abandoned<T>(
         &self,
         work: impl Future<Output = Result<T, Fault>>,
     ) -> Result<T, Fault> {
-        let abandoned = self.abandoned.lock().clone();
-        abandoned.run_until_cancelled(work).await.unwrap_or_else(|| {
-            Err(Fault::Unanswered(Error::Connection(format!(
-                "gave up waiting for {}",
-                self.origin
-            ))))
-        })
+        let outcome = self.lost.run_until_cancelled(work).await;
+        outcome.unwrap_or_else(|| Err(Fault::Unanswered(self.loss().expect("it is set first"))))
+    }
+
+    /// Keeps a request open for as long as the daemon lets it. A daemon that sees it cut starts the
+    /// Session's disconnect grace.
+    pub(super) async fn hold(&self, session: &str) -> Result<(), Fault> {
+        let request = self.client.post(format!("{}/eip/presence", self.origin));
+        let request = request.header("EIP-Session", session).header(CONTENT_LENGTH, 0);
+        self.unless_abandoned(self.send(request)).await.map(drop)
     }
 
     pub(super) async fn exchange(&self, text: String) -> Result<OwnedReply, Fault> {
@@ -140,6 +153,9 @@ impl Http {
             Err(cause) => return Err(Fault::Unanswered(self.broken(cause))),
         };
         let is_transfer = response.url().path() == "/eip/transfer";
+        // A daemon marks all of its answers so, and a proxy does not mark its own.
+        let is_daemons =
+            response.headers().get(CACHE_CONTROL).is_some_and(|mark| mark == "no-store");
         let unexpected =
             Error::Connection(format!("{} answered {}", self.origin, response.status()));
         Err(match response.status() {
@@ -148,6 +164,14 @@ impl Http {
             StatusCode::TOO_MANY_REQUESTS => {
                 let why = "the Device has too many calls in flight (max_concurrent_operations)";
                 Fault::Refused(eip_spec::Error::new(ErrorType::Busy, why).into())
+            }
+            StatusCode::PAYLOAD_TOO_LARGE if !is_daemons => {
+                let why = format!(
+                    "a proxy at {} refused the request as too large (413); raise its limit on request \
+                     bodies, such as nginx's client_max_body_size",
+                    self.origin
+                );
+                Fault::Refused(eip_spec::Error::new(ErrorType::QuotaExceeded, why).into())
             }
             StatusCode::PAYLOAD_TOO_LARGE if is_transfer => {
                 Fault::Refused(Error::Reset(Reset::Limit))

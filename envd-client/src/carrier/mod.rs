@@ -101,18 +101,27 @@ impl Link {
         }
     }
 
-    /// Why the connection is over, if it is. HTTP has no connection to lose.
+    /// Shows the daemon for a while that this host is there, so that it learns when that ends.
+    pub(crate) async fn hold(&self, session: &str) -> Result<(), Fault> {
+        match self {
+            // The connection itself shows it.
+            Self::Framed(_) => std::future::pending().await,
+            Self::Http(http) => http.hold(session).await,
+        }
+    }
+
+    /// Why the connection is over, if it is. Over HTTP, it is only if it has been abandoned.
     pub(crate) fn loss(&self) -> Option<Error> {
         match self {
             Self::Framed(framed) => framed.loss(),
-            Self::Http(_) => None,
+            Self::Http(http) => http.loss(),
         }
     }
 
     pub(crate) async fn lost(&self) {
         match self {
             Self::Framed(framed) => framed.lost().await,
-            Self::Http(_) => std::future::pending().await,
+            Self::Http(http) => http.lost().await,
         }
     }
 
@@ -120,7 +129,7 @@ impl Link {
     pub(crate) fn abandon(&self, cause: &str) {
         match self {
             Self::Framed(framed) => framed.abandon(cause),
-            Self::Http(http) => http.abandon(),
+            Self::Http(http) => http.abandon(cause),
         }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use eip_envd::Config;
 use envd_client::{Error, ErrorType};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::rig::*;
 
@@ -118,6 +118,50 @@ async fn a_download_whose_verdict_is_lost_still_arrives() {
     rig.relay.cut_at("\"completion\"");
     assert_eq!(rig.session.read("f").await.unwrap(), b"payload");
     assert!(rig.relay.has_cut());
+}
+
+#[tokio::test]
+async fn a_download_that_has_all_arrived_is_kept_though_its_verdict_is_lost() {
+    for carrier in [Carrier::Pipe, Carrier::Http] {
+        for lost in ["file.close_reader", "\"completion\""] {
+            let rig = Rig::new(carrier).await;
+            std::fs::write(rig.local("f"), "payload").unwrap();
+            rig.relay.cut_at(lost);
+            let mut content = String::new();
+            let mut file = rig.session.open_file("f").await.unwrap();
+            file.read_to_string(&mut content).await.unwrap();
+            assert!(rig.relay.has_cut() && content == "payload", "{carrier:?} {lost}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_daemon_behind_a_proxy_that_falls_silent_is_given_up() {
+    let rig = Rig::with(Carrier::Http, Config::full_control(), Duration::from_secs(30)).await;
+    let child = rig.session.shell("sleep 600").spawn().await.unwrap();
+    rig.relay.fall_silent();
+    tokio::time::pause();
+    let calls = async { tokio::join!(child.wait(), rig.session.device().open_session()) };
+    let (waited, opened) = tokio::time::timeout(Duration::from_secs(300), calls).await.unwrap();
+    assert!(matches!((waited, opened), (Err(Error::Connection(_)), Err(Error::Connection(_)))));
+}
+
+#[tokio::test]
+async fn over_http_a_session_can_end_with_its_host() {
+    let keys = serde_json::json!({ "full_control": true, "disconnect_grace_ms": 1 });
+    let rig = Rig::with(Carrier::Http, Config::from_json(keys).unwrap(), Duration::ZERO).await;
+    let tether = Tether::new().await;
+    rig.session.shell(tether.script()).spawn().await.unwrap();
+    let died = tether.started().await;
+    rig.session.end_with_host();
+    // Each cut is as a killed host would leave it, but only a hold that has arrived can be cut.
+    let cuts = async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            rig.relay.cut();
+        }
+    };
+    tokio::select! { () = died => {}, () = cuts => {} }
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -13,9 +14,14 @@ use tokio_util::sync::CancellationToken;
 struct State {
     /// The next bytes that hold this text are not passed on, and every connection is cut.
     cut_at: Option<&'static str>,
+    /// Bytes that hold this text are passed on, and what comes back is cut instead.
+    cut_after: Option<String>,
     /// Replaces the first text with the second, which is as long.
     rewrite: Option<[&'static str; 2]>,
     is_down: bool,
+    /// Connections are taken, and nothing is passed on.
+    is_silent: bool,
+    upstream: Option<SocketAddr>,
     cut: CancellationToken,
 }
 
@@ -29,26 +35,42 @@ impl Relay {
     pub(crate) async fn to(upstream: SocketAddr) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let relay = Self { address: listener.local_addr().unwrap(), state: Arc::default() };
+        relay.lead_to(upstream);
         let accepting = relay.clone();
         tokio::spawn(async move {
             while let Ok((near, _)) = listener.accept().await {
-                if !accepting.state.lock().is_down {
-                    tokio::spawn(
-                        accepting.clone().join(near, TcpStream::connect(upstream).await.unwrap()),
-                    );
+                let upstream = accepting.upstream();
+                if let Some(upstream) = upstream
+                    && let Ok(far) = TcpStream::connect(upstream).await
+                {
+                    tokio::spawn(accepting.clone().join(near, far));
                 }
             }
         });
         relay
     }
 
+    fn upstream(&self) -> Option<SocketAddr> {
+        let state = self.state.lock();
+        state.upstream.filter(|_| !state.is_down)
+    }
+
+    pub(crate) fn lead_to(&self, upstream: SocketAddr) {
+        self.state.lock().upstream = Some(upstream);
+    }
+
+    pub(crate) fn lose_reply_to(&self, method: &str) {
+        self.state.lock().cut_after = Some(format!(r#""method":"{method}""#));
+    }
+
     pub(crate) fn cut_at(&self, text: &'static str) {
         self.state.lock().cut_at = Some(text);
     }
 
-    /// Whether the text given to [`Self::cut_at`] has come.
+    /// Whether what it was told to cut at has come.
     pub(crate) fn has_cut(&self) -> bool {
-        self.state.lock().cut_at.is_none()
+        let state = self.state.lock();
+        state.cut_at.is_none() && state.cut_after.is_none()
     }
 
     pub(crate) fn cut(&self) {
@@ -60,6 +82,14 @@ impl Relay {
         self.state.lock().is_down = true;
     }
 
+    pub(crate) fn come_up(&self) {
+        self.state.lock().is_down = false;
+    }
+
+    pub(crate) fn fall_silent(&self) {
+        self.state.lock().is_silent = true;
+    }
+
     pub(crate) fn rewrite(&self, from: &'static str, to: &'static str) {
         self.state.lock().rewrite = Some([from, to]);
     }
@@ -68,15 +98,22 @@ impl Relay {
         _ = near.set_nodelay(true).and(far.set_nodelay(true));
         let ((near_in, near_out), (far_in, far_out)) = (near.split(), far.split());
         let cut = self.state.lock().cut.clone();
+        let [to_near, to_far] = &[false; 2].map(AtomicBool::new);
         tokio::select! {
-            () = self.pass(near_in, far_out) => {}
-            () = self.pass(far_in, near_out) => {}
+            () = self.pass(near_in, far_out, to_far, to_near) => {}
+            () = self.pass(far_in, near_out, to_near, to_far) => {}
             () = cut.cancelled() => {}
         }
     }
 
     /// Test messages are small, so each arrives in one piece.
-    async fn pass(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) {
+    async fn pass(
+        &self,
+        mut from: ReadHalf<'_>,
+        mut to: WriteHalf<'_>,
+        is_doomed: &AtomicBool,
+        dooms: &AtomicBool,
+    ) {
         let mut piece = vec![0; 1 << 16];
         while let Ok(len @ 1..) = from.read(&mut piece).await {
             let find = |piece: &[u8], text: &str| {
@@ -84,6 +121,15 @@ impl Relay {
             };
             if self.state.lock().cut_at.take_if(|text| find(&piece, text).is_some()).is_some() {
                 return self.cut();
+            }
+            if is_doomed.load(Relaxed) {
+                return self.cut();
+            }
+            if self.state.lock().cut_after.take_if(|text| find(&piece, text).is_some()).is_some() {
+                dooms.store(true, Relaxed);
+            }
+            if self.state.lock().is_silent {
+                continue;
             }
             if let Some([old, new]) = self.state.lock().rewrite
                 && let Some(at) = find(&piece, old)

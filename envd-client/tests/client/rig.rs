@@ -1,5 +1,6 @@
 //! An engine in a scratch folder, and a Session on it.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +28,8 @@ pub(crate) fn token() -> Token {
 pub(crate) struct Rig {
     pub(crate) session: Session,
     pub(crate) relay: Relay,
-    _engine: Arc<Engine>,
+    carrier: Carrier,
+    engine: Arc<Engine>,
     folder: tempfile::TempDir,
 }
 
@@ -51,14 +53,7 @@ impl Rig {
         };
         let device = match carrier {
             Carrier::Pipe => {
-                let engine = engine.clone();
-                tokio::spawn(async move {
-                    while let Ok((socket, _)) = listener.accept().await {
-                        socket.set_nodelay(true).unwrap();
-                        let (input, output) = socket.into_split();
-                        tokio::spawn(engine.serve_pipe(input, output));
-                    }
-                });
+                serve_pipes(engine.clone(), listener);
                 connect(Endpoint::reconnecting(move || async move {
                     let socket = TcpStream::connect(address).await?;
                     socket.set_nodelay(true).map(|()| socket)
@@ -72,13 +67,28 @@ impl Rig {
             Carrier::WebSocket => {
                 let host = Host::new(token());
                 mount(&host, listener);
-                tokio::spawn(
-                    engine.dial(Dial::new(&format!("ws://{address}/eip"), token()).unwrap()),
-                );
+                dial(&engine, address);
                 host.wait_for(engine.device_id()).await
             }
         };
-        Self { session: device.open_session().await.unwrap(), relay, _engine: engine, folder }
+        Self { session: device.open_session().await.unwrap(), relay, carrier, engine, folder }
+    }
+
+    /// Puts another start of the same Device behind the relay.
+    pub(crate) async fn restart(&mut self) {
+        self.engine.shutdown().await.unwrap();
+        let config = Config::full_control().device_id(self.engine.device_id());
+        self.engine = Engine::start(config.working_directory(self.folder.path())).unwrap().into();
+        self.relay.cut();
+        if self.carrier == Carrier::WebSocket {
+            return dial(&self.engine, self.relay.address);
+        }
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        self.relay.lead_to(listener.local_addr().unwrap());
+        match self.carrier {
+            Carrier::Http => drop(tokio::spawn(self.engine.serve_http(listener, token(), None))),
+            _ => serve_pipes(self.engine.clone(), listener),
+        }
     }
 
     pub(crate) fn local(&self, name: &str) -> PathBuf {
@@ -88,6 +98,20 @@ impl Rig {
     pub(crate) fn get(&self, name: &str) -> String {
         std::fs::read_to_string(self.local(name)).unwrap_or_default()
     }
+}
+
+fn serve_pipes(engine: Arc<Engine>, listener: TcpListener) {
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            socket.set_nodelay(true).unwrap();
+            let (input, output) = socket.into_split();
+            tokio::spawn(engine.serve_pipe(input, output));
+        }
+    });
+}
+
+fn dial(engine: &Engine, host: SocketAddr) {
+    tokio::spawn(engine.dial(Dial::new(&format!("ws://{host}/eip"), token()).unwrap()));
 }
 
 pub(crate) fn mount(host: &Host, listener: TcpListener) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eip_envd::{Config, Dial, Engine};
+use envd_client::spec::types::{FileOpenReader, SessionOpen};
 use envd_client::{Admit, Credential, Device, Endpoint, Error, ErrorType, Host};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -63,6 +64,22 @@ async fn a_record_that_goes_unused_expires_and_its_id_stays_spent() {
         session.call_with(context, mkdir).await.unwrap_err().error_type(),
         Some(ErrorType::UnknownOutcome)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_session_or_a_transfer_that_nobody_takes_up_is_taken_back() {
+    let config =
+        Config::default().limit("max_sessions", 2).limit("max_concurrent_file_transfers", 1);
+    let engine = Engine::start(config).unwrap();
+    let device = in_memory(&engine).await;
+    let session = device.open_session().await.unwrap();
+    let open = SessionOpen::new(device.id().into(), device.descriptor().generation, "0.3".into());
+    let read = FileOpenReader::new(session.resolve("Cargo.toml").unwrap());
+    for (pause, is_free) in [(0, true), (1, false), (29, true)] {
+        sleep(Duration::from_secs(pause)).await;
+        assert_eq!(device.call(open.clone()).await.is_ok(), is_free);
+        assert_eq!(session.call(read.clone()).await.is_ok(), is_free);
+    }
 }
 
 #[tokio::test]
