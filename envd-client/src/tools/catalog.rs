@@ -4,9 +4,10 @@ use std::str::FromStr;
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use super::{Answer, Workbench, bash, find, grep, jobs, parse, patch, read, write};
+use super::{Answer, Workbench, bash, find, grep, jobs, patch, read, write};
 use crate::Error;
 
 macro_rules! tools {
@@ -39,7 +40,7 @@ macro_rules! tools {
         }
 
         impl Workbench {
-            pub(super) async fn run(&self, tool: Tool, arguments: Value) -> Answer {
+            pub(super) async fn run(&self, tool: Tool, arguments: &Value) -> Answer {
                 match tool { $(Tool::$tool => self.$name(parse(arguments)?).await,)* }
             }
         }
@@ -82,6 +83,14 @@ impl Tool {
         matches!(self, Self::Read | Self::Find | Self::Grep | Self::JobOutput | Self::JobScreen)
     }
 
+    /// Whether it builds on a shell or a job, which end with their Session.
+    pub(super) fn needs_its_session(self) -> bool {
+        matches!(
+            self,
+            Self::Shell | Self::JobOutput | Self::JobInput | Self::JobScreen | Self::JobKill
+        )
+    }
+
     /// The schema for an API's strict mode: every argument is required, and an optional one may be null.
     pub fn strict_schema(self) -> Map<String, Value> {
         let mut schema = self.schema();
@@ -102,6 +111,12 @@ impl Tool {
         ]);
         schema
     }
+}
+
+/// The arguments fit the schema by now, so only a number that is too large can fail.
+fn parse<T: DeserializeOwned>(arguments: &Value) -> Answer<T> {
+    eip_settings::from_value(arguments)
+        .map_err(|refusal| format!("invalid arguments: {}: {}", refusal.key, refusal.why).into())
 }
 
 /// Without the forms that some models' APIs refuse: references, formats and lists of types.

@@ -1,5 +1,6 @@
 //! Why a call failed, in words for a model.
 
+use eip_settings::in_words;
 use eip_spec::ErrorType;
 
 use crate::Error;
@@ -9,6 +10,8 @@ pub(super) type Answer<T = String> = Result<T, Failure>;
 #[derive(Debug, PartialEq)]
 pub(super) enum Failure {
     Plain(String),
+    /// The Session or the way to it failed, before the call had changed anything.
+    Unreached(String),
     /// It may have taken effect, or still be running.
     Doubt(String),
 }
@@ -16,7 +19,7 @@ pub(super) enum Failure {
 impl Failure {
     /// For an error after a command has started.
     pub(super) fn doubt(error: Error) -> Self {
-        Self::Doubt(error.to_string())
+        Self::Doubt(in_words(error))
     }
 }
 
@@ -36,12 +39,10 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
             _ if error.is(ErrorType::UnknownOutcome) => Self::doubt(error),
-            Error::Remote(refusal) => Self::Plain(refusal.message),
-            Error::Connection(_) => {
-                format!("the environment cannot be reached, and nothing was changed: {error}")
-                    .into()
-            }
-            _ => error.to_string().into(),
+            _ if error.is_session_over() => Self::Unreached(in_words(error)),
+            Error::Connection(_) | Error::Protocol(_) => Self::Unreached(in_words(error)),
+            Error::Remote(refusal) => Self::Plain(in_words(refusal.message)),
+            _ => Self::Plain(in_words(error)),
         }
     }
 }

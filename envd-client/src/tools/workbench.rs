@@ -5,7 +5,7 @@ use std::sync::Arc;
 use eip_spec::types::FilePath;
 use parking_lot::Mutex;
 
-use super::check::{self, Survey};
+use super::check::Survey;
 use super::{Failure, Tool, jobs};
 use crate::{Result, Session};
 
@@ -23,8 +23,12 @@ impl Workbench {
     pub(super) async fn open(session: Session, directory: &str, tools: &[Tool]) -> Result<Self> {
         let survey = Survey::take(&session, tools).await?;
         let directory = session.resolve(survey.expand(directory))?;
-        check::is_folder(&session, &directory).await?;
         Ok(Self { session, directory, survey, jobs: Mutex::default(), changing: ().into() })
+    }
+
+    /// In the same folder, even if that is gone, so that a command can make it again.
+    pub(super) async fn succeeded_in(&self, session: Session, tools: &[Tool]) -> Result<Self> {
+        Self::open(session, self.directory.as_str(), tools).await
     }
 
     pub(super) fn resolve(&self, path: &str) -> Result<FilePath, Failure> {

@@ -1,0 +1,206 @@
+//! What all calls share: taking arguments, and going on when the Session is lost.
+
+use std::fmt;
+use std::sync::Arc;
+
+use eip_settings::in_words;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::arguments::{self, Arguments};
+use super::budget::with_notes;
+use super::{Answer, Failure, Tool, Workbench, check};
+use crate::{Loss, MendingSession, Result, Session};
+
+/// A bundle of tools, bound to an environment and a directory. Calls may overlap, and wait their turn
+/// when the daemon is busy.
+///
+/// When its Session is lost, it opens another, and one reply says what went with the last.
+pub struct Toolbox {
+    session: MendingSession,
+    tools: Vec<Tool>,
+    state: Mutex<State>,
+    /// Held while the bench is set up for another Session.
+    turn: tokio::sync::Mutex<()>,
+}
+
+struct State {
+    bench: Arc<Workbench>,
+    /// A call that may still be running.
+    doubt: Option<String>,
+    /// What the model has yet to be told.
+    news: Option<Loss>,
+    /// Whether the files went with the Session before the bench's.
+    has_lost_files: bool,
+}
+
+/// What to show the model.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// The result, or why there is none.
+    pub text: String,
+    /// Whether the call failed. A command that exits with anything but 0 has.
+    pub is_error: bool,
+}
+
+impl Toolbox {
+    /// Checks that the guest can serve `tools` in `directory`, and says what it lacks if it cannot.
+    ///
+    /// It takes a [`Session`], or a [`MendingSession`] that knows another way in.
+    pub async fn open(
+        session: impl Into<MendingSession>,
+        directory: &str,
+        tools: &[Tool],
+    ) -> Result<Self> {
+        let session = session.into();
+        let tools: Vec<_> = Tool::ALL.iter().copied().filter(|tool| tools.contains(tool)).collect();
+        let bench = Workbench::open(session.session().queueing(), directory, &tools).await?;
+        check::is_folder(&bench.session, &bench.directory).await?;
+        let state = State { bench: bench.into(), doubt: None, news: None, has_lost_files: false };
+        Ok(Self { session, tools, state: state.into(), turn: ().into() })
+    }
+
+    /// Markdown that tells a model where it is: the system, the shell, the limits and the tools.
+    pub fn instructions(&self) -> String {
+        self.bench().instructions(&self.tools)
+    }
+
+    /// The tools that it serves.
+    pub fn tools(&self) -> &[Tool] {
+        &self.tools
+    }
+
+    /// The latest Session, which is the one to close.
+    pub fn session(&self) -> Session {
+        self.session.session()
+    }
+
+    /// Names a call whose outcome is unknown and which may still be running. All others are refused
+    /// until the environment can be reached, and that call has been ended.
+    pub fn needs_recovery(&self) -> Option<String> {
+        self.state.lock().doubt.clone()
+    }
+
+    /// Runs a tool. Dropping the future ends its command.
+    pub async fn call(&self, name: &str, arguments: Value) -> Reply {
+        let (answer, note) = match self.understand(name, arguments) {
+            Ok((tool, Arguments { values, note })) => {
+                (Box::pin(self.persist(tool, &values)).await, note)
+            }
+            Err(why) => (Err(why), None),
+        };
+        let is_error = answer.is_err();
+        let (Ok(text) | Err(text)) = answer;
+        let news = self.state.lock().news.take().map(|loss| loss.to_string());
+        Reply { text: with_notes(text, note.into_iter().chain(news)), is_error }
+    }
+
+    fn understand(&self, name: &str, given: Value) -> Result<(Tool, Arguments), String> {
+        let tool = self.tools.iter().find(|tool| tool.name().eq_ignore_ascii_case(name));
+        let &tool = tool.ok_or_else(|| {
+            let names: Vec<_> = self.tools.iter().map(|tool| tool.name()).collect();
+            format!("there is no tool {name:.64?}; there are {}", names.join(", "))
+        })?;
+        let arguments = arguments::take(tool, given);
+        Ok((tool, arguments.map_err(|why| format!("invalid arguments: {why}"))?))
+    }
+
+    /// Runs a call in the next Session if it found the last one gone, and had changed nothing.
+    async fn persist(&self, tool: Tool, arguments: &Value) -> Result<String, String> {
+        let meant_for = self.bench();
+        let mut answer = self.attempt(tool, arguments, &meant_for).await;
+        if let Err(Failure::Unreached(_)) = answer {
+            self.note(self.session.mend().await.map_err(unreached)?);
+            if self.session().id() != meant_for.session.id() {
+                answer = self.attempt(tool, arguments, &meant_for).await;
+            }
+        }
+        match answer {
+            Ok(text) => Ok(text),
+            Err(Failure::Plain(text)) => Err(text),
+            Err(Failure::Unreached(error)) => Err(unreached(error)),
+            Err(Failure::Doubt(cause)) => Err(self.doubt(tool, arguments, &cause).await),
+        }
+    }
+
+    async fn attempt(&self, tool: Tool, arguments: &Value, meant_for: &Arc<Workbench>) -> Answer {
+        let bench = self.prepare().await?;
+        let is_out_of_date = {
+            let state = self.state.lock();
+            let is_unaware = state.news.is_some() || !Arc::ptr_eq(&bench, meant_for);
+            let counts_on_the_past =
+                tool.needs_its_session() || state.has_lost_files && !tool.is_read_only();
+            is_unaware && counts_on_the_past
+        };
+        if is_out_of_date {
+            let why = "This call was not run, because what it may count on is gone. Send it again if \
+                       it is still right.";
+            return Err(why.into());
+        }
+        bench.run(tool, arguments).await
+    }
+
+    /// Gives a bench on the latest Session, in which no call is in doubt.
+    async fn prepare(&self) -> Answer<Arc<Workbench>> {
+        let _turn = self.turn.lock().await;
+        if let Some(call) = self.needs_recovery() {
+            let loss = self.session.start_afresh().await.map_err(|error| {
+                format!(
+                    "The environment needs recovery: it is unknown what became of `{call}`, which may \
+                     still be running, and the environment cannot be reached ({}). No call is run until \
+                     it can be.",
+                    in_words(error)
+                )
+            })?;
+            self.state.lock().doubt = None;
+            self.note(Some(loss));
+        }
+        let (last, session) = (self.bench(), self.session());
+        if last.session.id() == session.id() {
+            return Ok(last);
+        }
+        let bench = Arc::new(last.succeeded_in(session.queueing(), &self.tools).await?);
+        self.state.lock().bench = bench.clone();
+        Ok(bench)
+    }
+
+    /// Ends what may still be running, if it can, and says what is known.
+    async fn doubt(&self, tool: Tool, arguments: &Value, cause: &str) -> String {
+        let subject = ["command", "path", "id"].iter().find_map(|key| arguments.get(key));
+        let subject = subject.map(Value::to_string).unwrap_or_default();
+        let call = format!("{} {subject:.300}", tool.name());
+        self.state.lock().doubt = Some(call.clone());
+        match self.prepare().await {
+            Err(Failure::Plain(text)) if self.needs_recovery().is_some() => text,
+            _ => format!(
+                "It is unknown what became of `{call}` ({cause}). It no longer runs, but may have had all \
+                 or part of its effect: look before you repeat it."
+            ),
+        }
+    }
+
+    fn note(&self, loss: Option<Loss>) {
+        let Some(loss) = loss else { return };
+        let mut state = self.state.lock();
+        // Of two losses in a row, the model must hear of the greater.
+        if !state.news.as_ref().is_some_and(|earlier| earlier.has_lost_files) {
+            state.has_lost_files = loss.has_lost_files;
+            state.news = Some(loss);
+        }
+    }
+
+    fn bench(&self) -> Arc<Workbench> {
+        self.state.lock().bench.clone()
+    }
+}
+
+fn unreached(error: impl fmt::Display) -> String {
+    format!("the environment cannot be reached, and nothing was changed: {}", in_words(error))
+}
+
+impl fmt::Debug for Toolbox {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Toolbox").field("tools", &self.tools).finish_non_exhaustive()
+    }
+}
