@@ -1,33 +1,59 @@
 //! `eip forward`.
 
-use std::net::Ipv4Addr;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use envd_client::Session;
 use envd_client::spec::Method;
 use envd_client::spec::types::SessionKeepalive;
-use envd_client::{ErrorType, Session};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::output::{Printer, complain};
+
+const BUFFER_BYTES: usize = 64 << 10;
 
 pub(crate) async fn forward(session: &Session, ports: Vec<(u16, u16)>) -> Result<u8> {
     if !session.device().offers(Method::XPortConnect).await? {
         bail!("this daemon lacks the extension `x.port.connect`; `envd` has it");
     }
+    // A connection takes up to three descriptors, and the usual soft limit is 1,024.
+    let most = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+
     let mut printer = Printer::new()?;
     for (local, remote) in ports {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, local))
-            .await
-            .with_context(|| format!("cannot listen on port {local}"))?;
-        printer.line(format_args!("{} leads to port {remote}", listener.local_addr()?)).await?;
-        tokio::spawn(accept(listener, session.clone(), remote));
+        let listeners =
+            listen(local).await.with_context(|| format!("cannot listen on port {local}"))?;
+        printer.line(format_args!("{} leads to port {remote}", listeners[0].local_addr()?)).await?;
+        for listener in listeners {
+            tokio::spawn(accept(listener, session.queueing(), remote));
+        }
     }
     printer.finish().await?;
     // There is no call in flight whose failure would say that the daemon has gone.
     loop {
         tokio::time::sleep(Duration::from_secs(10)).await;
         session.call(SessionKeepalive {}).await?;
+    }
+}
+
+/// On both loopbacks, because `localhost` may mean either.
+async fn listen(port: u16) -> io::Result<Vec<TcpListener>> {
+    loop {
+        let first = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
+        return match TcpListener::bind((Ipv6Addr::LOCALHOST, first.local_addr()?.port())).await {
+            Ok(second) => Ok(vec![first, second]),
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => match port {
+                0 => continue,
+                _ => Err(error),
+            },
+            // This machine has no IPv6.
+            Err(_) => Ok(vec![first]),
+        };
     }
 }
 
@@ -42,39 +68,38 @@ async fn accept(listener: TcpListener, session: Session, port: u16) {
 
 async fn join(mut socket: TcpStream, session: Session, port: u16) {
     _ = socket.set_nodelay(true);
-    let mut tunnel = session.connect(port).await;
-    // A browser opens many connections at once, and most are short.
-    for _ in 0..200 {
-        if !tunnel.as_ref().is_err_and(|error| error.error_type() == Some(ErrorType::Busy)) {
-            break;
-        }
-        tokio::time::sleep(Duration::from_millis(50)).await;
-        tunnel = session.connect(port).await;
-    }
-    let (mut from_near, mut to_near) = socket.split();
-    let (mut from_far, mut to_far) = match tunnel {
+    let (from_near, to_near) = socket.split();
+    let (from_far, to_far) = match session.connect(port).await {
         Ok(tunnel) => tokio::io::split(tunnel),
         Err(error) => return complain(error),
     };
-    // A server may answer and close before it has read all: its answer must still arrive.
-    let (sending, receiving) = (
-        async {
-            _ = pass(&mut from_near, &mut to_far).await;
-            _ = tokio::io::AsyncWriteExt::shutdown(&mut to_far).await;
-            Ok(())
-        },
-        pass(&mut from_far, &mut to_near),
-    );
-    if tokio::try_join!(sending, receiving).is_err() {
+    let sending = async {
+        match pass(from_near, to_far).await {
+            // A server may answer and close before it has read all: its answer must still arrive.
+            Err(Broken::Sink) => Ok(()),
+            passed => passed,
+        }
+    };
+    if tokio::try_join!(sending, pass(from_far, to_near)).is_err() {
         // A reset, so that a stream which was cut does not pass for a whole one.
         _ = socket.set_zero_linger();
     }
 }
 
-async fn pass(
-    from: impl tokio::io::AsyncRead + Unpin,
-    mut to: impl tokio::io::AsyncWrite + Unpin,
-) -> std::io::Result<()> {
-    tokio::io::copy_buf(&mut tokio::io::BufReader::with_capacity(64 << 10, from), &mut to).await?;
-    tokio::io::AsyncWriteExt::shutdown(&mut to).await
+enum Broken {
+    Source,
+    Sink,
+}
+
+async fn pass(from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> Result<(), Broken> {
+    let mut from = BufReader::with_capacity(BUFFER_BYTES, from);
+    loop {
+        let chunk = from.fill_buf().await.map_err(|_| Broken::Source)?;
+        if chunk.is_empty() {
+            return to.shutdown().await.map_err(|_| Broken::Sink);
+        }
+        to.write_all(chunk).await.map_err(|_| Broken::Sink)?;
+        let len = chunk.len();
+        from.consume(len);
+    }
 }
