@@ -52,7 +52,12 @@ fn id_of(session: &Session, handle: &str) -> String {
 async fn all(session: &Session) -> Result<Vec<(Session, ProcessSummary)>> {
     let mut all = Vec::new();
     for parked in session.device().parked_sessions().await? {
-        all.extend(parked.processes().await?.into_iter().map(|process| (parked.clone(), process)));
+        let processes = match parked.queueing().processes().await {
+            // It had finished, and has made room for another.
+            Err(error) if error.is_session_over() => continue,
+            processes => processes?,
+        };
+        all.extend(processes.into_iter().map(|process| (parked.clone(), process)));
     }
     all.sort_by_key(|(_, process)| process.status.started_at);
     Ok(all)
