@@ -81,7 +81,10 @@ fn main() -> ExitCode {
 }
 
 fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(eip_envd::Engine::MAX_THREADS)
+        .build()?;
     let result = runtime.block_on(work);
     // A thread may be blocked on stdin for ever.
     runtime.shutdown_background();
@@ -92,10 +95,16 @@ async fn connect_and_act(target: &args::Target, action: Action, json: bool) -> R
     let is_shell = matches!(action, Action::Shell { .. });
     let (mut signals, mut throwaway) = (Signals::listen()?, Throwaway::default());
     let result = match signals.unless_ended(Connection::open(target, &mut throwaway)).await {
-        Ok(Ok(connection)) => {
-            let result = tokio::select! {
-                result = act(&connection, action, json, &mut signals) => result,
-                never = connection.stay_alive() => match never {},
+        Ok(Ok(mut connection)) => {
+            let result = match action {
+                Action::Mcp(tools) => {
+                    let serving = mcp::serve(target, &mut throwaway, &mut connection, tools);
+                    signals.unless_ended(serving).await.unwrap_or_else(Ok)
+                }
+                action => tokio::select! {
+                    result = act(&connection, action, json, &mut signals) => result,
+                    never = connection.stay_alive() => match never {},
+                },
             };
             // Whoever types `~.` may have a daemon that does not answer.
             let patience = if is_shell && matches!(result, Ok(shell::LEFT)) {
@@ -139,7 +148,7 @@ async fn act(
         Action::Ps => detached::ps(session, json).boxed_local(),
         Action::Logs { id, follow } => detached::logs(session, id, follow).boxed_local(),
         Action::Kill { ids } => detached::kill(session, ids).boxed_local(),
-        Action::Mcp(tools) => mcp::serve(connection, tools).boxed_local(),
+        Action::Mcp(_) => unreachable!("it may enter again, so it is served beside the connection"),
         Action::Info => info::info(session, json).boxed_local(),
         Action::Call(args) => call::call(session, args).boxed_local(),
     };

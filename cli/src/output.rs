@@ -15,7 +15,7 @@ pub(crate) fn raw(stream: impl AsFd) -> io::Result<File> {
 }
 
 pub(crate) fn complain(message: impl Display) {
-    show(&format!("eip: {message}"));
+    show(&format!("eip: {}", eip_settings::in_words(message)));
 }
 
 /// One line on stderr.

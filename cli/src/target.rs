@@ -5,13 +5,15 @@ use std::io::{IsTerminal, Write as _};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use axum::serve::ListenerExt;
 use eip_envd::Engine;
-use eip_providers::{Catalog, Entered, Options, Spec};
-use envd_client::{Device, Endpoint, Host, Session, Token};
+use eip_providers::{Arrival, Catalog, Entered, Options, Spec};
+use envd_client::tools::Toolbox;
+use envd_client::{Device, Endpoint, Entry, Host, Session, Token};
 
 use crate::args::Target;
 use crate::named::Named;
@@ -27,6 +29,10 @@ pub(crate) struct Connection {
     pub(crate) may_last: bool,
     /// What a named environment tells a model of itself.
     pub(crate) docs: String,
+    /// Whether `eip` started the daemon or its place, so that connecting again is not enough.
+    pub(crate) is_entered: bool,
+    /// It may have gone on to a later Session.
+    pub(crate) toolbox: Option<Arc<Toolbox>>,
     owner: Owner,
 }
 
@@ -39,6 +45,26 @@ enum Owner {
 
 impl Connection {
     pub(crate) async fn open(target: &Target, throwaway: &mut Throwaway) -> Result<Self> {
+        let connection = Self::find(target, throwaway).await?;
+        connection.session.end_with_host();
+        Ok(connection)
+    }
+
+    /// Takes the place of a connection whose daemon is gone.
+    pub(crate) async fn enter_again(
+        &mut self,
+        target: &Target,
+        throwaway: &mut Throwaway,
+    ) -> Result<Entry> {
+        let next = Self { toolbox: self.toolbox.clone(), ..Self::open(target, throwaway).await? };
+        let has_lost_files = matches!(&next.owner, Owner::Provider(entered)
+            if matches!(entered.arrival(), Arrival::Created | Arrival::Replaced));
+        // Dropping the last one lets go of it in the background.
+        *self = next;
+        Ok(Entry { session: self.session.clone(), has_lost_files })
+    }
+
+    async fn find(target: &Target, throwaway: &mut Throwaway) -> Result<Self> {
         if target.on != "local" && !target.on.contains(':') {
             let named = Named::find(&target.on, target)?;
             return Ok(Self {
@@ -88,6 +114,8 @@ impl Connection {
             session: device.open_session().await?,
             may_last: true,
             docs: String::new(),
+            is_entered: target.on.starts_with("stdio:"),
+            toolbox: None,
             owner,
         })
     }
@@ -97,6 +125,8 @@ impl Connection {
             session: entered.session().clone(),
             may_last,
             docs: String::new(),
+            is_entered: true,
+            toolbox: None,
             owner: Owner::Provider(entered.into()),
         }
     }
@@ -113,16 +143,17 @@ impl Connection {
     /// Ends all that was started, unless it was detached.
     pub(crate) async fn close(self) {
         // A lost daemon has been reported by whatever lost it, and the Session will expire.
-        if !self.session.is_detached()
+        let session = self.toolbox.map_or(self.session, |toolbox| toolbox.session());
+        if !session.is_detached()
             && let Ok(Err(error @ envd_client::Error::Remote(_))) =
-                tokio::time::timeout(CLOSE_PATIENCE, self.session.close()).await
+                tokio::time::timeout(CLOSE_PATIENCE, session.close()).await
         {
             complain(error);
         }
         match self.owner {
-            Owner::Nobody => self.session.device().close().await,
+            Owner::Nobody => session.device().close().await,
             Owner::Engine(engine) => {
-                self.session.device().close().await;
+                session.device().close().await;
                 _ = engine.shutdown().await;
             }
             Owner::Provider(entered) => entered.close().await.unwrap_or_else(complain),

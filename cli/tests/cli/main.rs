@@ -2,6 +2,8 @@
 
 mod copying;
 mod files;
+mod forward;
+mod mcp;
 mod rig;
 mod run;
 mod targets;
