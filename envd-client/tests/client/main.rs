@@ -3,6 +3,7 @@
 mod commands;
 mod faulty;
 mod files;
+mod lost_replies;
 mod recovery;
 mod relay;
 mod rig;
