@@ -105,7 +105,7 @@ impl TryFrom<Value> for Spec {
     fn try_from(document: Value) -> Result<Self> {
         let mut fields: SpecFields = settings::read("", &document).map_err(Error::spec)?;
         check_version("schema_version", fields.schema_version.as_deref().unwrap_or(VERSION))?;
-        fields.provider_key.make_ascii_lowercase();
+        fields.provider_key = fields.provider_key.trim().to_ascii_lowercase();
         check_key(&fields.provider_key)
             .and_then(|()| check_payload("configuration", &mut fields.configuration))
             .map_err(Error::spec)?;

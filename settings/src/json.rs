@@ -40,18 +40,29 @@ pub fn parse_json(text: &str) -> Result<Value, NotJson> {
     })
 }
 
+/// What comes along with text from a chat or a web page.
+const PASTED: [(&[&str], &str); 3] = [
+    (&["```", "~~~"], "a Markdown fence; keep only what is between the fences"),
+    (&["\u{201c}", "\u{201d}"], "a curly quote; use \" instead"),
+    (&["\u{a0}"], "a no-break space; use a plain one instead"),
+];
+const OTHER_FORMATS: [(&[&str], &str); 2] = [
+    (&["//", "/*", "#"], "a comment, which JSON does not allow; remove it"),
+    (&["'"], "a single quote; use \" instead"),
+];
+
+/// For a line that another parser has refused: what pasting has left in it, and what to do.
+pub fn pasted_into(line: &str) -> Option<&'static str> {
+    let found = PASTED.into_iter().find(|(signs, _)| signs.iter().any(|sign| line.contains(sign)));
+    found.map(|(_, habit)| habit)
+}
+
 fn habit_at(text: &str, fault: &serde_json::Error) -> Option<&'static str> {
-    const HABITS: [(&[&str], &str); 5] = [
-        (&["//", "/*", "#"], "a comment, which JSON does not allow; remove it"),
-        (&["```", "~~~"], "a Markdown fence; keep only what is between the fences"),
-        (&["'"], "a single quote; use \" instead"),
-        (&["\u{201c}", "\u{201d}"], "a curly quote; use \" instead"),
-        (&["\u{a0}"], "a no-break space; use a plain one instead"),
-    ];
     let line = text.split('\n').nth(fault.line().checked_sub(1)?)?;
     let rest = line.get(line.floor_char_boundary(fault.column().checked_sub(1)?)..)?;
     let is_shown = |signs: &[&str]| signs.iter().any(|sign| rest.starts_with(sign));
-    HABITS.into_iter().find(|(signs, _)| !fault.is_eof() && is_shown(signs)).map(|(_, habit)| habit)
+    let mut habits = PASTED.into_iter().chain(OTHER_FORMATS);
+    habits.find(|(signs, _)| !fault.is_eof() && is_shown(signs)).map(|(_, habit)| habit)
 }
 
 #[cfg(test)]

@@ -141,6 +141,22 @@ impl<'a> de::Deserializer<'a> for Given<'a> {
         }
     }
 
+    /// Some programs write every number with a point.
+    fn deserialize_u64<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Why> {
+        match self.0.as_f64().filter(|_| self.0.is_f64()).map(|number| number.to_string().parse()) {
+            Some(Ok(whole)) => visitor.visit_u64(whole),
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
+    fn deserialize_u32<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Why> {
+        self.deserialize_u64(visitor)
+    }
+
+    fn deserialize_u16<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Why> {
+        self.deserialize_u64(visitor)
+    }
+
     fn deserialize_option<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Why> {
         if self.0.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
@@ -183,7 +199,7 @@ impl<'a> de::Deserializer<'a> for Given<'a> {
 
     serde::forward_to_deserialize_any! {
         <V: Visitor<'a>>
-        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf unit unit_struct
+        bool i8 i16 i32 i64 u8 f32 f64 char str string bytes byte_buf unit unit_struct
         seq tuple tuple_struct map identifier ignored_any
     }
 }
@@ -221,7 +237,8 @@ mod tests {
 
     #[test]
     fn what_fits_is_read() {
-        let given = json!({ "beds": [{ "path": "/a", "soil": "sand" }], "gate": 8, "seeds": null });
+        let given =
+            json!({ "beds": [{ "path": "/a", "soil": "sand" }], "gate": 8.0, "seeds": null });
         let beds = vec![Bed { path: "/a".into(), soil: Some(Soil::Sand) }];
         let expected = Garden { beds, gate: Some(8), ..Garden::default() };
         assert_eq!(from_value::<Garden>(&given).unwrap(), expected);
@@ -232,6 +249,7 @@ mod tests {
         for (given, expected) in [
             (json!([]), ": expected keys with values, in { }"),
             (json!({ "gate": 70_000 }), "gate: expected a whole number from 0 to 65535"),
+            (json!({ "gate": 8.5 }), "gate: expected a whole number from 0 to 65535"),
             (json!({ "seeds": 0 }), "seeds: expected a whole number from 1"),
             (
                 json!({ "watered": "hunter2" }),

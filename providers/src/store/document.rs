@@ -24,10 +24,13 @@ impl Document {
         // Neither message quotes the file, which may hold a secret in the wrong place.
         let parsed = match document.is_toml() {
             true => toml::from_str(&document.text).map_err(|fault| {
-                (
-                    document.line_at(fault.span().map_or(0, |span| span.start)),
-                    format!("it is not TOML: {}", fault.message()),
-                )
+                let line = document.line_at(fault.span().map_or(0, |span| span.start));
+                let why =
+                    match document.text.lines().nth(line - 1).and_then(eip_settings::pasted_into) {
+                        Some(pasted) => format!("line {line} has {pasted}"),
+                        None => fault.message().into(),
+                    };
+                (line, format!("it is not TOML: {why}"))
             }),
             false => eip_settings::parse_json(&document.text)
                 .map_err(|fault| (fault.line(), fault.to_string())),
