@@ -166,14 +166,22 @@ impl Drop for StagedName {
 
 /// This user's private folder in a shared one. It is hidden, so that `rm -r /tmp/*` spares it.
 pub(crate) fn own_folder(parent: &Path, name: &str) -> io::Result<PathBuf> {
-    let uid = sys::identity().uid;
-    let path = std::path::absolute(parent)?.join(format!("{name}-{uid}"));
+    let path = own_path(parent, name)?;
     private_folder().recursive(true).create(&path)?;
-    let info = fs::symlink_metadata(&path)?;
-    if !info.is_dir() || info.uid() != uid || info.mode() & 0o077 != 0 {
-        return Err(io::Error::other(format!("{path:?} is not a private folder of this user")));
+    check_private(&path).map(|()| path)
+}
+
+/// Where [`own_folder`] is.
+pub(crate) fn own_path(parent: &Path, name: &str) -> io::Result<PathBuf> {
+    Ok(std::path::absolute(parent)?.join(format!("{name}-{}", sys::identity().uid)))
+}
+
+pub(crate) fn check_private(folder: &Path) -> io::Result<()> {
+    let info = fs::symlink_metadata(folder)?;
+    if !info.is_dir() || info.uid() != sys::identity().uid || info.mode() & 0o077 != 0 {
+        return Err(io::Error::other(format!("{folder:?} is not a private folder of this user")));
     }
-    Ok(path)
+    Ok(())
 }
 
 pub(crate) fn hidden_name_in(folder: &Path) -> PathBuf {

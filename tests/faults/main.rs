@@ -7,6 +7,7 @@ mod dialects;
 mod kills;
 mod load;
 mod planted;
+mod resident;
 mod rig;
 mod saving;
 mod secrets;
@@ -55,6 +56,7 @@ fn main() -> std::process::ExitCode {
         kills::add,
         saving::add,
         shortages::add,
+        resident::add,
         secrets::add,
     ] {
         add(&mut suite);

@@ -28,6 +28,10 @@ pub(super) fn resolve(keys: &Keys) -> Result<String, Error> {
     }
 }
 
+pub(crate) fn has_identity(folder: &Path) -> bool {
+    folder.join(FILE_NAME).exists()
+}
+
 fn generate() -> String {
     format!("device-{}", crate::random_name())
 }

@@ -19,7 +19,7 @@ use serde_json::Value;
 
 pub(crate) use self::boundary::Confined;
 use self::boundary::{EgressKeys, ExecutionKeys};
-pub(crate) use self::identity::read_or_create;
+pub(crate) use self::identity::{has_identity, read_or_create};
 pub(crate) use self::limits::Limits;
 pub(crate) use self::monitoring::Monitoring;
 pub(crate) use self::mounts::{Mount, Mounts};

@@ -73,7 +73,14 @@ pub(super) enum Mode {
     Isolation(Isolation),
     /// The daemon that `attach` starts
     #[command(hide = true)]
-    Resident { dir: PathBuf },
+    Resident {
+        /// Where it listens; the first also holds its commands' output
+        #[arg(required = true)]
+        folders: Vec<PathBuf>,
+        /// Where the Device's id is kept
+        #[arg(long)]
+        identity_in: Option<PathBuf>,
+    },
     /// Do nothing but reap orphans, as a container's first process
     #[command(hide = true)]
     Idle,

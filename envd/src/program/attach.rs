@@ -1,80 +1,120 @@
 //! `envd attach`: a relay between stdio and the resident daemon, which it starts if there is none.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use sha2::{Digest, Sha256};
-
 use super::args::Args;
+use super::folders::Folder;
 use super::layers;
-use super::resident::{self, SOCKET};
 use super::variables::Variables;
-use crate::runtime_dir::own_folder;
-use crate::{Config, Error};
+use crate::{Config, Error, config};
 
-const LOG: &str = "log";
+/// A daemon that this `attach` has started.
+struct Started {
+    daemon: Child,
+    home: Folder,
+}
 
 pub(super) fn attach(args: &Args, parent: Option<&Path>) -> Result<(), Error> {
     // An image may set the variables for a daemon of its own.
     let keys = layers::keys(args, &mut Variables::default())?;
     Config::from_json(keys.clone())?;
+    let keys = keys.to_string();
     let parent = parent.map_or_else(std::env::temp_dir, Into::into);
-    // A daemon keeps the settings that it started with, so other settings get another.
-    let name = format!(".envd-resident-{:.8x}", Sha256::digest(keys.to_string()));
-    let folder = own_folder(&parent, &name).map_err(Error::during(format_args!(
-        "cannot keep a daemon in {parent:?} (--dir chooses the place)"
-    )))?;
-    let (socket, started) = connect(&folder, &keys.to_string())
-        .map_err(Error::during(format_args!("cannot reach a daemon in {folder:?}")))?;
+    let reached = Folder::usual(&parent, &keys).and_then(|usual| connect(usual, &keys));
+    let (socket, started) = reached.map_err(|cause| match is_full(&cause) {
+        true => Error(format!("cannot start a daemon: the disk that holds {parent:?} is full")),
+        false => Error::during(format_args!(
+            "cannot keep a daemon in {parent:?} (--dir chooses the place)"
+        ))(cause),
+    })?;
     let was_silent = relay(socket).map_err(Error::during("cannot relay"))?;
     match started {
-        Some(mut daemon) if was_silent && UnixStream::connect(folder.join(SOCKET)).is_err() => {
-            _ = daemon.wait();
-            let log = fs::read_to_string(folder.join(LOG)).unwrap_or_default();
-            Err(Error(log.trim().trim_start_matches("envd: ").into()))
-        }
+        Some(started) if was_silent && started.home.connect().is_err() => Err(started.failure()),
         _ => Ok(()),
     }
 }
 
-/// Also gives the daemon, if this call started it.
-fn connect(folder: &Path, keys: &str) -> io::Result<(UnixStream, Option<Child>)> {
-    let turn = resident::turn(folder)?;
-    turn.lock()?;
-    // A socket's path may have only 107 bytes.
-    let (mut path, held) = (folder.join(SOCKET), File::open(folder)?);
-    if path.as_os_str().len() > 107 {
-        path = crate::sys::path_of(&held).join(SOCKET);
+fn is_full(cause: &io::Error) -> bool {
+    matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+fn connect(usual: Folder, keys: &str) -> io::Result<(UnixStream, Option<Started>)> {
+    let take = |folder: &Folder| folder.turn().and_then(|turn| turn.lock().map(|()| turn));
+    // Each is taken in the same order by everyone, and held until a daemon listens.
+    let mut turns = Vec::new();
+    let mut folders = Vec::new();
+    for folder in [usual.clone()].into_iter().chain(usual.spares()) {
+        let turn = take(&folder);
+        let is_usable = turn.is_ok();
+        match turn {
+            Ok(turn) => turns.push(turn),
+            Err(cause) if folder.0 == usual.0 && !is_full(&cause) => return Err(cause),
+            Err(cause) if !is_full(&cause) => continue,
+            Err(_) => {}
+        }
+        match is_usable.then(|| folder.connect()) {
+            Some(Ok(socket)) => return Ok((socket, None)),
+            Some(Err(cause)) if cause.kind() == ErrorKind::ConnectionRefused => {
+                fs::remove_file(folder.socket())?;
+            }
+            Some(Err(cause)) if cause.kind() != ErrorKind::NotFound => return Err(cause),
+            _ => {}
+        }
+        folders.push(folder);
     }
-    match UnixStream::connect(&path) {
-        Err(cause)
-            if matches!(
-                cause.kind(),
-                io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
-            ) => {}
-        connected => return connected.map(|socket| (socket, None)),
-    }
-    _ = fs::remove_file(&path);
+    start(&usual, folders, keys).map(|(socket, started)| (socket, Some(started)))
+}
+
+/// The daemon keeps its log and its commands' output in the first of `folders` that has room.
+fn start(
+    usual: &Folder,
+    mut folders: Vec<Folder>,
+    keys: &str,
+) -> io::Result<(UnixStream, Started)> {
+    folders.iter().for_each(Folder::sweep_beside);
+    let roomy = folders.iter().position(|folder| folder.check_room().is_ok());
+    folders.swap(0, roomy.unwrap_or(0));
+    let home = folders[0].clone();
+    home.turn()?;
     // Bound here, so that there is no moment at which the daemon has started and cannot be reached.
-    let listener = UnixListener::bind(&path)?;
-    let socket = UnixStream::connect(&path)?;
+    let listener = home.bind()?;
+    let socket = home.connect()?;
     let mut command = Command::new(std::env::current_exe()?);
     for (name, _) in
         std::env::vars_os().filter(|(name, _)| crate::command::environment::is_reserved(name))
     {
         command.env_remove(name);
     }
-    command.arg("resident").arg(folder).env("A13N_ENVD_CONFIG_JSON", keys);
-    command
-        .stdin(OwnedFd::from(listener))
-        .stdout(Stdio::null())
-        .stderr(File::create(folder.join(LOG))?);
-    Ok((socket, Some(command.spawn()?)))
+    command.arg("resident").args(folders.iter().map(|folder| &folder.0));
+    // With no room to keep a new id, the Device has one for this start only.
+    if roomy == Some(0) || config::has_identity(&usual.0) {
+        command.arg("--identity-in").arg(&usual.0);
+    }
+    command.env("A13N_ENVD_CONFIG_JSON", keys);
+    command.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(File::create(home.log())?);
+    Ok((socket, Started { daemon: command.spawn()?, home }))
+}
+
+impl Started {
+    /// Why the daemon ended before it said anything.
+    fn failure(mut self) -> Error {
+        let ending = self.daemon.wait().map(|status| format!(" ({status})")).unwrap_or_default();
+        let log = fs::read_to_string(self.home.log()).unwrap_or_default();
+        let folder = &self.home.0;
+        Error(match log.trim().trim_start_matches("envd: ") {
+            "" if self.home.check_room().is_err_and(|cause| is_full(&cause)) => {
+                format!("cannot start a daemon: the disk that holds {folder:?} is full")
+            }
+            "" => format!("the daemon in {folder:?} ended{ending}, and did not say why"),
+            said => said.into(),
+        })
+    }
 }
 
 /// Tells whether the daemon said nothing at all.

@@ -88,9 +88,11 @@ pub(super) fn keys(args: &Args, variables: &mut Variables) -> Result<Value, Erro
 
 pub(super) fn config(args: &Args, variables: &mut Variables) -> Result<Config, Error> {
     let mut config = Config::from_json(keys(args, variables)?)?;
-    if let Some(Mode::Resident { dir }) = &args.mode {
-        config.keep_identity_in(dir.clone());
-        return Ok(config.runtime_dir(dir.join("runtime")));
+    if let Some(Mode::Resident { folders, identity_in }) = &args.mode {
+        if let Some(folder) = identity_in {
+            config.keep_identity_in(folder.clone());
+        }
+        return Ok(config.runtime_dir(folders[0].join("runtime")));
     }
     match variables.path("RUNTIME_DIR")? {
         Some(runtime) => {

@@ -2,6 +2,7 @@
 
 mod args;
 mod attach;
+mod folders;
 mod layers;
 mod log;
 mod probe;

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use tokio::net::TcpSocket;
 
 use super::args::{DialArgs, Mode, ServeArgs};
+use super::folders::Folder;
 use super::layers::user_state_directory;
 use super::variables::{Variables, invalid};
 use crate::carrier::pipe::{self, AtEnd};
@@ -18,8 +19,8 @@ pub(super) enum Transport {
     Stdio,
     Http(Listener),
     Dial(Dial),
-    /// The folder that holds the socket.
-    Resident(PathBuf),
+    /// The folders that hold its sockets.
+    Resident(Vec<PathBuf>),
 }
 
 pub(super) struct Listener {
@@ -45,7 +46,7 @@ impl Transport {
     ) -> Result<Self, Error> {
         match mode {
             Some(Mode::Stdio) => Ok(Self::Stdio),
-            Some(Mode::Resident { dir }) => Ok(Self::Resident(dir.clone())),
+            Some(Mode::Resident { folders, .. }) => Ok(Self::Resident(folders.clone())),
             Some(Mode::Attach { .. } | Mode::Idle | Mode::Isolation(_)) => {
                 Err(Error("this mode runs no engine".into()))
             }
@@ -65,7 +66,7 @@ impl Transport {
             Self::Stdio => Vec::new(),
             Self::Http(listener) => listener.secret_files.clone(),
             Self::Dial(dial) => Vec::from_iter(dial.token_file()),
-            Self::Resident(folder) => vec![folder.clone()],
+            Self::Resident(folders) => folders.clone(),
         }
     }
 
@@ -78,9 +79,11 @@ impl Transport {
             }
             Self::Http(listener) => listener.serve(engine).await,
             Self::Dial(dial) => engine.dial(dial).await,
-            Self::Resident(folder) => super::resident::serve(engine, &folder)
-                .await
-                .map_err(Error::during("cannot take connections")),
+            Self::Resident(folders) => {
+                super::resident::serve(engine, folders.into_iter().map(Folder))
+                    .await
+                    .map_err(Error::during("cannot take connections"))
+            }
         }
     }
 }
