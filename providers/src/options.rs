@@ -35,8 +35,16 @@ pub struct Options {
     pub(crate) secrets: BTreeMap<String, SecretString>,
     /// A connect-only provider then needs no state.
     pub(crate) takes_any_device: bool,
+    /// Present for a named environment.
+    pub(crate) memory: Option<Arc<dyn Memory>>,
     pub(crate) log: Arc<dyn Fn(&Value) + Send + Sync>,
     progress: Arc<dyn Fn(Progress) + Send + Sync>,
+}
+
+/// What a store knows of a named environment, beyond its state.
+pub(crate) trait Memory: Send + Sync {
+    /// Whether this id is that of another environment in the store.
+    fn is_anothers(&self, environment_id: &str) -> bool;
 }
 
 /// A step of entering that may take a while.
@@ -70,6 +78,7 @@ impl Options {
             start_timeout: None,
             secrets: BTreeMap::new(),
             takes_any_device: false,
+            memory: None,
             log: Arc::new(|record| tracing::info!(target: "eip::module", "{record}")),
             progress: Arc::new(drop),
         }

@@ -270,3 +270,10 @@ pub(crate) async fn sh(session: &Session, script: &str) -> String {
 pub(crate) async fn first_line(child: &envd_client::Child) -> String {
     BufReader::new(child.stdout()).lines().next_line().await.unwrap().unwrap()
 }
+
+/// The case's own limit ends a wait that is in vain.
+pub(crate) async fn until(mut has_happened: impl FnMut() -> bool) {
+    while !has_happened() {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}

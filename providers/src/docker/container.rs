@@ -13,7 +13,6 @@ use tar::{EntryType, Header};
 
 use super::config::{HOME, WORKSPACE};
 use super::engine::{Attempt, Engine, status_of};
-use super::init;
 use crate::guest::{Guest, Pipes, Printed};
 use crate::{Error, Result};
 
@@ -37,10 +36,17 @@ enum Entry<'a> {
 const ROOT: (u32, u32) = (0, 0);
 
 impl Container {
+    /// Holds what is known of its set-up. It bears the container's id, because `docker commit` copies it
+    /// into an image. A container of the first release, or of the published Python provider, has none.
+    pub(super) fn marks_folder(&self) -> String {
+        format!("{HOME}/init-{:.32}", self.id)
+    }
+
     /// Gives a container that has never run the folders that its user must be able to write to.
     pub(super) async fn furnish(&self) -> Result<()> {
         let shared = |path| (path, Entry::Folder { mode: 0o1777, owner: ROOT });
-        let mut entries = vec![shared(init::FOLDER)];
+        let marks = self.marks_folder();
+        let mut entries = vec![shared(&*marks)];
         if !self.has_file("/tmp").await? {
             entries.push(shared("/tmp"));
         }

@@ -5,8 +5,8 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use bollard::errors::Error as Cause;
-use bollard::models::ImageInspect;
-use bollard::query_parameters::CreateImageOptions;
+use bollard::models::{ContainerSummary, ImageInspect};
+use bollard::query_parameters::{CreateImageOptions, ListContainersOptions};
 use futures_util::TryStreamExt;
 
 use crate::{Certainty, Error, Options, Progress, Result};
@@ -78,6 +78,20 @@ impl Engine {
             _ if matches!(cause, Cause::RequestTimeoutError) => Error::timeout(why),
             _ => Error::unavailable(format_args!("Docker at {}: {why}", self.host)),
         }
+    }
+
+    /// The containers that have this label, given as `NAME` or `NAME=VALUE`, in one `status` or in any.
+    pub(super) async fn labelled(
+        &self,
+        label: String,
+        status: Option<&str>,
+    ) -> Result<Vec<ContainerSummary>> {
+        let mut filters = HashMap::from([("label".into(), vec![label])]);
+        filters.extend(status.map(|status| ("status".into(), vec![status.into()])));
+        let options =
+            ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+        let listed = self.list_containers(Some(options)).await;
+        listed.map_err(|cause| self.failed(Attempt::Look, "list the containers", cause))
     }
 
     /// Pulls it if need be.

@@ -1,81 +1,133 @@
 //! Setting a container up exactly once, however many hosts enter it and whichever of them leave.
 //!
 //! The script runs in a parked Session, under a fixed operation id. Whoever creates `session` in
-//! [`FOLDER`] chooses that Session. Every host then asks it to start the script, waits, and records the
-//! outcome as `done` or `failed`. The ledger sees to it that only the first request starts anything.
+//! the container's [`Marks`] chooses that Session. Every host then asks it to start the script, waits, and
+//! records the outcome as `done` or `failed`. The ledger sees to it that only the first request starts
+//! anything. The guest itself writes the script's exit code to `exit`, since no host may be left to.
 
 use std::time::Duration;
 
+use bollard::models::ContainerStateStatusEnum as Phase;
+use eip_spec::shell_quoted;
 use eip_spec::types::*;
 use envd_client::{ErrorType, Output, Session};
 
 use super::config::{Config, WORKSPACE};
 use super::container::Container;
 use super::unusable;
+use crate::guest::Guest;
 use crate::{Options, Progress, Result};
 
-pub(super) const FOLDER: &str = "/.eip/init";
+/// Where the first release kept the marks of every container.
+const FORMER_FOLDER: &str = "/.eip/init";
 /// What the published Python provider leaves in a container that it has set up, and looks for.
 const PUBLISHED_MARK: &str = "/tmp/a13n/initialized";
 
-fn mark(name: &str) -> String {
-    format!("{FOLDER}/{name}")
+/// The folder that says how far a container's set-up has come.
+pub(super) struct Marks {
+    folder: String,
+    /// False for a container that an earlier release, or the published provider, has made.
+    pub(super) are_its_own: bool,
+}
+
+impl Marks {
+    pub(super) async fn of(container: &Container) -> Result<Self> {
+        let own = container.marks_folder();
+        let are_its_own = container.phase == Phase::CREATED || container.has_file(&own).await?;
+        Ok(Self { folder: if are_its_own { own } else { FORMER_FOLDER.into() }, are_its_own })
+    }
+
+    fn path(&self, name: &str) -> String {
+        format!("{}/{name}", self.folder)
+    }
+
+    /// Fails if the script has.
+    async fn is_done(&self, session: &Session) -> Result<bool> {
+        let marks = match session.list(FileList::new(session.resolve(&self.folder)?)).all().await {
+            Err(error) if error.error_type() == Some(ErrorType::NotFoundOrDenied) => {
+                return session
+                    .stat(PUBLISHED_MARK)
+                    .await
+                    .map(|_| true)
+                    .map_err(|_| unusable("the container was never set up"));
+            }
+            marks => marks?,
+        };
+        let has = |name| marks.iter().any(|mark| mark.relative_path == name);
+        if has("failed") {
+            let why = session.read(self.path("failed")).await?;
+            return Err(unusable(format_args!(
+                "the init script failed with {}",
+                String::from_utf8_lossy(&why)
+            )));
+        }
+        Ok(has("done"))
+    }
+
+    async fn record_success(&self, session: &Session) -> Result<()> {
+        // Only the other provider needs it, so an image whose /tmp is closed is no fault.
+        if session.create_dir_all("/tmp/a13n").await.is_ok() {
+            _ = session.write(PUBLISHED_MARK, "").await;
+        }
+        Ok(session.create_dir_all(self.path("done")).await.map(drop)?)
+    }
+
+    /// For a script whose Session has gone, with its output.
+    async fn recall(&self, session: &Session) -> Result<()> {
+        let written = match session.read(self.path("exit")).await {
+            Err(error) if error.error_type() == Some(ErrorType::NotFoundOrDenied) => Vec::new(),
+            written => written?,
+        };
+        match String::from_utf8_lossy(&written).trim().parse::<u8>() {
+            Ok(0) => self.record_success(session).await,
+            Ok(code) => Err(unusable(format_args!("the init script failed with exit code {code}"))),
+            Err(_) => Err(unusable("the container was stopped while its init script ran")),
+        }
+    }
+
+    /// `script`, and then the recording of its exit code. It needs no program but the shell.
+    fn recording(&self, script: &str) -> String {
+        if !self.are_its_own {
+            // It may have been started already, and a repeated request must be the same.
+            return script.into();
+        }
+        let script = shell_quoted(script);
+        format!("(eval {script}); code=$?; echo $code > {}; exit $code", self.path("exit"))
+    }
 }
 
 pub(super) async fn once(
     container: &Container,
+    marks: &Marks,
     session: &Session,
     config: &Config,
     options: &Options,
 ) -> Result<()> {
-    if is_done(session).await? {
+    if marks.is_done(session).await? {
         return Ok(());
     }
     give_workspace(container, session, config).await?;
-    let Some(script) = &config.init_script else { return record_success(session).await };
+    let Some(script) = &config.init_script else { return marks.record_success(session).await };
     options.report(Progress::Initializing);
-    let (runner, output) = match run(session, script).await {
+    let (runner, output) = match run(marks, session, script).await {
         Ok(ran) => ran,
         // Another host has seen it through, and closed its Session.
-        Err(_) if is_done(session).await? => return Ok(()),
+        Err(_) if marks.is_done(session).await? => return Ok(()),
         Err(error) if error.error_type() == Some(ErrorType::NotInitialized) => {
-            return Err(unusable("the container was stopped while its init script ran"));
+            return marks.recall(session).await;
         }
         Err(error) => return Err(error.into()),
     };
     if output.status.success() {
-        record_success(session).await?;
+        marks.record_success(session).await?;
     } else {
         let printed = if output.stderr.is_empty() { &output.stdout } else { &output.stderr };
         let tail = String::from_utf8_lossy(&printed[printed.len().saturating_sub(1000)..])
             .replace('\0', "");
-        session.write(mark("failed"), format!("{}: {}", output.status, tail.trim())).await?;
+        session.write(marks.path("failed"), format!("{}: {}", output.status, tail.trim())).await?;
     }
     runner.close().await?;
-    is_done(session).await.map(drop)
-}
-
-/// Fails if the script has.
-async fn is_done(session: &Session) -> Result<bool> {
-    let marks = match session.list(FileList::new(session.resolve(FOLDER)?)).all().await {
-        Err(error) if error.error_type() == Some(ErrorType::NotFoundOrDenied) => {
-            return session
-                .stat(PUBLISHED_MARK)
-                .await
-                .map(|_| true)
-                .map_err(|_| unusable("the container was never set up"));
-        }
-        marks => marks?,
-    };
-    let has = |name| marks.iter().any(|mark| mark.relative_path == name);
-    if has("failed") {
-        let why = session.read(mark("failed")).await?;
-        return Err(unusable(format_args!(
-            "the init script failed with {}",
-            String::from_utf8_lossy(&why)
-        )));
-    }
-    Ok(has("done"))
+    marks.is_done(session).await.map(drop)
 }
 
 /// The engine makes the workspace as root. One that came filled with the image is left as it is.
@@ -94,23 +146,27 @@ async fn give_workspace(container: &Container, session: &Session, config: &Confi
     Ok(())
 }
 
-async fn run(session: &Session, script: &str) -> envd_client::Result<(Session, Output)> {
+async fn run(
+    marks: &Marks,
+    session: &Session,
+    script: &str,
+) -> envd_client::Result<(Session, Output)> {
     let mut runner = session.device().open_session().await?;
     runner.park().await?;
     let choose = FileWriteText::new(
-        session.resolve(mark("session"))?,
+        session.resolve(marks.path("session"))?,
         WriteMode::Create,
         runner.id().into(),
     );
     if let Err(error) = session.call(choose).await {
         runner.close().await?;
-        let chosen = session.read(mark("session")).await.map_err(|_| error)?;
+        let chosen = session.read(marks.path("session")).await.map_err(|_| error)?;
         runner = session.device().attach_session(String::from_utf8_lossy(&chosen)).await?;
         runner.detach();
     }
     let start = ProcessStart::new(CommandRequest::new(CommandSpec::Shell {
         profile_id: "default".into(),
-        script: script.into(),
+        script: marks.recording(script),
         login: false,
     }));
     let process = loop {
@@ -123,12 +179,4 @@ async fn run(session: &Session, script: &str) -> envd_client::Result<(Session, O
     };
     let output = runner.child(process.handle).await?.wait_with_output().await?;
     Ok((runner, output))
-}
-
-async fn record_success(session: &Session) -> Result<()> {
-    // Only the other provider needs it, so an image whose /tmp is closed is no fault.
-    if session.create_dir_all("/tmp/a13n").await.is_ok() {
-        _ = session.write(PUBLISHED_MARK, "").await;
-    }
-    Ok(session.create_dir_all(mark("done")).await.map(drop)?)
 }

@@ -20,6 +20,7 @@ use serde_json::Value;
 use self::config::{Config, WORKSPACE};
 use self::container::{Container, ENTRYPOINT};
 use self::engine::{Attempt, Engine, status_of};
+use self::init::Marks;
 use crate::claim::Claim;
 use crate::{
     Arrival, Connection, Error, Options, Place, Progress, Provider, Result, Spec, Status, guest,
@@ -91,9 +92,15 @@ impl Place for Managed {
             arrival =
                 if container.phase == Phase::CREATED { Arrival::Created } else { Arrival::Resumed };
         }
-        let connection =
-            guest::attach(container.clone(), program, self.config.daemon_settings()).await?;
-        init::once(&container, connection.session(), &self.config, &self.claim.options).await?;
+        let marks = Marks::of(&container).await?;
+        let mut settings = self.config.daemon_settings();
+        if marks.are_its_own {
+            // An id that the daemon kept in a file would be copied by `docker commit`.
+            settings["device_id"] = format!("device-{:.32}", container.id).into();
+        }
+        let connection = guest::attach(container.clone(), program, settings).await?;
+        init::once(&container, &marks, connection.session(), &self.config, &self.claim.options)
+            .await?;
         Ok(connection.arrived(arrival))
     }
 
@@ -130,6 +137,8 @@ impl Place for Managed {
             {
                 return Err(engine.failed(Attempt::Change, "remove the container", cause));
             }
+        } else if self.claim.saved()?.is_none() {
+            self.refuse_if_there_are_namesakes(&engine).await?;
         }
         self.claim.forget()
     }
@@ -175,6 +184,29 @@ impl Managed {
             }));
         }
         Ok(None)
+    }
+
+    /// A named environment's id ends in a hash of the machine and the state folder. So its container
+    /// has another id if one of those has changed. Such a container may also be another user's.
+    async fn refuse_if_there_are_namesakes(&self, engine: &Engine) -> Result<()> {
+        let Some(memory) = &self.claim.options.memory else { return Ok(()) };
+        let own = &self.claim.own;
+        let name_in = |id: &str| id.rsplit_once('-').map(|(name, _)| name.to_owned());
+        let alike = engine.labelled(format!("{}={}", LABELS[1], own.fingerprint), None).await?;
+        let namesakes: Vec<_> = alike
+            .into_iter()
+            .filter_map(|container| container.labels?.remove(LABELS[0]))
+            .filter(|id| name_in(id) == name_in(&own.environment_id) && !memory.is_anothers(id))
+            .map(|id| format!("a13n-{id}"))
+            .collect();
+        if namesakes.is_empty() {
+            return Ok(());
+        }
+        Err(Error::conflict(format_args!(
+            "it has no saved state, and nothing was destroyed; a container of this name and configuration was made by \
+             another user, machine or state folder; if it is yours, run `docker rm -fv {}`",
+            namesakes.join(" ")
+        )))
     }
 
     async fn create(&self, engine: &Engine) -> Result<Container> {

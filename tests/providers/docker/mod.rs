@@ -20,6 +20,8 @@ pub(crate) fn add(suite: &mut Suite) {
         the_init_script_runs_once_for_two_hosts,
         the_init_script_outlives_a_host_that_leaves,
         a_failed_init_script_is_never_passed_over,
+        the_guest_records_how_an_unwatched_init_script_ended,
+        a_committed_image_carries_no_marks,
         a_container_killed_in_mid_command_is_an_unknown_outcome,
         a_cut_stream_neither_loses_nor_repeats_a_command,
         a_lost_create_reply_makes_one_container,
@@ -85,11 +87,56 @@ async fn the_init_script_outlives_a_host_that_leaves(rig: &mut Rig) {
         json!([{ "source": rig.path("work"), "target": "/shared", "read_only": false }]);
     tokio::select! {
         entered = rig.environment().enter() => panic!("{entered:?}"),
-        () = async { while !rig.path("work/started").exists() { tokio::time::sleep(std::time::Duration::from_millis(10)).await } } => {}
+        () = until(|| rig.path("work/started").exists()) => {}
     }
     std::fs::write(rig.path("work/go"), "").unwrap();
     assert_eq!(sh(rig.enter().await.session(), "cat tally; rm -r /workspace").await, "ran\n");
     assert_eq!(sh(rig.enter().await.session(), "pwd").await, "/workspace\n");
+}
+
+async fn the_guest_records_how_an_unwatched_init_script_ended(rig: &mut Rig) {
+    rig.configuration["mounts"] =
+        json!([{ "source": rig.path("work"), "target": "/shared", "read_only": false }]);
+    for code in [0, 3] {
+        rig.configuration["init_script"] = format!(
+            "echo ran >> tally; cd /shared; touch started{code}; until [ -e go{code} ]; do sleep 0.01; done; exit {code}"
+        )
+        .into();
+        tokio::select! {
+            entered = rig.environment().enter() => panic!("{entered:?}"),
+            () = until(|| rig.path(format!("work/started{code}")).exists()) => {}
+        }
+        std::fs::write(rig.path(format!("work/go{code}")), "").unwrap();
+        let ended = "until [ -s /.eip/init-*/exit ]; do sleep 0.01; done";
+        docker(&["exec", &name(rig), "timeout", "60", "sh", "-c", ended]);
+        rig.environment().stop().await.unwrap();
+        match rig.environment().enter().await {
+            Ok(entered) => {
+                assert_eq!((code, &*sh(entered.session(), "cat tally").await), (0, "ran\n"))
+            }
+            Err(error) => {
+                assert!(code == 3 && error.to_string().contains("exit code 3"), "{error}")
+            }
+        }
+        rig.environment().destroy().await.unwrap();
+    }
+}
+
+async fn a_committed_image_carries_no_marks(rig: &mut Rig) {
+    rig.configuration["init_script"] = "echo ran >> tally".into();
+    let first = rig.enter().await;
+    let image = docker(&["commit", &name(rig)]);
+    rig.environment().destroy().await.unwrap();
+    rig.configuration["image"] = image.clone().into();
+    let second = rig.enter().await;
+    let tally = sh(second.session(), "cat tally").await;
+    rig.environment().stop().await.unwrap();
+    let third = rig.enter().await;
+    rig.environment().destroy().await.unwrap();
+    docker(&["rmi", &image]);
+    assert_eq!(tally, "ran\nran\n");
+    let ids = [&first, &second, &third].map(|entered| entered.session().device().id());
+    assert!(ids[0] != ids[1] && ids[1] == ids[2], "{ids:?}");
 }
 
 async fn a_failed_init_script_is_never_passed_over(rig: &mut Rig) {
