@@ -36,7 +36,12 @@ pub(crate) async fn manage(target: &Target, action: Env, json: bool) -> Result<u
             let named = Named::find_to_end(&name, target)?;
             let question = format!("Destroy {name}, with all its files except those on mounts?");
             ensure!(yes || confirm(question, "--yes").await?, "{name} was left alone");
-            named.act(async |found| found.destroy().await).await?;
+            if !named.destroy().await? {
+                complain(format_args!(
+                    "{name} has no saved state, and no target was found; one that was made on another machine, \
+                     or with another state folder, was not looked for"
+                ));
+            }
             for image in named.store.other_images(&named.definition) {
                 complain(format_args!("{name} also has a target with --image {image}"));
             }

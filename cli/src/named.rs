@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use eip_providers::{
     Arrival, Definition, Entered, Environment, Options, Overrides, Progress, State, StateCell,
-    Store,
+    Status, Store,
 };
 use envd_client::Token;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -76,8 +76,21 @@ impl<'a> Named<'a> {
         step(self.bind(self.options().await?)?).await.with_context(|| self.definition.name.clone())
     }
 
+    /// Tells whether there was a state or a target to destroy.
+    pub(crate) async fn destroy(&self) -> Result<bool> {
+        self.act(async |found| {
+            let is_known = found.state().is_some()
+                || found.reconcile().await.is_ok_and(|status| status != Status::Absent);
+            found.destroy().await.map(|()| is_known)
+        })
+        .await
+    }
+
     async fn ask_for_trust(&self) -> Result<()> {
         if !self.store.is_trusted(&self.definition)? {
+            for change in self.store.changes_since_trusted(&self.definition)? {
+                complain(format_args!("{}: {change}", self.definition.name));
+            }
             consent(self.target, std::slice::from_ref(&self.definition)).await?;
             self.store.trust(&self.definition)?;
         }

@@ -17,6 +17,7 @@ mod rig;
 mod space;
 mod ssh;
 mod stand_in;
+mod trust;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -64,6 +65,7 @@ fn main() -> std::process::ExitCode {
         e2b::add,
         command_line::add,
         named::add,
+        trust::add,
         modules::add,
         ssh::add,
         space::add,

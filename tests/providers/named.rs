@@ -24,10 +24,10 @@ pub(crate) fn add(suite: &mut Suite) {
         a_manifest_is_taken_as_people_write_it,
     );
     cases!(suite, [Kind::Http] => a_url_stands_in_for_any_provider);
-    cases!(suite, [Kind::Docker] => another_image_gets_its_own_container);
+    cases!(suite, [Kind::Docker] => another_image_gets_its_own_container, destroying_without_a_state_finds_it_or_says_so);
 }
 
-fn put(rig: &Rig, path: &str, text: &str) {
+pub(crate) fn put(rig: &Rig, path: &str, text: &str) {
     std::fs::create_dir_all(rig.path(path).parent().unwrap()).unwrap();
     std::fs::write(rig.path(path), text).unwrap();
 }
@@ -95,6 +95,11 @@ async fn a_broken_manifest_names_its_line_and_hides_no_other(rig: &mut Rig) {
             "h.toml:3: `secrets.key`: only a module",
         ),
         ("i.json", "```json\n{}\n```", "i.json:1: it is not JSON: line 1 has a Markdown fence"),
+        (
+            "j.toml",
+            "```toml\nprovider = 'docker'\n```",
+            "j.toml:1: it is not TOML: line 1 has a Markdown fence",
+        ),
         ("local.toml", TWO_LINES, "local.toml:1: `name`"),
     ];
     broken
@@ -261,4 +266,16 @@ async fn another_image_gets_its_own_container(rig: &mut Rig) {
         "eip run -- touch usual; eip --image {id} run -- touch other; eip --image {id} ls; eip env info $N | grep -c 'images *{id}'; eip env destroy -y $N --image {id}; eip ls"
     );
     assert_eq!(ok(rig, &script).await, "other\n1\nusual\n");
+}
+
+async fn destroying_without_a_state_finds_it_or_says_so(rig: &mut Rig) {
+    ok(rig, "eip env up $N").await;
+    let advice = format!("docker rm -fv a13n-{}", rig.options.environment_id);
+    fails(rig, "XDG_STATE_HOME=$PWD/other eip env destroy -y $N", &advice).await;
+    assert_eq!(engine::containers(&rig.options.environment_id).len(), 1);
+    let script = "rm -r $XDG_STATE_HOME; eip env destroy -y $N; find $XDG_STATE_HOME -type f";
+    assert_eq!(ok(rig, script).await, "");
+    assert!(engine::containers(&rig.options.environment_id).is_empty());
+    let (code, _, said) = shell(rig, "eip env destroy -y $N").await;
+    assert!(code == 0 && said.contains("no target was found"), "{said}");
 }

@@ -39,6 +39,8 @@ pub struct Definition {
     pub(super) overrides: Overrides,
     /// Of its state, lock and trust record.
     pub(super) file_stem: String,
+    /// The folder that holds `.eip`, or the files of an installed repository.
+    pub(super) project: Option<PathBuf>,
     pub(super) catalog: Catalog,
     pub(super) is_foreign: bool,
     /// A module's folder and command, if that came from elsewhere.
@@ -97,7 +99,7 @@ impl Definition {
         let provider = manifest
             .provider
             .ok_or_else(|| refuse("`provider`: is missing, as in provider = \"docker\""))?;
-        crate::envelope::check_key(&provider.to_ascii_lowercase())
+        crate::envelope::check_key(&provider.trim().to_ascii_lowercase())
             .map_err(|why| refuse(&why.replace("provider_key", "provider")))?;
         let is_variable = |name: &String| {
             name.starts_with(|first: char| !first.is_ascii_digit())
@@ -144,6 +146,7 @@ impl Definition {
             variables: BTreeMap::new(),
             overrides: Overrides::default(),
             file_stem: key(name) + &shelf.mark,
+            project: shelf.project.clone(),
             catalog: Catalog::default(),
             is_foreign: shelf.is_foreign,
             foreign_module: None,

@@ -3,8 +3,11 @@
 mod definition;
 mod document;
 mod install;
+mod lock;
+mod memory;
 #[cfg(feature = "modules")]
 mod modules;
+mod reach;
 mod states;
 mod trust;
 

@@ -4,34 +4,18 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use envd_client::Credential;
 use serde_json::json;
 use url::form_urlencoded;
 
 use super::document::read_text;
+use super::memory::Remembered;
 use super::{Definition, Overrides, Store, key};
 use crate::{Category, Environment, Error, Options, Result, Spec, State, StateCell};
 
 impl Store {
-    /// Waits until no other process is entering or changing this environment. Hold what it gives from
-    /// before [`Store::options`] until that step is done.
-    pub async fn lock(&self, definition: &Definition) -> Result<impl Send + Sync + use<>> {
-        let path = self.state_path(definition).with_extension("lock");
-        let failed = |cause| Error::failure(format_args!("cannot lock {path:?}: {cause}"));
-        let file = make_folder_of(&path).and_then(|_| File::create(&path)).map_err(failed)?;
-        // Polled, because a blocked thread could not be cancelled.
-        loop {
-            match file.try_lock() {
-                Ok(()) => return Ok(file),
-                Err(fs::TryLockError::WouldBlock) => {
-                    tokio::time::sleep(std::time::Duration::from_millis(10)).await
-                }
-                Err(fs::TryLockError::Error(cause)) => return Err(failed(cause)),
-            }
-        }
-    }
-
     /// The environment's id, backend, credential, secrets and state. Each change of the state is
     /// saved at once, atomically. It fails for an environment that needs trust and lacks it.
     pub fn options(&self, definition: &Definition) -> Result<Options> {
@@ -43,6 +27,7 @@ impl Store {
         if !options.takes_any_device {
             options.state = StateCell::new(saved).saved_by(move |state| save(&path, state));
         }
+        options.memory = Some(Arc::new(Remembered { store: self.clone() }));
         options.backend = definition.in_use()?.1;
         let token_file = options.backend.as_object_mut().and_then(|keys| keys.remove("token_file"));
         let from_file = token_file.map(|name| match name.as_str() {
@@ -99,10 +84,12 @@ impl Store {
     }
 
     /// Like [`Store::find`], for stopping and destroying. A container or a sandbox needs only its state
-    /// for those, so they go on working when the manifest is gone, broken or of another provider.
+    /// for those, so they go on working when the manifest is gone, broken, untrusted or of another
+    /// provider.
     pub fn find_by_state(&self, name: &str, overrides: &Overrides) -> Result<Definition> {
         let found = self.find(name).map(|found| found.with(overrides));
         if let Ok(found) = &found
+            && self.is_trusted(found)?
             && self
                 .state(found)?
                 .is_none_or(|state| state.provider_key() == found.spec.provider_key())
@@ -127,13 +114,29 @@ impl Store {
             };
             bare.backend = declared.or_else(beside).unwrap_or(json!({}));
             bare.is_foreign &= bare.backend != json!({});
+            if bare.is_foreign
+                && found
+                    .as_ref()
+                    .is_ok_and(|found| found.spec.provider_key() == state.provider_key())
+            {
+                // Its backend needs a yes, which may as well be to the whole manifest.
+                break;
+            }
             bare.spec = Spec::new(state.provider_key(), json!({}))?;
             return self.provide(&mut bare).map(|()| bare);
         }
         found
     }
 
-    fn state_path(&self, definition: &Definition) -> PathBuf {
+    /// Whether any environment's state has this id.
+    pub(super) fn has_state_of(&self, environment_id: &str) -> bool {
+        let paths = super::paths_in(&self.state.join("environments"));
+        let mut states =
+            paths.iter().filter_map(|path| read_text(path).ok()??.parse::<State>().ok());
+        states.any(|state| state.data()["environment_id"] == environment_id)
+    }
+
+    pub(super) fn state_path(&self, definition: &Definition) -> PathBuf {
         let image = definition.overrides.image.as_ref().map(|image| {
             let spelled: String = form_urlencoded::byte_serialize(image.as_bytes()).collect();
             if spelled.len() <= 100 {
@@ -173,7 +176,7 @@ fn token_from(path: PathBuf) -> Credential {
     })
 }
 
-fn make_folder_of(path: &Path) -> io::Result<&Path> {
+pub(super) fn make_folder_of(path: &Path) -> io::Result<&Path> {
     let folder = path.parent().unwrap_or(path);
     DirBuilder::new().recursive(true).mode(0o700).create(folder).map(|()| folder)
 }

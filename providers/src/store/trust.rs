@@ -1,6 +1,8 @@
 //! What came from elsewhere is used only after a yes, which holds until it changes.
 
+use std::collections::BTreeMap;
 use std::fmt::Write as _;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -8,45 +10,100 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::reach::Reached;
 use super::states::write_atomically;
 use super::{Definition, Document, Store};
 use crate::{Category, Error, Result};
 
 const MAX_MODULE_DEPTH: usize = 32;
 
+/// Version 1 has only the digest.
 #[derive(Serialize, Deserialize)]
 struct Record {
     trust_version: u32,
+    /// Of the manifest's content, and of a module's files.
     digest: String,
+    /// The real path of each place that the manifest names.
+    #[serde(default)]
+    places: BTreeMap<String, String>,
 }
 
 impl Store {
     /// Whether it is the user's own, or was trusted as it is now.
     pub fn is_trusted(&self, definition: &Definition) -> Result<bool> {
-        if !definition.is_foreign && definition.foreign_module.is_none() {
+        if !definition.needs_trust() {
             return Ok(true);
         }
-        let record = Document::read(&self.trust_path(definition))
-            .and_then(|document| document.parse::<Record>("trust_version"));
-        let digest = definition.digest()?;
-        Ok(record.is_ok_and(|record| record.digest == digest))
+        let record = self.record(definition)?;
+        Ok(record.is_some_and(|record| self.changes(definition, &record).is_empty()))
+    }
+
+    /// What has changed under a manifest whose text was trusted as it is, in a line each.
+    pub fn changes_since_trusted(&self, definition: &Definition) -> Result<Vec<String>> {
+        let record = self.record(definition)?;
+        Ok(record.map(|record| self.changes(definition, &record)).unwrap_or_default())
+    }
+
+    fn changes(&self, definition: &Definition, record: &Record) -> Vec<String> {
+        let has_moved = |place: &Reached| match record.trust_version {
+            1 => self.has_unseen_link(definition, &place.spelled),
+            _ => record.places.get(&text_of(&place.spelled)) != Some(&text_of(&place.real)),
+        };
+        let moved = definition.places().into_iter().filter(has_moved);
+        moved.map(|place| format!("{:?} now leads to {:?}", place.spelled, place.real)).collect()
     }
 
     /// Records that it may be used as it is now. Show [`Definition::effects`] first.
     pub fn trust(&self, definition: &Definition) -> Result<()> {
-        let record = Record { trust_version: 1, digest: definition.digest()? };
+        let places = definition.places();
+        let record = Record {
+            trust_version: 2,
+            digest: definition.digest()?,
+            places: places
+                .iter()
+                .map(|place| (text_of(&place.spelled), text_of(&place.real)))
+                .collect(),
+        };
         write_atomically(&self.trust_path(definition), &format!("{}\n", json!(record)))
             .map_err(|cause| Error::failure(format_args!("cannot record the trust: {cause}")))
     }
 
+    /// The record, if it can be read and is about this text of the manifest.
+    fn record(&self, definition: &Definition) -> Result<Option<Record>> {
+        let digest = definition.digest()?;
+        let document = Document::read(&self.trust_path(definition)).ok();
+        let record =
+            document.and_then(|document| serde_json::from_value::<Record>(document.value).ok());
+        Ok(record
+            .filter(|record| (1..=2).contains(&record.trust_version) && record.digest == digest))
+    }
+
+    /// A yes of version 1 was to the spelling. It holds for a link that is older than the yes, unless
+    /// the manifest's author could have put that there.
+    fn has_unseen_link(&self, definition: &Definition, path: &Path) -> bool {
+        path.ancestors().filter(|part| part.is_symlink()).any(|link| {
+            let folder = super::real(link.parent().unwrap_or(link));
+            definition.project.as_ref().is_none_or(|project| folder.starts_with(project))
+                || self.is_newer_than_trust(definition, link)
+        })
+    }
+
+    fn is_newer_than_trust(&self, definition: &Definition, path: &Path) -> bool {
+        let changed = |path: &Path| {
+            fs::symlink_metadata(path).map(|info| (info.ctime(), info.ctime_nsec())).ok()
+        };
+        changed(path) > changed(&self.trust_path(definition))
+    }
+
     pub(super) fn require_trust(&self, definition: &Definition) -> Result<()> {
-        let why = format_args!(
-            "{} came from elsewhere, and has not been trusted as it is now",
-            definition.path.display()
-        );
-        self.is_trusted(definition)?
-            .then_some(())
-            .ok_or_else(|| Error::new(Category::Denied, "provider_environment_untrusted", why))
+        if self.is_trusted(definition)? {
+            return Ok(());
+        }
+        let path = definition.path.display();
+        let mut why =
+            vec![format!("{path} came from elsewhere, and has not been trusted as it is now")];
+        why.extend(self.changes_since_trusted(definition)?);
+        Err(Error::new(Category::Denied, "provider_environment_untrusted", why.join("; ")))
     }
 
     fn trust_path(&self, definition: &Definition) -> PathBuf {
@@ -54,7 +111,16 @@ impl Store {
     }
 }
 
+/// It tells any two paths apart, even those that are not UTF-8.
+fn text_of(path: &Path) -> String {
+    path.as_os_str().as_encoded_bytes().escape_ascii().to_string()
+}
+
 impl Definition {
+    pub(super) fn needs_trust(&self) -> bool {
+        self.is_foreign || self.foreign_module.is_some()
+    }
+
     /// All that using it will do, for a person who is asked to trust it.
     pub fn effects(&self) -> String {
         let (origin, provider) = (self.path.display().to_string(), self.spec.provider_key());
@@ -76,9 +142,14 @@ impl Definition {
             }
             (None, _) => say(format!("RUNS programs on this machine, by {provider}")),
         }
-        for mount in configuration["mounts"].as_array().into_iter().flatten() {
-            let access = if mount["read_only"] == false { "writable" } else { "read-only" };
-            say(format!("MOUNTS this machine's {}, {access}", mount["source"]));
+        for (at, Reached { verb, spelled, real }) in self.places().into_iter().enumerate() {
+            let access = match &configuration["mounts"][at] {
+                Value::Null => "",
+                mount if mount["read_only"] == false => ", writable",
+                _ => ", read-only",
+            };
+            let alias = if real == spelled { String::new() } else { format!(" (as {spelled:?})") };
+            say(format!("{verb} this machine's {real:?}{alias}{access}"));
         }
         self.secrets.values().for_each(|variable| say(format!("READS the secret in ${variable}")));
         for (section, keys) in [

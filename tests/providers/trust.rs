@@ -1,0 +1,52 @@
+//! What a yes covers, beyond a manifest's text.
+
+use crate::command_line::{fails, ok};
+use crate::docker::engine;
+use crate::named::put;
+use crate::rig::*;
+use crate::{Suite, cases};
+
+pub(crate) fn add(suite: &mut Suite) {
+    cases!(suite, [Kind::Direct] => a_yes_of_the_first_release_holds_until_a_link_comes);
+    cases!(suite, [Kind::Docker] => a_mount_is_trusted_by_its_real_path);
+}
+
+async fn a_mount_is_trusted_by_its_real_path(rig: &mut Rig) {
+    let manifest = format!(
+        "provider = 'docker'\n[configuration]\nimage = '{}'\nmounts = [{{ source = '${{project}}/data/in', target = '/in' }}]",
+        engine::image()
+    );
+    put(rig, &format!("work/.eip/environments/{}-app.toml", rig.options.environment_id), &manifest);
+    put(rig, "shared/in/note", "shared\n");
+    put(rig, "private/in/note", "private\n");
+    let read = "eip --on $N-app cat /in/note";
+    let shown = format!("MOUNTS this machine's {:?}", rig.path("shared/in"));
+    fails(rig, &format!("ln -s ../shared data; {read}"), &shown).await;
+    assert_eq!(
+        ok(rig, &format!("eip --trust env up $N-app > /dev/null; {read}")).await,
+        "shared\n"
+    );
+    let moved = format!("now leads to {:?}", rig.path("private/in"));
+    fails(rig, &format!("eip env stop $N-app; ln -sfn ../private data; {read}"), &moved).await;
+    // Being rid of it takes no yes to the new path.
+    ok(rig, "eip env destroy -y $N-app").await;
+    assert!(engine::containers(&rig.options.environment_id).is_empty());
+}
+
+/// The record is as that release wrote it, for this manifest in any folder.
+async fn a_yes_of_the_first_release_holds_until_a_link_comes(rig: &mut Rig) {
+    const RECORD: &str = r#"{"digest":"c2594b984d3c892c2fe633f32a9d8545f13bc255cb101b36824e392530a6e367","trust_version":1}"#;
+    put(
+        rig,
+        "work/.eip/environments/app.toml",
+        "provider = 'direct-local'\nconfiguration.root.path = '~/data'\n",
+    );
+    put(rig, "work/data/note", "mine\n");
+    put(rig, "private/note", "private\n");
+    let read = "HOME=$PWD eip --on app cat note";
+    let script = format!(
+        "EIP_TRUST=1 {read}; for record in ../state/eip/trust/*; do echo '{RECORD}' > $record; done; {read}"
+    );
+    assert_eq!(ok(rig, &script).await, "mine\nmine\n");
+    fails(rig, &format!("rm -r data; ln -s ../private data; {read}"), "now leads to").await;
+}
