@@ -1,6 +1,6 @@
 //! The host's side of reverse WebSocket.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,21 +10,23 @@ use axum::extract::ws::{self, WebSocket, WebSocketUpgrade};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
-use eip_spec::Token;
 use eip_spec::frame::{Frame, Message};
-use eip_spec::types::DeviceDescriptor;
+use eip_spec::types::{DeviceDescribe, DeviceDescriptor};
+use eip_spec::{Call, Token, envelope};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, SinkExt, StreamExt};
 use tokio::sync::watch;
 
 use crate::carrier::framed::Framed;
-use crate::carrier::{Link, MAX_MESSAGE_BYTES};
+use crate::carrier::{Fault, Link, MAX_MESSAGE_BYTES};
 use crate::device::{RESTARTED, Recovery, initialize};
 use crate::endpoint::DEFAULT_RECONNECT_TIMEOUT;
 use crate::{Device, Error, Result};
 
 /// A daemon pings every 20 seconds.
 const SILENCE: Duration = Duration::from_secs(65);
+/// How long a daemon that has dialled again waits for its own last connection to answer.
+const REDIAL_PATIENCE: Duration = Duration::from_secs(3);
 
 type Authenticate = dyn Fn(HeaderMap) -> BoxFuture<'static, Admit> + Send + Sync;
 
@@ -32,8 +34,8 @@ type Authenticate = dyn Fn(HeaderMap) -> BoxFuture<'static, Admit> + Send + Sync
 /// [`Host::route`] in a router of your own.
 ///
 /// A daemon that dials again keeps its [`Device`] and its Sessions. One that has restarted is a new
-/// `Device` under the same id. If two live daemons share an id, the later one has it, and the other
-/// waits until that one is gone.
+/// `Device` under the same id. No daemon takes the place of one that still answers: it waits until
+/// that one has gone, and its disconnect grace is over.
 ///
 /// ```
 /// use axum::serve::ListenerExt;
@@ -59,20 +61,14 @@ type Authenticate = dyn Fn(HeaderMap) -> BoxFuture<'static, Admit> + Send + Sync
 pub struct Host {
     authenticate: Arc<Authenticate>,
     /// By id. A Device stays through its disconnect grace.
-    devices: watch::Sender<HashMap<String, Known>>,
-}
-
-struct Known {
-    device: Device,
-    /// The latest generations that had this id before, newest first.
-    displaced: VecDeque<u64>,
+    devices: watch::Sender<HashMap<String, Device>>,
 }
 
 /// The verdict on a daemon that dials in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Admit {
-    /// It may be whichever Device it says, and so may take the place of any other.
+    /// It may be whichever Device it says, unless that one is connected.
     AnyDevice,
     /// It must be the Device with this id.
     Device(String),
@@ -113,17 +109,12 @@ impl Host {
 
     /// The Devices that are connected now.
     pub fn devices(&self) -> Vec<Device> {
-        self.devices
-            .borrow()
-            .values()
-            .map(|known| known.device.clone())
-            .filter(Device::is_connected)
-            .collect()
+        self.devices.borrow().values().filter(|device| device.is_connected()).cloned().collect()
     }
 
     /// The Device with this id, if it is connected now.
     pub fn device(&self, id: &str) -> Option<Device> {
-        self.devices.borrow().get(id).map(|known| known.device.clone()).filter(Device::is_connected)
+        self.devices.borrow().get(id).cloned().filter(Device::is_connected)
     }
 
     /// Waits until the Device with this id is connected.
@@ -176,56 +167,80 @@ impl Host {
                 return tracing::warn!(%cause, "a daemon dialled in, and could not be initialized");
             }
         };
-        let (id, grace) = (descriptor.device_id.clone(), descriptor.lifecycle.disconnect_grace_ms);
-        while !self.register(&link, &descriptor) {
-            tracing::warn!(device_id = id, "two daemons have one Device id; the earlier one waits");
-            let mut devices = self.devices.subscribe();
-            tokio::select! {
-                _ = devices.wait_for(|devices| !devices.contains_key(&id)).map(drop) => {}
-                () = link.lost() => return,
-            }
+        tokio::select! {
+            biased;
+            () = self.claim(&link, &descriptor) => {}
+            () = link.lost() => return,
         }
         link.lost().await;
-        tokio::time::sleep(Duration::from_millis(grace).min(Duration::from_secs(86_400))).await;
+        let grace = Duration::from_millis(descriptor.lifecycle.disconnect_grace_ms);
+        tokio::time::sleep(grace.min(Duration::from_secs(86_400))).await;
         self.devices.send_if_modified(|devices| {
-            let is_unreplaced = |known: &&Known| {
-                known.device.last_link().ok().is_none_or(|last| Arc::ptr_eq(&last, &link))
+            let is_unreplaced = |device: &&Device| {
+                device.last_link().ok().is_none_or(|last| Arc::ptr_eq(&last, &link))
             };
-            let Some(known) = devices.get(&id).filter(is_unreplaced) else { return false };
-            known.device.retire("the daemon did not connect again within its disconnect grace");
-            devices.remove(&id).is_some()
+            let id = &descriptor.device_id;
+            let Some(device) = devices.get(id).filter(is_unreplaced) else { return false };
+            device.retire("the daemon did not connect again within its disconnect grace");
+            devices.remove(id).is_some()
         });
     }
 
-    /// Refuses a generation that was displaced: two daemons would evict each other for ever.
+    /// Waits until no other connection that answers has the id, and then takes it.
+    async fn claim(&self, link: &Arc<Link>, descriptor: &DeviceDescriptor) {
+        let id = &descriptor.device_id;
+        loop {
+            if let Some(holder) = self.device(id)
+                && still_answers(&holder, descriptor.generation).await
+            {
+                tracing::warn!(device_id = id, "two daemons have one Device id; the later one waits");
+                let mut devices = self.devices.subscribe();
+                // The sender is ours, so this cannot fail.
+                _ = devices.wait_for(|devices| !devices.contains_key(id)).await;
+            }
+            if self.register(link, descriptor) {
+                return;
+            }
+        }
+    }
+
+    /// Fails if another connection has come first.
     fn register(&self, link: &Arc<Link>, descriptor: &DeviceDescriptor) -> bool {
         self.devices.send_if_modified(|devices| {
-            let mut displaced = VecDeque::new();
-            if let Some(known) = devices.get_mut(&descriptor.device_id) {
-                let generation = known.device.descriptor().generation;
-                if generation == descriptor.generation {
-                    if known.device.adopt(link) {
-                        return true;
-                    }
-                } else if known.displaced.contains(&descriptor.generation) {
-                    return false;
-                } else {
-                    known.device.retire(RESTARTED);
-                    known.displaced.truncate(63);
-                    known.displaced.push_front(generation);
+            match devices.get(&descriptor.device_id) {
+                Some(known) if known.is_connected() => return false,
+                Some(known)
+                    if known.descriptor().generation == descriptor.generation && known.adopt(link) =>
+                {
+                    return true;
                 }
-                displaced = std::mem::take(&mut known.displaced);
+                Some(known) => drop(known.retire(RESTARTED)),
+                None => {}
             }
-            let device = Device::new(
-                link.clone(),
-                descriptor.clone(),
-                Recovery::DialIn(self.clone()),
-                DEFAULT_RECONNECT_TIMEOUT,
-            );
-            devices.insert(device.id().into(), Known { device, displaced });
+            let recovery = Recovery::DialIn(self.clone());
+            let device =
+                Device::new(link.clone(), descriptor.clone(), recovery, DEFAULT_RECONNECT_TIMEOUT);
+            devices.insert(device.id().into(), device);
             true
         })
     }
+}
+
+/// Asking also makes a machine that has restarted reset the connection. If the holder does not answer,
+/// its connection is over when this returns.
+async fn still_answers(holder: &Device, claimed_generation: u64) -> bool {
+    let Ok(link) = holder.last_link() else { return false };
+    // Only a claim that knows the holder's random generation is spared the whole wait.
+    let is_redial = claimed_generation == holder.descriptor().generation;
+    let patience = if is_redial { REDIAL_PATIENCE } else { Duration::MAX };
+    let params = envelope::params(None, &DeviceDescribe {});
+    let describe = link.request(DeviceDescribe::METHOD.name(), None, &params, u64::MAX);
+    let answer = tokio::time::timeout(patience, describe).await;
+    let answers = matches!(answer, Ok(Ok(_) | Err(Fault::Refused(_))));
+    if !answers {
+        link.abandon("the daemon has connected again");
+    }
+    answers
 }
 
 fn framed(socket: WebSocket) -> Framed {

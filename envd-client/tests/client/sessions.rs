@@ -155,7 +155,7 @@ async fn a_host_admits_by_token_and_tells_a_restart_from_a_reconnect() {
 }
 
 #[tokio::test]
-async fn of_two_daemons_with_one_id_the_earlier_waits_until_the_later_is_gone() {
+async fn a_second_daemon_with_an_id_waits_until_the_first_is_gone() {
     let (host, listener) = (Host::new(token()), TcpListener::bind("127.0.0.1:0").await.unwrap());
     let dial = Dial::new(&format!("ws://{}/eip", listener.local_addr().unwrap()), token()).unwrap();
     mount(&host, listener);
@@ -166,15 +166,17 @@ async fn of_two_daemons_with_one_id_the_earlier_waits_until_the_later_is_gone() 
     let generation = |device: &Device| device.descriptor().generation;
     tokio::spawn(earlier.dial(dial.clone()));
     let first = host.wait_for("twin").await;
+    let session = first.open_session().await.unwrap();
     tokio::spawn(later.dial(dial));
-    while first.call(envd_client::spec::types::DeviceDescribe {}).await.is_ok() {}
-    let session = host.wait_for("twin").await.open_session().await.unwrap();
     for _ in 0..1000 {
         session.stat(".").await.unwrap();
     }
-    later.shutdown().await.unwrap();
-    session.stat(".").await.unwrap_err();
     assert_eq!(generation(&host.wait_for("twin").await), generation(&first));
+    earlier.shutdown().await.unwrap();
+    session.stat(".").await.unwrap_err();
+    let second = host.wait_for("twin").await;
+    assert_ne!(generation(&second), generation(&first));
+    second.attach_session(session.id()).await.unwrap_err();
 }
 
 #[tokio::test]
