@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eip_spec::types::{Context, EnvironmentReadiness};
+use eip_spec::types::{Context, EnvironmentReadiness, ReceiptGet};
 use eip_spec::{Call, Class, ErrorType, Method, envelope};
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -17,6 +17,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// A message that is too large for a slow link would break it every time.
 const FRESH_STARTS: u8 = 3;
+/// How long a record must be seen to last, before a resend counts on it.
+const LEAST_RETENTION: Duration = Duration::from_secs(1);
 /// The least time that a daemon gets for what it can answer at once, beyond that for reconnecting.
 const SILENCE: Duration = Duration::from_secs(30);
 
@@ -220,20 +222,37 @@ impl<'a> Exchange<'a> {
         if session.count_call() - ordinal < remembered / 2 {
             return Ok(());
         }
-        // Otherwise the record must be there. A harmless call under its id conflicts if it is.
-        let context = Context::new(self.operation_id.unwrap_or_default().into());
-        let probe = envelope::params(Some(&context), &EnvironmentReadiness {});
-        match link
-            .request(EnvironmentReadiness::METHOD.name(), Some(session.id()), &probe, u64::MAX)
-            .await
-        {
-            Err(Fault::Refused(error)) if error.is(ErrorType::Conflict) => Ok(()),
-            Err(fault) => Err(fault),
+        // Any other daemon states no retention, so measure one that is far longer than a resend takes.
+        // Each look is a use of the record, from which its retention counts anew.
+        let began = Instant::now();
+        self.find_record(link, session).await?;
+        tokio::time::sleep(LEAST_RETENTION + began.elapsed() * 10).await;
+        self.find_record(link, session).await
+    }
+
+    async fn find_record(&self, link: &Link, session: &Binding) -> Result<(), Fault> {
+        let id = self.operation_id.unwrap_or_default();
+        let ask = async |method: Method, params: Box<RawValue>| {
+            link.request(method.name(), Some(session.id()), &params, u64::MAX).await
+        };
+        let look = envelope::params(Some(&session.context()), &ReceiptGet::new(id.into()));
+        match ask(Method::ReceiptGet, look).await {
+            Err(Fault::Refused(error)) if error.is(ErrorType::NotFoundOrDenied) => {}
+            found => return found.map(drop),
+        }
+        // A harmless call under the id conflicts if the operation is still running.
+        let clash = envelope::params(Some(&Context::new(id.into())), &EnvironmentReadiness {});
+        Err(match ask(Method::EnvironmentReadiness, clash).await {
+            Err(Fault::Refused(error)) if error.is(ErrorType::Conflict) => {
+                let running = eip_spec::Error::new(ErrorType::OperationInProgress, "it still runs");
+                Fault::Refused(running.into())
+            }
+            Err(fault) => fault,
             Ok(_) => {
                 let why = "the connection broke, and the daemon has no record: it never arrived, or was collected";
-                Err(Fault::Refused(Error::Connection(why.into())))
+                Fault::Refused(Error::Connection(why.into()))
             }
-        }
+        })
     }
 }
 

@@ -285,7 +285,7 @@ impl Binding {
         self.calls.fetch_add(1, Relaxed)
     }
 
-    fn context(&self) -> Context {
+    pub(crate) fn context(&self) -> Context {
         Context::new(format!("{:016x}-{}", self.nonce, self.count_call()))
     }
 

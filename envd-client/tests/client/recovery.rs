@@ -83,6 +83,17 @@ async fn a_daemon_that_may_have_forgotten_is_asked_only_for_what_it_still_has() 
 }
 
 #[tokio::test]
+async fn nothing_is_resent_to_a_daemon_whose_records_do_not_last() {
+    let config = Config::full_control().limit("operation_record_ttl_ms", 500);
+    let rig = Rig::with(Carrier::Pipe, config, Duration::from_secs(60)).await;
+    rig.relay.rewrite("x.describe", "x.absent..");
+    rig.relay.cut_at(REPLY);
+    let outcome = rig.session.shell(COUNT).output().await;
+    assert!(matches!(outcome, Err(Error::UnknownOutcome { .. })), "{outcome:?}");
+    assert_eq!(rig.get("tally"), "x\n");
+}
+
+#[tokio::test]
 async fn without_a_way_back_a_mutation_is_in_doubt_and_a_read_just_fails() {
     let rig = Rig::with(Carrier::Pipe, Config::full_control(), Duration::ZERO).await;
     rig.relay.go_down();
