@@ -27,7 +27,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser};
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches};
 use futures_util::FutureExt;
 
 use self::args::{Action, Args, Subcommand};
@@ -42,7 +43,10 @@ const RUN_FAILED: u8 = 125;
 const READER_LEFT: u8 = 141;
 
 fn main() -> ExitCode {
-    let Args { mut target, json, subcommand } = Args::parse();
+    let given = Args::command().get_matches();
+    let Args { mut target, json, subcommand } =
+        Args::from_arg_matches(&given).unwrap_or_else(|error| error.exit());
+    let is_chosen = target.sandbox || given.value_source("on") != Some(ValueSource::DefaultValue);
     target.wants_metrics = matches!(subcommand, Subcommand::Action(Action::Info));
     let failed = if matches!(subcommand, Subcommand::Action(Action::Run(_) | Action::Shell { .. }))
     {
@@ -55,6 +59,10 @@ fn main() -> ExitCode {
         _ if (target.sandbox || target.no_network) && !is_local => Err(anyhow::anyhow!(
             "--sandbox and --no-network are for `--on local`; another target has its own boundary"
         )),
+        Subcommand::Action(Action::Mcp(_)) if !is_chosen => {
+            mcp::CHOICES.lines().for_each(output::show);
+            Ok(FAILED)
+        }
         Subcommand::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), "eip", &mut script);

@@ -21,6 +21,13 @@ use crate::args::{Target, Tools};
 use crate::target::Connection;
 use crate::throwaway::Throwaway;
 
+/// A model gets this machine only if it is asked for. An MCP client may have dropped `EIP_TARGET`.
+pub(crate) const CHOICES: &str = "\
+eip: say where the model is to work. The usual choices are:
+  eip --sandbox mcp            this folder, and nothing else of yours
+  eip --on docker:IMAGE mcp    a new container
+  eip --on local mcp           this whole machine, with all your rights";
+
 struct Server {
     toolbox: Arc<Toolbox>,
     instructions: String,

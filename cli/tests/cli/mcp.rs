@@ -82,3 +82,12 @@ fn a_daemon_that_was_killed_is_started_again() {
     assert!(reply.contains("entered again, because it has restarted"), "{reply}");
     assert_eq!(client.call("read", r#"{"path":"tally"}"#), "ran");
 }
+
+#[test]
+fn a_model_gets_this_machine_only_if_that_is_asked_for() {
+    let folder = Folder::new();
+    for line in ["eip mcp", "eip --no-network mcp"] {
+        folder.fails(line, 2, "eip --on local mcp");
+    }
+    folder.ok("eip --on local mcp; eip mcp --on local; EIP_TARGET=local eip mcp");
+}
