@@ -26,6 +26,19 @@ pub enum Class {
     Replayed,
 }
 
+/// What a second delivery of a call does, and so what a host may do when its reply is lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repeat {
+    /// Nothing that the first did not.
+    Harmless,
+    /// Nothing, as long as the ledger knows the first.
+    Replayed,
+    /// It opens a second Session or transfer. Nobody takes the first one up, so it expires.
+    Opens,
+    /// It happens twice. The host must not send it again.
+    Unsafe,
+}
+
 /// The params of a method, apart from their `context`.
 pub trait Call: Serialize + DeserializeOwned + Send + Sync + 'static {
     const METHOD: Method;
@@ -33,7 +46,7 @@ pub trait Call: Serialize + DeserializeOwned + Send + Sync + 'static {
 }
 
 macro_rules! methods {
-    ($($name:literal $scope:ident $class:ident $params:ident -> $result:ident;)*) => {
+    ($($name:literal $scope:ident $class:ident $repeat:ident $params:ident -> $result:ident;)*) => {
         /// Every method of EIP 0.3, and the `x.` extensions. Each has the name of its params type.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
@@ -63,6 +76,10 @@ macro_rules! methods {
                 match self { $(Self::$params => Class::$class,)* }
             }
 
+            pub const fn repeat(self) -> Repeat {
+                match self { $(Self::$params => Repeat::$repeat,)* }
+            }
+
             /// The schemas of the params and of the result.
             #[cfg(test)]
             pub(crate) fn schemas(
@@ -86,81 +103,81 @@ macro_rules! methods {
 }
 
 methods! {
-    "initialize"                 Device  Exempt   Initialize -> InitializeResult;
-    "device.describe"            Device  Exempt   DeviceDescribe -> DeviceDescribeResult;
-    "device.metrics"             Device  Exempt   DeviceMetrics -> DeviceMetricsResult;
-    "directory.list"             Device  Exempt   DirectoryList -> DirectoryListResult;
-    "session.open"               Device  Exempt   SessionOpen -> SessionResult;
-    "session.attach"             Session Exempt   SessionAttach -> SessionResult;
-    "session.keepalive"          Session Exempt   SessionKeepalive -> SessionKeepaliveResult;
-    "session.close"              Session Exempt   SessionClose -> SessionCloseResult;
-    "egress.update"              Session Exempt   EgressUpdate -> EgressUpdateResult;
-    "environment.readiness"      Session Active   EnvironmentReadiness -> EnvironmentReadinessResult;
-    "environment.describe"       Session Active   EnvironmentDescribe -> SessionResult;
-    "operation.cancel"           Session Active   OperationCancel -> OperationCancelResult;
-    "receipt.get"                Session Active   ReceiptGet -> ReceiptGetResult;
-    "port.inspect"               Session Active   PortInspect -> PortResult;
-    "port.wait"                  Session Active   PortWait -> PortResult;
-    "file.stat"                  Session Active   FileStat -> FileStatResult;
-    "file.read_text"             Session Active   FileReadText -> FileReadTextResult;
-    "file.list"                  Session Active   FileList -> FileListResult;
-    "file.find"                  Session Active   FileFind -> FileListResult;
-    "file.search"                Session Active   FileSearch -> FileSearchResult;
-    "file.write_text"            Session Replayed FileWriteText -> FileWriteTextResult;
-    "file.patch_text"            Session Replayed FilePatchText -> FilePatchTextResult;
-    "file.mkdir"                 Session Replayed FileMkdir -> FileMkdirResult;
-    "file.copy"                  Session Replayed FileCopy -> FileCopyResult;
-    "file.move"                  Session Replayed FileMove -> FileMoveResult;
-    "file.remove"                Session Replayed FileRemove -> FileRemoveResult;
-    "file.open_reader"           Session Active   FileOpenReader -> FileOpenReaderResult;
-    "file.close_reader"          Session Active   FileCloseReader -> FileCloseReaderResult;
-    "file.open_writer"           Session Active   FileOpenWriter -> FileOpenWriterResult;
-    "file.abort_writer"          Session Active   FileAbortWriter -> FileAbortWriterResult;
-    "file.commit_writer"         Session Replayed FileCommitWriter -> FileCommitWriterResult;
-    "shell.exec"                 Session Replayed ShellExec -> ShellExecResult;
-    "process.start"              Session Replayed ProcessStart -> ProcessChangeResult;
-    "process.inspect"            Session Active   ProcessInspect -> ProcessResult;
-    "process.wait"               Session Active   ProcessWait -> ProcessResult;
-    "process.write_stdin"        Session Replayed ProcessWriteStdin -> ProcessWriteStdinResult;
-    "process.close_stdin"        Session Replayed ProcessCloseStdin -> ProcessCloseStdinResult;
-    "process.signal"             Session Replayed ProcessSignal -> ProcessSignalResult;
-    "process.kill"               Session Replayed ProcessKill -> ProcessChangeResult;
-    "process.release"            Session Replayed ProcessRelease -> ReleaseResult;
-    "output.read"                Session Active   OutputRead -> OutputReadResult;
-    "output.release"             Session Replayed OutputRelease -> ReleaseResult;
-    "computer.describe"          Session Active   ComputerDescribe -> ComputerDescribeResult;
-    "computer.observe"           Session Active   ComputerObserve -> ComputerObserveResult;
-    "computer.zoom"              Session Active   ComputerZoom -> ComputerZoomResult;
-    "computer.close_observation" Session Active   ComputerCloseObservation -> FileCloseReaderResult;
-    "computer.read_clipboard"    Session Active   ComputerReadClipboard -> ComputerReadClipboardResult;
-    "computer.click"             Session Replayed ComputerClick -> ComputerActionResult;
-    "computer.move"              Session Replayed ComputerMove -> ComputerActionResult;
-    "computer.drag"              Session Replayed ComputerDrag -> ComputerActionResult;
-    "computer.scroll"            Session Replayed ComputerScroll -> ComputerActionResult;
-    "computer.type_text"         Session Replayed ComputerTypeText -> ComputerActionResult;
-    "computer.press_keys"        Session Replayed ComputerPressKeys -> ComputerActionResult;
-    "computer.write_clipboard"   Session Replayed ComputerWriteClipboard -> ComputerWriteClipboardResult;
-    "x.describe"                 Device  Exempt   XDescribe -> XDescribeResult;
-    "x.session.list"             Device  Exempt   XSessionList -> XSessionListResult;
-    "x.session.park"             Session Exempt   XSessionPark -> XDone;
-    "x.process.list"             Session Active   XProcessList -> XProcessListResult;
-    "x.process.start"            Session Replayed XProcessStart -> ProcessChangeResult;
-    "x.process.explain"          Session Active   XProcessExplain -> XProcessExplainResult;
-    "x.output.save"              Session Replayed XOutputSave -> XOutputSaveResult;
-    "x.terminal.resize"          Session Active   XTerminalResize -> XDone;
-    "x.terminal.screen"          Session Active   XTerminalScreen -> Screen;
-    "x.shell.run"                Session Replayed XShellRun -> XShellRunResult;
-    "x.shell.close"              Session Replayed XShellClose -> XDone;
-    "x.watch.open"               Session Replayed XWatchOpen -> XWatchOpenResult;
-    "x.watch.read"               Session Active   XWatchRead -> XWatchReadResult;
-    "x.watch.close"              Session Active   XWatchClose -> XDone;
-    "x.port.connect"             Session Active   XPortConnect -> XPortConnectResult;
-    "x.archive.open_reader"      Session Active   XArchiveOpenReader -> XArchiveOpenReaderResult;
-    "x.archive.open_writer"      Session Active   XArchiveOpenWriter -> FileOpenWriterResult;
-    "x.file.open_writer"         Session Active   XFileOpenWriter -> FileOpenWriterResult;
-    "x.file.save"                Session Replayed XFileSave -> XFileSaved;
-    "x.file.copy"                Session Replayed XFileCopy -> XFileSaved;
-    "x.file.stat"                Session Active   XFileStat -> XFileStatResult;
+    "initialize"                 Device  Exempt   Harmless Initialize -> InitializeResult;
+    "device.describe"            Device  Exempt   Harmless DeviceDescribe -> DeviceDescribeResult;
+    "device.metrics"             Device  Exempt   Harmless DeviceMetrics -> DeviceMetricsResult;
+    "directory.list"             Device  Exempt   Harmless DirectoryList -> DirectoryListResult;
+    "session.open"               Device  Exempt   Opens    SessionOpen -> SessionResult;
+    "session.attach"             Session Exempt   Harmless SessionAttach -> SessionResult;
+    "session.keepalive"          Session Exempt   Harmless SessionKeepalive -> SessionKeepaliveResult;
+    "session.close"              Session Exempt   Harmless SessionClose -> SessionCloseResult;
+    "egress.update"              Session Exempt   Unsafe   EgressUpdate -> EgressUpdateResult;
+    "environment.readiness"      Session Active   Harmless EnvironmentReadiness -> EnvironmentReadinessResult;
+    "environment.describe"       Session Active   Harmless EnvironmentDescribe -> SessionResult;
+    "operation.cancel"           Session Active   Harmless OperationCancel -> OperationCancelResult;
+    "receipt.get"                Session Active   Harmless ReceiptGet -> ReceiptGetResult;
+    "port.inspect"               Session Active   Harmless PortInspect -> PortResult;
+    "port.wait"                  Session Active   Harmless PortWait -> PortResult;
+    "file.stat"                  Session Active   Harmless FileStat -> FileStatResult;
+    "file.read_text"             Session Active   Harmless FileReadText -> FileReadTextResult;
+    "file.list"                  Session Active   Harmless FileList -> FileListResult;
+    "file.find"                  Session Active   Harmless FileFind -> FileListResult;
+    "file.search"                Session Active   Harmless FileSearch -> FileSearchResult;
+    "file.write_text"            Session Replayed Replayed FileWriteText -> FileWriteTextResult;
+    "file.patch_text"            Session Replayed Replayed FilePatchText -> FilePatchTextResult;
+    "file.mkdir"                 Session Replayed Replayed FileMkdir -> FileMkdirResult;
+    "file.copy"                  Session Replayed Replayed FileCopy -> FileCopyResult;
+    "file.move"                  Session Replayed Replayed FileMove -> FileMoveResult;
+    "file.remove"                Session Replayed Replayed FileRemove -> FileRemoveResult;
+    "file.open_reader"           Session Active   Opens    FileOpenReader -> FileOpenReaderResult;
+    "file.close_reader"          Session Active   Harmless FileCloseReader -> FileCloseReaderResult;
+    "file.open_writer"           Session Active   Opens    FileOpenWriter -> FileOpenWriterResult;
+    "file.abort_writer"          Session Active   Harmless FileAbortWriter -> FileAbortWriterResult;
+    "file.commit_writer"         Session Replayed Replayed FileCommitWriter -> FileCommitWriterResult;
+    "shell.exec"                 Session Replayed Replayed ShellExec -> ShellExecResult;
+    "process.start"              Session Replayed Replayed ProcessStart -> ProcessChangeResult;
+    "process.inspect"            Session Active   Harmless ProcessInspect -> ProcessResult;
+    "process.wait"               Session Active   Harmless ProcessWait -> ProcessResult;
+    "process.write_stdin"        Session Replayed Replayed ProcessWriteStdin -> ProcessWriteStdinResult;
+    "process.close_stdin"        Session Replayed Replayed ProcessCloseStdin -> ProcessCloseStdinResult;
+    "process.signal"             Session Replayed Replayed ProcessSignal -> ProcessSignalResult;
+    "process.kill"               Session Replayed Replayed ProcessKill -> ProcessChangeResult;
+    "process.release"            Session Replayed Replayed ProcessRelease -> ReleaseResult;
+    "output.read"                Session Active   Harmless OutputRead -> OutputReadResult;
+    "output.release"             Session Replayed Replayed OutputRelease -> ReleaseResult;
+    "computer.describe"          Session Active   Harmless ComputerDescribe -> ComputerDescribeResult;
+    "computer.observe"           Session Active   Opens    ComputerObserve -> ComputerObserveResult;
+    "computer.zoom"              Session Active   Opens    ComputerZoom -> ComputerZoomResult;
+    "computer.close_observation" Session Active   Harmless ComputerCloseObservation -> FileCloseReaderResult;
+    "computer.read_clipboard"    Session Active   Harmless ComputerReadClipboard -> ComputerReadClipboardResult;
+    "computer.click"             Session Replayed Replayed ComputerClick -> ComputerActionResult;
+    "computer.move"              Session Replayed Replayed ComputerMove -> ComputerActionResult;
+    "computer.drag"              Session Replayed Replayed ComputerDrag -> ComputerActionResult;
+    "computer.scroll"            Session Replayed Replayed ComputerScroll -> ComputerActionResult;
+    "computer.type_text"         Session Replayed Replayed ComputerTypeText -> ComputerActionResult;
+    "computer.press_keys"        Session Replayed Replayed ComputerPressKeys -> ComputerActionResult;
+    "computer.write_clipboard"   Session Replayed Replayed ComputerWriteClipboard -> ComputerWriteClipboardResult;
+    "x.describe"                 Device  Exempt   Harmless XDescribe -> XDescribeResult;
+    "x.session.list"             Device  Exempt   Harmless XSessionList -> XSessionListResult;
+    "x.session.park"             Session Exempt   Harmless XSessionPark -> XDone;
+    "x.process.list"             Session Active   Harmless XProcessList -> XProcessListResult;
+    "x.process.start"            Session Replayed Replayed XProcessStart -> ProcessChangeResult;
+    "x.process.explain"          Session Active   Harmless XProcessExplain -> XProcessExplainResult;
+    "x.output.save"              Session Replayed Replayed XOutputSave -> XOutputSaveResult;
+    "x.terminal.resize"          Session Active   Harmless XTerminalResize -> XDone;
+    "x.terminal.screen"          Session Active   Harmless XTerminalScreen -> Screen;
+    "x.shell.run"                Session Replayed Replayed XShellRun -> XShellRunResult;
+    "x.shell.close"              Session Replayed Replayed XShellClose -> XDone;
+    "x.watch.open"               Session Replayed Replayed XWatchOpen -> XWatchOpenResult;
+    "x.watch.read"               Session Active   Harmless XWatchRead -> XWatchReadResult;
+    "x.watch.close"              Session Active   Harmless XWatchClose -> XDone;
+    "x.port.connect"             Session Active   Unsafe   XPortConnect -> XPortConnectResult;
+    "x.archive.open_reader"      Session Active   Opens    XArchiveOpenReader -> XArchiveOpenReaderResult;
+    "x.archive.open_writer"      Session Active   Opens    XArchiveOpenWriter -> FileOpenWriterResult;
+    "x.file.open_writer"         Session Active   Opens    XFileOpenWriter -> FileOpenWriterResult;
+    "x.file.save"                Session Replayed Replayed XFileSave -> XFileSaved;
+    "x.file.copy"                Session Replayed Replayed XFileCopy -> XFileSaved;
+    "x.file.stat"                Session Active   Harmless XFileStat -> XFileStatResult;
 }
 
 impl Method {

@@ -55,14 +55,19 @@ fn the_method_list_is_fresh() {
     let mut page = String::from(
         "# Methods\n\nGenerated from the method table. [schema.json](schema.json) has every field.\n\
          A method marked † has reserved capacity.\n\n\
-         | Method | Scope | Class | Purpose |\n|---|---|---|---|\n",
+         *Repeat* says what sending a call again does, after its reply was lost: it is `harmless`; it is\n\
+         `replayed` from the ledger; it `opens` a second thing, and the first expires (SES-13); or it is `unsafe`.\n\n\
+         | Method | Scope | Class | Repeat | Purpose |\n|---|---|---|---|---|\n",
     );
     for &method in Method::ALL {
         let [params, _] = method.schemas(&mut SchemaGenerator::default());
         let purpose = params.get("description").and_then(|text| text.as_str()).unwrap();
         let mark = if method.has_reserved_capacity() { " †" } else { "" };
         let (scope, class) = (method.scope(), lower(method.class()));
-        writeln!(page, "| `{method}`{mark} | {scope:?} | {class} | {purpose} |").unwrap();
+        let repeat = lower(method.repeat());
+        assert_eq!(class == "replayed", repeat == "replayed", "{method}");
+        writeln!(page, "| `{method}`{mark} | {scope:?} | {class} | {repeat} | {purpose} |")
+            .unwrap();
     }
     ensure_fresh("methods.md", &page);
     assert_eq!(Method::ALL.iter().filter(|method| !method.is_extension()).count(), 54);

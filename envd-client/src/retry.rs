@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eip_spec::types::{Context, EnvironmentReadiness, ReceiptGet};
-use eip_spec::{Call, Class, ErrorType, Method, envelope};
+use eip_spec::{Call, Class, ErrorType, Method, Repeat, envelope};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
@@ -29,17 +29,6 @@ pub(crate) struct Exchange<'a> {
     operation_id: Option<&'a str>,
     params: Box<RawValue>,
     waits_for_room: bool,
-}
-
-/// What a second delivery of a call would do.
-#[derive(Clone, Copy, PartialEq)]
-enum Repeat {
-    Harmless,
-    /// Nothing, as long as the ledger knows the first.
-    Replayed,
-    /// It opens a second Session or transfer. Nobody takes the first one up, so it expires.
-    Opens,
-    Unsafe,
 }
 
 impl<'a> Exchange<'a> {
@@ -78,12 +67,7 @@ impl<'a> Exchange<'a> {
     }
 
     fn repeat(&self) -> Repeat {
-        match Method::from_name(self.method) {
-            None | Some(Method::EgressUpdate | Method::XPortConnect) => Repeat::Unsafe,
-            Some(Method::SessionOpen) => Repeat::Opens,
-            Some(method) if method.class() == Class::Replayed => Repeat::Replayed,
-            Some(_) => Repeat::Harmless,
-        }
+        Method::from_name(self.method).map_or(Repeat::Unsafe, Method::repeat)
     }
 
     /// Whether the daemon has nothing to wait for, so that no answer means that it is not there.

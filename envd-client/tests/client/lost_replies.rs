@@ -151,6 +151,9 @@ impl Trial<'_> {
         self.call("process.wait", json!({ "handle": handle, "condition": "tree_cleaned" })).await;
         self.call("process.inspect", json!({ "handle": handle })).await;
         self.call("output.read", json!({ "reference": stdout, "start_offset": 0 })).await;
+        self.call("x.process.explain", json!({ "reference": stdout })).await;
+        let save = json!({ "reference": stdout, "start_offset": 0, "end_offset": 3, "folder": self.at("d") });
+        self.call("x.output.save", save).await;
         self.call("process.release", json!({ "handle": handle })).await;
         self.call("output.release", json!({ "reference": stdout })).await;
         assert_eq!(self.rig.get("tally"), "exec\nshell\nin\n");
