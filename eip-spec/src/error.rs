@@ -173,7 +173,7 @@ impl TryFrom<WireError<String, Box<ErrorData>>> for Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} ({})", self.message, self.kind())
+        f.write_str(&self.message)
     }
 }
 

@@ -193,7 +193,10 @@ impl Host {
             if let Some(holder) = self.device(id)
                 && still_answers(&holder, descriptor.generation).await
             {
-                tracing::warn!(device_id = id, "two daemons have one Device id; the later one waits");
+                tracing::warn!(
+                    device_id = id,
+                    "two daemons have one Device id; the later one waits"
+                );
                 let mut devices = self.devices.subscribe();
                 // The sender is ours, so this cannot fail.
                 _ = devices.wait_for(|devices| !devices.contains_key(id)).await;
@@ -210,7 +213,8 @@ impl Host {
             match devices.get(&descriptor.device_id) {
                 Some(known) if known.is_connected() => return false,
                 Some(known)
-                    if known.descriptor().generation == descriptor.generation && known.adopt(link) =>
+                    if known.descriptor().generation == descriptor.generation
+                        && known.adopt(link) =>
                 {
                     return true;
                 }

@@ -41,7 +41,6 @@ impl From<Error> for Failure {
             _ if error.is(ErrorType::UnknownOutcome) => Self::doubt(error),
             _ if error.is_session_over() => Self::Unreached(in_words(error)),
             Error::Connection(_) | Error::Protocol(_) => Self::Unreached(in_words(error)),
-            Error::Remote(refusal) => Self::Plain(in_words(refusal.message)),
             _ => Self::Plain(in_words(error)),
         }
     }
