@@ -145,7 +145,9 @@ pub(super) fn apply(text: &str, edits: &[Edit]) -> Result<String, String> {
     }
     let (mut new, mut kept) = (String::with_capacity(text.len()), 0);
     for (span, _, replacement) in spans {
-        new.extend([&text[kept..span.start], &replacement.replace('\n', line_ending(text, &span))]);
+        let old = &text[span.clone()];
+        let endings = if old.contains('\n') { old } else { line_ending(text, &span) };
+        new.extend([&text[kept..span.start], &text::with_endings_of(&replacement, endings)]);
         kept = span.end;
     }
     new.push_str(&text[kept..]);
@@ -153,9 +155,9 @@ pub(super) fn apply(text: &str, edits: &[Edit]) -> Result<String, String> {
 }
 
 /// That of the line where the span starts, or else of the line before.
-fn line_ending(text: &str, span: &Range<usize>) -> &'static str {
+fn line_ending<'a>(text: &'a str, span: &Range<usize>) -> &'a str {
     let end = text[span.start..].find('\n').map(|at| span.start + at).or_else(|| text.rfind('\n'));
-    if end.is_some_and(|end| text[..end].ends_with('\r')) { "\r\n" } else { "\n" }
+    end.map_or("\n", |end| text::split_ending(&text[..=end]).1)
 }
 
 #[cfg(test)]
@@ -178,6 +180,7 @@ mod tests {
             ("it’s  \nnext", "it's", "it is", "it is  \nnext"),
             ("cafe\u{301} x", "café", "tea", "tea x"),
             ("a b", "a ", "", "b"),
+            ("a\r\nb\nc\r\r\nd\n", "a\nb\nc\nd", "a\nb\nc\ne", "a\r\nb\nc\r\r\ne\n"),
         ] {
             assert_eq!(patched(text, &[(old, new)]).unwrap(), expected);
         }

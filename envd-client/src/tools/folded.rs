@@ -16,11 +16,7 @@ impl Folded {
 
     /// The text as a model sees it: CRLF becomes LF, and a stand-in U+FFFD.
     pub(super) fn line_endings(original: &str) -> Self {
-        Self::new(
-            original,
-            |line| line.strip_suffix('\r').unwrap_or(line),
-            |next, text| text.push(next),
-        )
+        Self::new(original, |line| line.trim_end_matches('\r'), |next, text| text.push(next))
     }
 
     /// Also drops the spaces at the ends of lines, and makes typographic characters plain.

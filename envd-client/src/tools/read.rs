@@ -94,7 +94,8 @@ impl Workbench {
                 Some(rest) if skipped == 0 && page.head.rows == 0 => rest,
                 _ => &answer.text,
             };
-            page.has_more = !text.lines().all(|line| page.head.push(line)) || answer.has_more;
+            let mut lines = text.split_inclusive('\n').map(|line| text::split_ending(line).0);
+            page.has_more = !lines.all(|line| page.head.push(line)) || answer.has_more;
             if !page.has_more || page.is_done() || answer.text.is_empty() {
                 return Ok(true);
             }
@@ -114,7 +115,7 @@ impl Workbench {
         }
         while !page.is_done() && piece(&mut content, &mut line).await? {
             let line = text::with_stand_ins(&line);
-            page.head.push(text::shown(&line).lines().next().unwrap_or_default());
+            page.head.push(text::split_ending(&text::shown(&line)).0);
         }
         page.has_more = page.head.is_full || piece(&mut content, &mut line).await?;
         Ok(())

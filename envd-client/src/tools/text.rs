@@ -4,7 +4,7 @@
 //! *stand-in*, a private character that turns into that byte again. A model sees U+FFFD in its place.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE};
 
@@ -150,13 +150,16 @@ pub(super) fn restore<'a>(new: &'a str, old: &str) -> Result<Cow<'a, str>, Strin
 /// Gives `new`, whose lines end in LF, the endings of `old`. A line that `old` has keeps its own, and any
 /// other gets the usual one.
 pub(super) fn with_endings_of<'a>(new: &'a str, old: &str) -> Cow<'a, str> {
-    let all = old.matches('\n').count();
-    let with_return = old.matches("\r\n").count();
-    if with_return == 0 || new.contains("\r\n") {
+    if !old.contains("\r\n") || new.contains("\r\n") {
         return new.into();
     }
-    let usual = if with_return * 2 >= all { "\r\n" } else { "\n" };
-    if with_return == all {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for (_, ending) in old.split_inclusive('\n').map(split_ending) {
+        *counts.entry(ending).or_default() += 1;
+    }
+    counts.remove("");
+    let usual = counts.iter().max_by_key(|&(_, count)| count).map_or("\n", |(ending, _)| ending);
+    if counts.len() == 1 {
         return new.replace('\n', usual).into();
     }
     // A line that comes several times takes its endings in their order.
@@ -172,8 +175,9 @@ pub(super) fn with_endings_of<'a>(new: &'a str, old: &str) -> Cow<'a, str> {
     ended.collect::<String>().into()
 }
 
-fn split_ending(line: &str) -> (&str, &str) {
-    let body = line.strip_suffix("\r\n").or_else(|| line.strip_suffix('\n')).unwrap_or(line);
+/// A line and its ending. A file that was converted twice has two CRs there.
+pub(super) fn split_ending(line: &str) -> (&str, &str) {
+    let body = line.strip_suffix('\n').map_or(line, |body| body.trim_end_matches('\r'));
     line.split_at(body.len())
 }
 

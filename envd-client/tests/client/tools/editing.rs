@@ -95,7 +95,8 @@ async fn a_file_that_is_read_and_changed_keeps_its_encoding_and_endings() {
     let wide =
         |text: &str, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
     type Encode<'a> = &'a dyn Fn(&str) -> Vec<u8>;
-    let encodings: [Encode; 6] = [
+    let encodings: [Encode; 7] = [
+        &|text| text.replace('\n', "\r\r\n").into(),
         &|text| text.replace('\n', "\r\n").into(),
         &|text| text.replacen('\n', "\r\n", 1).into(),
         &|text| format!("\u{feff}{text}").into(),
