@@ -169,6 +169,16 @@ async fn copy_folder(session: &Session, source: Side, target: Side, args: &Cp) -
     for glob in &args.exclude {
         copy.exclude(glob);
     }
+    let root = match &source {
+        Side::Here(path) => path.clone(),
+        Side::There(path) => format!(":{path}").into(),
+        Side::Standard => PathBuf::new(),
+    };
+    let hidden = bar.downgrade();
+    copy.on_skip(move |relative, reason| {
+        hidden.upgrade().inspect(ProgressBar::finish_and_clear);
+        complain(format_args!("skipped {:?}: {reason}", root.join(relative)));
+    });
     let skipped = match (source, target) {
         (Side::Here(from), Side::There(to)) => copy.upload(from, to).await?,
         (Side::There(from), Side::Here(to)) => copy.download(from, to).await?,

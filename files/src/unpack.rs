@@ -396,3 +396,70 @@ impl fmt::Display for Stopped {
 }
 
 impl error::Error for Stopped {}
+
+#[cfg(test)]
+mod tests {
+    use tar::Header;
+
+    use super::*;
+
+    struct Plain;
+
+    impl Caller for Plain {
+        fn proceed(&self) -> io::Result<()> {
+            Ok(())
+        }
+
+        fn spare_file(&self) -> io::Result<File> {
+            tempfile::tempfile()
+        }
+    }
+
+    /// The library would refuse some of the names.
+    fn header(name: &str, kind: EntryType, len: u64) -> Header {
+        let mut header = Header::new_gnu();
+        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+        header.set_link_name("../outside").unwrap();
+        header.set_entry_type(kind);
+        header.set_mode(0o644);
+        header.set_size(len);
+        header.set_cksum();
+        header
+    }
+
+    #[test]
+    fn no_entry_lands_outside() {
+        for name in ["../outside/f", "door/f", "door/../outside/f", "/outside"] {
+            let scratch = tempfile::tempdir().unwrap();
+            fs::create_dir(scratch.path().join("outside")).unwrap();
+            let door = header("door", EntryType::Symlink, 0);
+            let file = header(name, EntryType::Regular, 0);
+            let archive = door.as_bytes().chain(&file.as_bytes()[..]);
+            let stopped = unpack(&Plain, archive, &scratch.path().join("inside"), 0).unwrap_err();
+            assert!(stopped.to_string().contains(name) && stopped.done == 1, "{stopped}");
+            assert_eq!(fs::read_dir(scratch.path().join("outside")).unwrap().count(), 0);
+        }
+    }
+
+    #[test]
+    fn a_huge_name_is_refused_unread() {
+        const LEN: u64 = 1 << 30;
+        for kind in [EntryType::GNULongName, EntryType::GNULongLink, EntryType::XHeader] {
+            let scratch = tempfile::tempdir().unwrap();
+            let header = header("long", kind, LEN);
+            let mut name = io::repeat(b'a').take(LEN);
+            let archive = header.as_bytes().chain(&mut name);
+            let stopped = unpack(&Plain, archive, scratch.path(), 0).unwrap_err();
+            assert!(stopped.to_string().contains("more than 1 MiB"), "{stopped}");
+            assert!(LEN - name.limit() < 2 << 20);
+        }
+    }
+
+    #[test]
+    fn a_cut_archive_leaves_no_part_of_a_file() {
+        let scratch = tempfile::tempdir().unwrap();
+        let header = header("f", EntryType::Regular, 1000);
+        unpack(&Plain, header.as_bytes().chain(&b"half"[..]), scratch.path(), 1000).unwrap_err();
+        assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 0);
+    }
+}

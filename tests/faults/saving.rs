@@ -104,6 +104,14 @@ async fn rights() {
         saves_both_ways(&session, name).await;
         assert_eq!(fs::metadata(scratch.join("work").join(name)).unwrap().uid(), 0);
     }
+    // A read-only file is no obstacle to a folder copy that would not change it.
+    fs::create_dir(scratch.join("src")).unwrap();
+    for (name, content) in [("frozen", "old\n"), ("theirs", "new\n"), ("shared", "copied\n")] {
+        fs::write(scratch.join("src").join(name), content).unwrap();
+    }
+    let refusal = session.folder_copy().upload(scratch.join("src"), ".").await.unwrap_err();
+    assert!(refusal.to_string().contains("you may not write \"theirs\"; the rest"), "{refusal}");
+    assert_eq!(session.read("shared").await.unwrap(), b"copied\n");
     assert_eq!(sh(&session, "cat frozen theirs; ls -A | wc -l").await, "old\nold\n4\n");
 }
 

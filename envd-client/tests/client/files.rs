@@ -111,17 +111,3 @@ async fn listings_hide_their_pages() {
         .unwrap();
     assert_eq!(found.iter().map(|found| found.line_number).collect::<Vec<_>>(), [1, 2].repeat(150));
 }
-
-#[tokio::test]
-async fn a_folder_is_copied_file_by_file_where_the_daemon_has_no_archives() {
-    let rig = Rig::new(Carrier::Pipe).await;
-    rig.relay.rewrite("x.describe", "x.absent..");
-    let make = "mkdir -p src/{empty,sub,skip}; echo a > src/sub/a; chmod +x src/sub/a; touch src/skip/b; ln -s sub src/link";
-    rig.session.shell(make).status().await.unwrap();
-    let mut copy = rig.session.folder_copy();
-    copy.exclude("skip");
-    assert_eq!(copy.upload(rig.local("src"), "up").await.unwrap(), 1);
-    assert_eq!(copy.download("src", rig.local("down")).await.unwrap(), 1);
-    let listed = rig.session.shell("for copy in up down; do (cd $copy; find . -executable | sort | xargs; cat sub/a); done").output().await.unwrap();
-    assert_eq!(listed.stdout, b". ./empty ./sub ./sub/a\na\n".repeat(2));
-}

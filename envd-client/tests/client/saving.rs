@@ -1,8 +1,11 @@
-//! Saving and copying single files.
+//! Saving files, and copying folders.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
+use eip_envd::Config;
 use envd_client::{Error, ErrorType};
 use tokio::io::AsyncReadExt;
 
@@ -68,4 +71,57 @@ async fn a_process_that_has_the_file_open_stays_connected_to_it() {
     rig.session.replace("log", "old\n", "new\n").await.unwrap();
     log.write_all(b"later\n").unwrap();
     assert_eq!(rig.get("log"), "new\nlater\n");
+}
+
+#[tokio::test]
+async fn a_folder_copy_that_is_cut_starts_again() {
+    let rig = Rig::new(Carrier::Pipe).await;
+    fs::create_dir(rig.local("src")).unwrap();
+    let content = [noise(1 << 20), b"the-middle".into(), noise(1 << 20)].concat();
+    fs::write(rig.local("src/f"), &content).unwrap();
+    rig.relay.cut_at("the-middle");
+    rig.session.folder_copy().upload(rig.local("src"), "up").await.unwrap();
+    assert!(rig.relay.has_cut() && fs::read(rig.local("up/f")).unwrap() == content);
+    rig.relay.cut_at("the-middle");
+    rig.session.folder_copy().download("src", rig.local("down")).await.unwrap();
+    assert!(rig.relay.has_cut() && fs::read(rig.local("down/f")).unwrap() == content);
+}
+
+#[tokio::test]
+async fn without_archives_commands_keep_links_modes_and_times() {
+    let rig = Rig::new(Carrier::Pipe).await;
+    rig.relay.rewrite("x.describe", "x.absent..");
+    let make = r#"mkdir -p src/{empty,sub,skip}; cd src; echo a > "sub/it's \$a"; touch skip/b key
+        chmod 751 sub sub/*; chmod 600 key; ln -s sub link; touch -h -d 2001-02-03 * sub/* ."#;
+    assert!(rig.session.shell(make).status().await.unwrap().success());
+    let mut copy = rig.session.folder_copy();
+    copy.exclude("skip");
+    assert_eq!(copy.upload(rig.local("src"), "up").await.unwrap(), 0);
+    assert_eq!(copy.download("src", rig.local("down")).await.unwrap(), 0);
+    let list = async |folder| {
+        let script = format!("cd {folder}; find . -printf '%p %m %Ts %l\n' | sort; cat sub/*");
+        String::from_utf8(rig.session.shell(script).output().await.unwrap().stdout).unwrap()
+    };
+    let whole = list("src").await;
+    let expected: String =
+        whole.split_inclusive('\n').filter(|line| !line.contains("skip")).collect();
+    assert_eq!([list("up").await, list("down").await], [expected.clone(), expected]);
+}
+
+#[tokio::test]
+async fn without_archives_or_commands_what_is_lost_is_named() {
+    let rig = Rig::with(Carrier::Pipe, Config::default(), Duration::ZERO).await;
+    rig.relay.rewrite("x.describe", "x.absent..");
+    fs::create_dir(rig.local("src")).unwrap();
+    fs::write(rig.local("src/f"), "text").unwrap();
+    symlink("f", rig.local("src/link")).unwrap();
+    let named = Arc::new(Mutex::new(Vec::new()));
+    let told = named.clone();
+    let mut copy = rig.session.folder_copy();
+    copy.on_skip(move |path, _| told.lock().unwrap().push(path.display().to_string()));
+    let up = copy.upload(rig.local("src"), "up").await.unwrap_err().to_string();
+    let down = copy.download("src", rig.local("down")).await.unwrap_err().to_string();
+    assert!(up.contains("times and modes were lost") && down.contains("modes were lost"));
+    assert_eq!(*named.lock().unwrap(), ["link", "link"]);
+    assert_eq!([rig.get("up/f"), rig.get("down/f")], ["text", "text"]);
 }

@@ -4,7 +4,6 @@
 compile_error!("the engine runs on Linux only");
 
 pub(crate) mod confine;
-mod folder;
 mod fs;
 mod host;
 pub(crate) mod keeper;
@@ -16,7 +15,6 @@ mod remove;
 mod secret;
 mod shared;
 
-pub(crate) use self::folder::Folder;
 pub(crate) use self::fs::*;
 pub(crate) use self::host::*;
 pub(crate) use self::pipe::*;

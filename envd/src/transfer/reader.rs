@@ -67,7 +67,7 @@ pub(crate) async fn open_archive_reader(
         let skipped = files::pack(&packing, &root, &params, &mut archive)?;
         Ok((root.info(&root.metadata()?), archive, skipped))
     };
-    let (info, archive, skipped) = blocking(pack).await.map_err(with_opening_hint)?;
+    let (info, archive, (skipped, named)) = blocking(pack).await.map_err(with_opening_hint)?;
     let ((file, len), frame_bytes) = (archive.read_back()?, op.limits().max_transfer_frame_bytes);
     let download = Download { file, range: 0..len, limit: len, sent: 0, hasher: Sha256::new() };
     let (reader, expires_at) = opening.start(&op, Direction::Read, async move |transfer| {
@@ -78,7 +78,7 @@ pub(crate) async fn open_archive_reader(
         FileOpenReaderResult { reader, info, expires_at },
         len,
         skipped,
-        Vec::new(),
+        named,
     ))
 }
 

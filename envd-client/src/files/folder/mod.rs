@@ -1,35 +1,63 @@
 //! Copying a folder between the local filesystem and a Device.
 
 mod fallback;
-mod local;
+mod source;
 
-use std::io::{BufReader, BufWriter, Write};
-use std::path::Path;
+use std::fmt;
+use std::fs::File;
+use std::io::{self, BufWriter, Seek};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fmt, io};
 
 use eip_spec::Method;
 use eip_spec::types::{XArchiveOpenReader, XArchiveOpenWriter};
+use futures_util::TryStreamExt;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
-use tokio_util::io::{InspectReader, InspectWriter, SyncIoBridge};
+use parking_lot::Mutex;
+use tokio::io::AsyncWriteExt;
+use tokio_util::io::{InspectWriter, SyncIoBridge};
 
-use self::local::{Destination, Source};
+use self::source::Source;
+use super::again::Attempts;
+use super::here::{at, changing};
 use super::{FileReader, FileWriter};
 use crate::{Error, Result, Session};
 
 const BUFFER_BYTES: usize = 256 << 10;
+const MAX_NAMED_SKIPS: usize = 100;
 
-/// Copies what is in a folder, in one stream, keeping modes, times, links and empty folders.
+type SkipListener = dyn Fn(&Path, &str) + Send + Sync;
+
+/// Copies what is in a folder, in one stream, keeping modes, times, links, holes and empty folders.
 ///
-/// The destination is made if need be. Folders merge, and each file replaces another whole. No entry can
-/// land outside the destination. On a daemon without the extension `x.archive.*` it goes file by file,
-/// keeps no times and only the executable bit, and skips links.
+/// The destination is made if need be. Folders merge, each file is [saved](Session::save) whole, and what
+/// exists already keeps its mode. No entry can land outside the destination.
+///
+/// On a daemon without the extension `x.archive.*` it goes file by file, and commands see to links, modes
+/// and times. If that daemon runs none, the files are copied, and the error says what was lost.
 #[derive(Clone)]
 pub struct FolderCopy {
     session: Session,
     excluded: Vec<String>,
     respects_git_ignore: bool,
     progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
+    on_skip: Arc<SkipListener>,
+}
+
+/// The entries that a copy lacks: how many, and the first of them with their reasons.
+#[derive(Default)]
+struct Skipped {
+    count: u64,
+    named: Vec<(PathBuf, String)>,
+}
+
+impl Skipped {
+    fn add(&mut self, relative: impl Into<PathBuf>, reason: impl Into<String>) {
+        self.count += 1;
+        if self.named.len() < MAX_NAMED_SKIPS {
+            self.named.push((relative.into(), reason.into()));
+        }
+    }
 }
 
 impl Session {
@@ -40,6 +68,7 @@ impl Session {
             excluded: Vec::new(),
             respects_git_ignore: false,
             progress: Arc::new(|_, _| {}),
+            on_skip: Arc::new(|relative, reason| tracing::warn!(?relative, reason, "not copied")),
         }
     }
 }
@@ -66,59 +95,115 @@ impl FolderCopy {
         self
     }
 
+    /// Has `listener` told of the first hundred skipped entries: the relative path, and the reason.
+    pub fn on_skip(&mut self, listener: impl Fn(&Path, &str) + Send + Sync + 'static) -> &mut Self {
+        self.on_skip = Arc::new(listener);
+        self
+    }
+
     /// Gives how many entries were skipped: sockets, devices, and what cannot be read.
     pub async fn upload(&self, from: impl AsRef<Path>, to: impl AsRef<str>) -> Result<u64> {
-        let source = Source::new(from.as_ref(), self.filter()?, self.respects_git_ignore)?;
-        if !self.session.device().offers(Method::XArchiveOpenWriter).await? {
-            return fallback::upload(self, source, to.as_ref()).await;
-        }
-        let open = XArchiveOpenWriter::new(self.session.resolve(to)?);
-        let (writer, progress) = (
-            crate::uninterrupted(FileWriter::open(self.session.clone(), open)).await?,
-            self.progress.clone(),
-        );
-        let out = SyncIoBridge::new(InspectWriter::new(writer, move |bytes: &[u8]| {
-            progress(bytes.len() as u64, 0)
-        }));
-        let (skipped, writer) = blocking(move || {
-            let mut out = BufWriter::with_capacity(BUFFER_BYTES, out);
-            let skipped = source.pack(&mut out)?;
-            out.flush().map(|()| (skipped, out.into_parts().0.into_inner().into_inner()))
-        })
-        .await?;
-        writer.commit().await.map(|_| skipped)
+        let from = from.as_ref();
+        let source =
+            Source::new(from, self.filter()?, self.respects_git_ignore).map_err(at(from))?;
+        let mut skipped = Skipped::default();
+        let sent = match self.session.device().offers(Method::XArchiveOpenWriter).await? {
+            true => self.send_archive(source, to.as_ref(), &mut skipped).await,
+            false => fallback::upload(self, source, to.as_ref(), &mut skipped).await,
+        };
+        self.report(&skipped, sent)
     }
 
     /// Likewise. Nothing is unpacked until the whole archive has arrived and been verified.
     pub async fn download(&self, from: impl AsRef<str>, to: impl AsRef<Path>) -> Result<u64> {
-        let to = to.as_ref().to_owned();
-        if !self.session.device().offers(Method::XArchiveOpenReader).await? {
-            return fallback::download(self, from.as_ref(), to).await;
+        let to = to.as_ref();
+        let mut spool = spool_near(to).map_err(at(to))?;
+        let filled = spool.try_clone().map_err(at(to))?;
+        let mut skipped = Skipped::default();
+        let has_archives = self.session.device().offers(Method::XArchiveOpenReader).await?;
+        match has_archives {
+            true => skipped = self.receive_archive(from.as_ref(), filled).await.map_err(at(to))?,
+            false => fallback::download(self, from.as_ref(), filled, &mut skipped).await?,
         }
-        let (session, mut open) =
-            (self.session.clone(), XArchiveOpenReader::new(self.session.resolve(from)?));
-        (open.exclude, open.respect_git_ignore) = (self.excluded.clone(), self.respects_git_ignore);
-        let counts = Arc::new(parking_lot::Mutex::new((0, 0)));
-        let told = counts.clone();
-        let reader = FileReader::open_with(move || {
-            let (session, open, told) = (session.clone(), open.clone(), told.clone());
+        let root = to.to_owned();
+        let unpack = changing(move |here| {
+            spool.rewind()?;
+            eip_files::unpack(here, spool, &root, u64::MAX).map_err(io::Error::other)
+        });
+        let mut outcome = unpack.await.map_err(at(to));
+        if !has_archives && !self.session.has_shell() {
+            outcome = outcome.and(Err(fallback::lost("modes")));
+        }
+        self.report(&skipped, outcome)
+    }
+
+    fn report(&self, skipped: &Skipped, outcome: Result<()>) -> Result<u64> {
+        for (relative, reason) in &skipped.named {
+            (self.on_skip)(relative, reason);
+        }
+        outcome.map(|()| skipped.count)
+    }
+
+    async fn send_archive(&self, source: Source, to: &str, skipped: &mut Skipped) -> Result<()> {
+        let open = XArchiveOpenWriter::new(self.session.resolve(to)?);
+        let keeps_holes = self.session.can_save().await?;
+        let mut attempts = Attempts::default();
+        loop {
+            let opening = FileWriter::open(self.session.clone(), open.clone());
+            let writer = crate::uninterrupted(opening).await?;
+            let progress = self.progress.clone();
+            let counted = InspectWriter::new(writer, move |bytes| progress(bytes.len() as u64, 0));
+            let mut out = BufWriter::with_capacity(BUFFER_BYTES, SyncIoBridge::new(counted));
+            let source = source.clone();
+            let packing = blocking(move || {
+                let skipped = source.pack(&mut out, keeps_holes).map_err(at(&source.root))?;
+                Ok((skipped, out.into_parts().0.into_inner().into_inner()))
+            });
+            let sent = match packing.await {
+                Ok((left_out, writer)) => {
+                    *skipped = left_out;
+                    writer.commit().await.map(drop)
+                }
+                Err(error) => Err(error),
+            };
+            match sent {
+                Err(error) if attempts.allow(&error) => {}
+                sent => return sent,
+            }
+        }
+    }
+
+    async fn receive_archive(&self, from: &str, spool: File) -> io::Result<Skipped> {
+        let mut open = XArchiveOpenReader::new(self.session.resolve(from)?);
+        open.exclude = self.excluded.clone();
+        open.respect_git_ignore = self.respects_git_ignore;
+        open.sparse = self.session.can_save().await?;
+        // After a cut the folder is packed again, and the last answer counts.
+        let answer = Arc::new(Mutex::new((0, Skipped::default())));
+        let session = self.session.clone();
+        let told = answer.clone();
+        let mut reader = FileReader::open_with(move || {
+            let session = session.clone();
+            let open = open.clone();
+            let told = told.clone();
             async move {
                 let (packed, link) = session.open_transfer(open).await?;
-                *told.lock() = (packed.archive_bytes, packed.skipped_entries);
+                let named = packed.skipped.into_iter().take(MAX_NAMED_SKIPS);
+                let named = named.map(|entry| (entry.relative_path.into(), entry.reason)).collect();
+                *told.lock() =
+                    (packed.archive_bytes, Skipped { count: packed.skipped_entries, named });
                 Ok((session, (packed.opened, link)))
             }
         })
         .await?;
-        let (total, skipped) = *counts.lock();
-        let progress = self.progress.clone();
-        let reader = SyncIoBridge::new(InspectReader::new(reader, move |bytes: &[u8]| {
-            progress(bytes.len() as u64, total)
-        }));
-        blocking(move || {
-            Destination::new(to)?.unpack(BufReader::with_capacity(BUFFER_BYTES, reader))
-        })
-        .await
-        .map(|()| skipped)
+        let total = answer.lock().0;
+        let mut spool = tokio::fs::File::from(spool);
+        while let Some(chunk) = reader.try_next().await? {
+            spool.write_all(&chunk).await?;
+            (self.progress)(chunk.len() as u64, total);
+        }
+        spool.flush().await?;
+        Ok(std::mem::take(&mut answer.lock().1))
     }
 
     fn filter(&self) -> Result<GlobSet> {
@@ -136,14 +221,19 @@ impl FolderCopy {
     }
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> Result<T> {
-    crate::joined(tokio::task::spawn_blocking(|| work().map_err(local_error)).await)
+/// A file with no name for the archive. The temporary folder, which may be memory, is the last choice.
+fn spool_near(destination: &Path) -> io::Result<File> {
+    let parent = std::path::absolute(destination)?.with_file_name("");
+    (tempfile::tempfile_in(destination))
+        .or_else(|_| tempfile::tempfile_in(parent))
+        .or_else(|_| tempfile::tempfile())
 }
 
-fn local_error(error: io::Error) -> Error {
-    error.downcast().unwrap_or_else(|other| Error::Local(other.to_string()))
+/// For work that changes nothing here, and may wait for the runtime.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    crate::joined(tokio::task::spawn_blocking(work).await)
 }
 
 impl fmt::Debug for FolderCopy {
