@@ -1,6 +1,7 @@
 //! The folder that holds a running daemon's spool, and what a killed one left behind.
 
-use std::ffi::OsStr;
+mod leftovers;
+
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -11,11 +12,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
+pub(crate) use self::leftovers::{AppendRecord, sweep_worker};
 use crate::{Error, random_name, sys};
 
 const SPOOL: &str = "envd-spool";
 const JOURNAL: &str = "envd-staged";
-const STAGED_PREFIX: &str = ".eip-stage-";
+const STAGED_PREFIX: &str = eip_files::HIDDEN_PREFIX;
 /// Holds any path, and the NUL that ends it.
 const JOURNAL_SLOT_BYTES: u64 = 4096;
 
@@ -189,17 +191,7 @@ pub(crate) fn hidden_name_in(folder: &Path) -> PathBuf {
 }
 
 fn remove_leftovers(runtime: &Path) -> io::Result<()> {
-    let journal = fs::read(runtime.join(JOURNAL)).unwrap_or_default();
-    for slot in journal.chunks(crate::size(JOURNAL_SLOT_BYTES)) {
-        let path =
-            Path::new(OsStr::from_bytes(slot.split(|&byte| byte == 0).next().unwrap_or(&[])));
-        if path
-            .file_name()
-            .is_some_and(|name| name.as_bytes().starts_with(STAGED_PREFIX.as_bytes()))
-        {
-            _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
-        }
-    }
+    leftovers::sweep(runtime);
     unless_missing(fs::remove_file(runtime.join(JOURNAL)))?;
     unless_missing(sys::remove_tree(&runtime.join(SPOOL)))
 }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use envd_client::spec::types::{FileWriteText, WriteMode};
 use envd_client::tools::{Tool, Toolbox};
 use envd_client::{ErrorType, Session};
 use serde_json::json;
@@ -14,16 +15,27 @@ use crate::{Suite, cases};
 const OWN_MOUNTS: &str = "exec unshare --mount";
 const AS_NOBODY: &str = "exec setpriv --reuid 65534 --regid 65534 --clear-groups";
 
+/// Starts the daemon with a fault in one of its system calls.
+fn traced(fault: &str) -> String {
+    let call = fault.split(':').next().unwrap();
+    format!("exec strace -f -o /dev/null -e trace={call} -e inject={fault}")
+}
+
 pub(crate) fn add(suite: &mut Suite) {
     cases!(suite =>
         patches_through_several_daemons_all_land,
-        a_guarded_write_loses_nothing_that_a_command_wrote,
     );
-    let works = |launcher| {
+    let works = |launcher: &str| {
         let probe =
             std::process::Command::new("sh").args(["-c", &format!("{launcher} true")]).output();
         probe.is_ok_and(|probe| probe.status.success())
     };
+    let can_trace = works(&traced("fsync:error=EIO"));
+    let can_confine = works(&format!("'{}' isolation probe &&", envd().display()));
+    suite.add("saving::a_guarded_write_loses_nothing_that_a_command_wrote", can_trace, guard);
+    suite.add("saving::an_archive_is_synced_before_the_reply", can_trace, archive_sync);
+    suite.add("saving::part_of_an_append_is_rolled_back", can_trace, torn_append);
+    suite.add("saving::a_killed_workers_file_is_swept", can_trace && can_confine, killed_worker);
     suite.add("saving::a_save_has_the_rights_of_a_redirection", works(AS_NOBODY), rights);
     suite.add("saving::a_mount_point_is_saved_in_place", works(OWN_MOUNTS), mount_point);
     suite.add("saving::a_folder_from_a_lower_layer_is_moved", works(OWN_MOUNTS), lower_layer);
@@ -55,31 +67,71 @@ async fn patches_through_several_daemons_all_land() {
     assert_eq!(shared.names("work"), ["f", "twin"]);
 }
 
-/// The command waits for the hidden name, which appears after the check and just before the exchange.
-async fn a_guarded_write_loses_nothing_that_a_command_wrote() {
+/// The command waits for the hidden name, which appears after the check. The exchange is held up.
+async fn guard() {
     let scratch = Scratch::new(json!({}));
-    let (_daemon, session) = scratch.stdio("exec").await;
+    let (_daemon, session) = scratch.stdio(&traced("renameat2:delay_enter=500000")).await;
     for change in ["echo theirs >> f", "{ cat f; echo theirs; } > g; mv g f"] {
-        let script = format!(
-            "echo ready; until set -- .eip-*; [ -e $1 ] || [ -e stop ]; do :; done; {change}"
-        );
-        for _ in 0..20 {
-            sh(&session, "rm -f stop; echo old > f").await;
-            let command = session.shell(&script).spawn().await.unwrap();
-            first_line(&command).await;
-            let saved = session.replace("f", "old\n", "new\n").await;
-            assert!(
-                saved
-                    .as_ref()
-                    .err()
-                    .is_none_or(|error| error.error_type() == Some(ErrorType::Conflict))
-            );
-            session.write("stop", "").await.unwrap();
-            command.wait().await.unwrap();
-            assert!(sh(&session, "cat f").await.ends_with("\ntheirs\n"), "{change}: {saved:?}");
-        }
+        fs::write(scratch.join("work/f"), "old\n").unwrap();
+        let script =
+            format!("until set -- .eip-*; [ -e $1 ] || ! grep -q old f; do :; done; {change}");
+        let mut command = tokio::process::Command::new("sh");
+        command.args(["-c", &script]).current_dir(scratch.join("work")).kill_on_drop(true);
+        let mut command = command.spawn().unwrap();
+        let expected = match session.replace("f", "old\n", "new\n").await {
+            Err(error) if error.error_type() == Some(ErrorType::Conflict) => "old\ntheirs\n",
+            saved => saved.map(|_| "new\ntheirs\n").unwrap(),
+        };
+        command.wait().await.unwrap();
+        assert_eq!(fs::read_to_string(scratch.join("work/f")).unwrap(), expected, "{change}");
+        assert_eq!(scratch.names("work"), ["f"]);
     }
-    assert_eq!(scratch.names("work"), ["f", "stop"]);
+}
+
+/// A first start syncs the Device's id, which no fault is meant for.
+async fn started_before() -> Scratch {
+    let scratch = Scratch::new(json!({}));
+    scratch.stdio("exec").await.0.child.kill().await.unwrap();
+    scratch
+}
+
+async fn archive_sync() {
+    for (files, call) in [(1, "fsync"), (100, "syncfs")] {
+        let scratch = started_before().await;
+        fs::create_dir(scratch.join("src")).unwrap();
+        (0..files).for_each(|name| fs::write(scratch.join(&format!("src/{name}")), "").unwrap());
+        let (_daemon, session) = scratch.stdio(&traced(&format!("{call}:error=EIO"))).await;
+        let failure = session.folder_copy().upload(scratch.join("src"), ".").await.unwrap_err();
+        assert!(failure.to_string().contains("I/O error"), "{failure}");
+    }
+}
+
+async fn torn_append() {
+    // What the file holds after the kill, and after the next start.
+    let text = "x".repeat(10_000);
+    let whole = format!("old\n{text}");
+    for (left, expected) in [(&whole[..4096], "old\n"), (&whole, &whole), ("old\nx!", "old\nx!")] {
+        let scratch = started_before().await;
+        fs::write(scratch.join("work/f"), "old\n").unwrap();
+        let (mut daemon, session) = scratch.stdio(&traced("fsync:signal=KILL")).await;
+        let path = session.resolve("f").unwrap();
+        session.call(FileWriteText::new(path, WriteMode::Append, text.clone())).await.unwrap_err();
+        daemon.child.wait().await.unwrap();
+        // No fault can be put in the middle of a write, so this stands for one.
+        fs::write(scratch.join("work/f"), left).unwrap();
+        let _next = scratch.stdio("exec").await;
+        assert!(fs::read_to_string(scratch.join("work/f")).unwrap() == expected);
+    }
+}
+
+async fn killed_worker() {
+    let scratch = started_before().await;
+    let grant = json!({ "path": scratch.join("work"), "access": "read_write" });
+    scratch.configure(json!({ "sandbox": { "mode": "restricted", "grants": [grant] } }));
+    let (_daemon, session) = scratch.stdio(&traced("fsync:signal=KILL")).await;
+    let lost = session.write("f", "staged").await.unwrap_err();
+    assert_eq!(lost.error_type(), Some(ErrorType::UnknownOutcome));
+    assert_eq!(scratch.names("work"), [""; 0]);
 }
 
 async fn rights() {

@@ -12,8 +12,11 @@ use super::stage;
 use super::text::{BUFFER_BYTES, TextReader};
 use super::turn::Turn;
 use super::{Operand, Staged};
+use crate::runtime_dir::AppendRecord;
 use crate::session::Op;
 use crate::{Outcome, sys};
+
+const PAGE_BYTES: u64 = 4096;
 
 pub(crate) fn write_text(op: &Op, params: FileWriteText) -> Outcome<FileWriteTextResult> {
     let FileWriteText { path, mode, text, executable } = params;
@@ -47,6 +50,13 @@ fn append(op: &Op, file: &Operand, text: &str, executable: Option<bool>) -> Outc
     if old.len() + text.len() as u64 > limit {
         return Err(stage::too_large(file, limit));
     }
+    eip_files::reserve(&open, old.len(), text.len() as u64).map_err(failed)?;
+    // A kill can stop a write only between two pages. A full runtime disk must not stop it at all.
+    let can_tear = old.len() % PAGE_BYTES + text.len() as u64 > PAGE_BYTES;
+    let _record = can_tear.then(|| {
+        AppendRecord::create(&op.session.device.runtime, &open, file.path(), text)
+            .inspect_err(|cause| tracing::warn!(%cause, "cannot record an append"))
+    });
     if executable.is_some() {
         open.set_permissions(stage::with_executable(old.mode() & 0o777, executable))
             .map_err(failed)?;

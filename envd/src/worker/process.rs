@@ -35,6 +35,7 @@ struct Private(PathBuf);
 
 impl Drop for Private {
     fn drop(&mut self) {
+        crate::runtime_dir::sweep_worker(&self.0);
         if let Err(cause) = sys::remove_tree(&self.0)
             && cause.kind() != io::ErrorKind::NotFound
         {
