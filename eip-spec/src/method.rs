@@ -171,6 +171,9 @@ methods! {
     "x.watch.open"               Session Replayed Replayed XWatchOpen -> XWatchOpenResult;
     "x.watch.read"               Session Active   Harmless XWatchRead -> XWatchReadResult;
     "x.watch.close"              Session Active   Harmless XWatchClose -> XDone;
+    "x.file.find"                Session Active   Harmless XFileFind -> XFileFindResult;
+    "x.file.search"              Session Active   Harmless XFileSearch -> XFileSearchResult;
+    "x.file.grep"                Session Active   Harmless XFileGrep -> XFileGrepResult;
     "x.port.connect"             Session Active   Unsafe   XPortConnect -> XPortConnectResult;
     "x.archive.open_reader"      Session Active   Opens    XArchiveOpenReader -> XArchiveOpenReaderResult;
     "x.archive.open_writer"      Session Active   Opens    XArchiveOpenWriter -> FileOpenWriterResult;

@@ -93,7 +93,10 @@ impl Trial<'_> {
         self.call("file.find", json!(FileFind::new(folder.clone(), "*".into()))).await;
         let search =
             json!({ "root": folder, "query": "a", "mode": "literal", "max_line_length": 9 });
-        self.call("file.search", search).await;
+        self.call("file.search", search.clone()).await;
+        self.call("x.file.search", json!({ "search": search })).await;
+        self.call("x.file.find", json!({ "find": { "root": folder, "pattern": "*" } })).await;
+        self.call("x.file.grep", json!({ "root": folder, "query": "a" })).await;
 
         let watch =
             self.call("x.watch.open", json!({ "path": self.at("d") })).await["watch"].take();

@@ -255,9 +255,8 @@ mod tests {
         fn a_name_matches_as_the_same_regular_expression_does(pattern in r"(a|é|\?|\*a|\[!a\]|\{a,éé\}){1,5}\*?", name in "[aéb]{1,6}") {
             let spelled = [("?", "."), ("*", ".*"), ("!", "^"), ("{", "("), (",", "|"), ("}", ")")];
             let expression = spelled.iter().fold(pattern.clone(), |text, (glob, regex)| text.replace(glob, regex));
-            let (matcher, mut is_match) = (grep_regex::RegexMatcher::new(&format!("^{expression}$")).unwrap(), false);
-            let sink = grep_searcher::sinks::UTF8(|_, _| Ok(std::mem::replace(&mut is_match, true)));
-            grep_searcher::Searcher::new().search_slice(matcher, name.as_bytes(), sink).unwrap();
+            let matcher = grep_regex::RegexMatcher::new(&format!("^{expression}$")).unwrap();
+            let is_match = grep_matcher::Matcher::is_match(&matcher, name.as_bytes()).unwrap();
             proptest::prop_assert_eq!(Glob::parse(&pattern).unwrap().matches(&format!("any/{name}")), is_match);
         }
     }

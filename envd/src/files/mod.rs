@@ -7,12 +7,10 @@ mod filter;
 mod glob;
 mod guard;
 mod layer;
-mod line_search;
-mod list;
+mod look;
 mod operand;
 mod read_text;
 mod save;
-mod search;
 mod stage;
 mod text;
 mod tree;
@@ -26,11 +24,12 @@ use eip_spec::types::{Access, FileStat, FileStatResult};
 
 pub(crate) use self::archive::{pack, unpack};
 pub(crate) use self::fence::{Fence, Rules as FenceRules};
-pub(crate) use self::list::{find, list, list_directories};
+pub(crate) use self::look::{
+    Cursors, find, find_from_cursor, grep, list, list_directories, search, search_from_cursor,
+};
 pub(crate) use self::operand::Operand;
 pub(crate) use self::read_text::read_text;
 pub(crate) use self::save::{save_copy, save_text, stat_for_copy};
-pub(crate) use self::search::search;
 pub(crate) use self::stage::Staged;
 pub(crate) use self::tree::{mkdir, remove, rename};
 pub(crate) use self::turn::WriteLocks;

@@ -65,19 +65,3 @@ pub(super) fn file_kind(kind: Kind) -> FileKind {
         Kind::Other => FileKind::Other,
     }
 }
-
-/// The next entry that the wire can name.
-pub(super) fn next_named(
-    op: &Op,
-    root: &Operand,
-    walk: &mut Walk,
-) -> Outcome<Option<(String, FileKind)>> {
-    while let Some(step) = step(op, root, walk)? {
-        if let Ok(Entry { relative, kind }) = step
-            && let Ok(relative) = relative.into_os_string().into_string()
-        {
-            return Ok(Some((relative, file_kind(kind))));
-        }
-    }
-    Ok(None)
-}

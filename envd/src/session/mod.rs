@@ -34,7 +34,7 @@ use crate::command::{Commands, Shells};
 use crate::config::Limits;
 use crate::device::Device;
 use crate::dispatch::{self, Admission, answer};
-use crate::files::{Fence, Watches};
+use crate::files::{Cursors, Fence, Watches};
 use crate::quota::{Account, Charge, Exhausted, Resource};
 pub(crate) use crate::threads::blocking;
 use crate::transfer::Transfers;
@@ -55,6 +55,7 @@ pub(crate) struct Session {
     pub(crate) account: Arc<Account>,
     pub(crate) commands: Mutex<Commands>,
     pub(crate) shells: Mutex<Shells>,
+    pub(crate) cursors: Mutex<Cursors>,
     pub(crate) watches: Mutex<Watches>,
     pub(crate) transfers: Mutex<Transfers>,
     /// Everything that runs for this Session watches this token, and is tracked by `tasks`.
@@ -124,6 +125,7 @@ impl Session {
             account: shared.unwrap_or_else(|| Account::for_session(&device.account, None)),
             commands: Mutex::default(),
             shells: Mutex::default(),
+            cursors: Mutex::default(),
             watches: Mutex::default(),
             transfers: Mutex::default(),
             closing: device.stopping.child_token(),

@@ -16,6 +16,7 @@ mod ledger;
 mod listings;
 mod messages;
 mod reading;
+mod searches;
 mod sessions;
 mod streams;
 mod transfers;
@@ -47,6 +48,7 @@ const TABLES: &[&[Row]] = &[
     listings::CASES,
     messages::CASES,
     reading::CASES,
+    searches::CASES,
     sessions::CASES,
     streams::CASES,
     transfers::CASES,

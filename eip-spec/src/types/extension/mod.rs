@@ -2,9 +2,10 @@
 
 mod archive;
 mod command;
+mod search;
 mod session;
 mod tunnel;
 mod watch;
 mod write;
 
-pub use self::{archive::*, command::*, session::*, tunnel::*, watch::*, write::*};
+pub use self::{archive::*, command::*, search::*, session::*, tunnel::*, watch::*, write::*};
