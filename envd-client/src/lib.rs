@@ -65,7 +65,7 @@ pub use endpoint::{Credential, Endpoint};
 pub use error::{Error, Result};
 #[cfg(feature = "folders")]
 pub use files::FolderCopy;
-pub use files::{FileReader, FileWriter, Pages, Watch};
+pub use files::{FileReader, FileWriter, Pages, Skips, Watch};
 pub use host::{Admit, Host};
 pub use mending::{Entry, Loss, MendingSession};
 pub use session::Session;

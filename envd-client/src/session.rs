@@ -363,6 +363,9 @@ impl CancelOnDrop {
                 | M::PortWait
                 | M::FileFind
                 | M::FileSearch
+                | M::XFileFind
+                | M::XFileSearch
+                | M::XFileGrep
                 | M::XShellRun
                 | M::XWatchRead
         );

@@ -3,6 +3,9 @@
 mod again;
 #[cfg(feature = "folders")]
 mod folder;
+mod glob;
+#[cfg(feature = "tools")]
+mod grep;
 #[cfg(feature = "folders")]
 mod here;
 mod home;
@@ -12,6 +15,7 @@ mod reader;
 mod save;
 #[cfg(feature = "folders")]
 mod single;
+mod skips;
 mod watch;
 mod writer;
 
@@ -22,6 +26,7 @@ use tokio::io::AsyncReadExt;
 pub use self::folder::FolderCopy;
 pub use self::pages::Pages;
 pub use self::reader::FileReader;
+pub use self::skips::Skips;
 pub use self::watch::Watch;
 pub use self::writer::FileWriter;
 use crate::{Error, Result, Session};

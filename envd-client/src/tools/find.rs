@@ -1,14 +1,15 @@
 //! `find`.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::num::NonZero;
 
-use eip_spec::types::{FileFind, FileKind};
+use eip_spec::types::{FileFind, FileKind, FilePath, XFileFind};
 use globset::GlobBuilder;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::budget::{Head, MAX_BYTES};
+use super::budget::{Head, MAX_BYTES, with_notes};
 use super::{Answer, Workbench};
 
 const MAX_FILES: NonZero<usize> = NonZero::new(1000).unwrap();
@@ -30,16 +31,17 @@ fn max_files() -> NonZero<usize> {
 
 impl Workbench {
     pub(super) async fn find(&self, Find { pattern, path, limit }: Find) -> Answer {
-        let pattern = pattern.trim_start_matches("./").trim_start_matches('/');
-        check_glob("pattern", pattern)?;
+        check_glob("pattern", &pattern)?;
+        let root = self.resolve(path.as_deref().unwrap_or("."))?;
+        let (root, pattern) = self.start_of_glob(&root, &pattern).await?;
+        let pattern = pattern.trim_start_matches('/');
         let glob = GlobBuilder::new(pattern).case_insensitive(true).literal_separator(true).build();
         let glob =
             glob.map_err(|cause| format!("invalid glob: {}", cause.kind()))?.compile_matcher();
-        let root = self.resolve(path.as_deref().unwrap_or("."))?;
         if self.look_at("path", &root).await?.kind != FileKind::Directory {
             return Err(format!("path is not a directory: `{}`", root.as_str()).into());
         }
-        let mut entries = self.session.find(FileFind {
+        let mut params = XFileFind::new(FileFind {
             max_results: 10_000,
             recursive: pattern.contains('/') || pattern.contains("**"),
             include_hidden: true,
@@ -47,17 +49,26 @@ impl Workbench {
             kinds: vec![FileKind::File],
             ..FileFind::new(root.clone(), by_ending([pattern]))
         });
-        let mut found = Vec::new();
+        params.all_git_rules = true;
+        params.follow_file_links = true;
+
+        let limit = limit.min(MAX_FILES).get();
+        let mut entries = self.session.find_with(params);
+        let mut newest = BinaryHeap::new();
+        let mut count = 0;
         while let Some(entry) = entries.next().await? {
             if glob.is_match(&entry.relative_path) {
-                found.push((Reverse(entry.info.modified_at), entry.relative_path));
+                count += 1;
+                newest.push((Reverse(entry.info.modified_at), entry.relative_path));
+            }
+            if newest.len() > limit {
+                newest.pop();
             }
         }
-        found.sort_unstable();
 
-        let (mut head, limit) = (Head::default(), limit.min(MAX_FILES).get());
-        let fits = found.iter().take(limit).all(|(_, path)| head.push(path));
-        let note = match found.len() {
+        let mut head = Head::default();
+        let fits = newest.into_sorted_vec().iter().all(|(_, path)| head.push(path));
+        let note = match count {
             0 => "No files matched.".into(),
             count if !fits => format!(
                 "\n{count} files matched; the list is cut at {MAX_BYTES} bytes. Narrow the pattern."
@@ -67,7 +78,21 @@ impl Workbench {
             ),
             _ => String::new(),
         };
-        Ok(format!("Search directory: {}\n{}{note}", root.as_str(), head.text))
+        let text = format!("Search directory: {}\n{}{note}", root.as_str(), head.text);
+        Ok(with_notes(text, entries.skips().sentences(str::to_owned)))
+    }
+
+    /// The folder that a glob starts in, which is `root` unless it leads elsewhere, and the glob from there.
+    pub(super) async fn start_of_glob(
+        &self,
+        root: &FilePath,
+        glob: &str,
+    ) -> Answer<(FilePath, String)> {
+        let (folder, glob) = self.session.split_glob(root, &self.survey.expand(glob)).await?;
+        match &*folder {
+            "" => Ok((root.clone(), glob)),
+            folder => Ok((crate::device::resolve(&root.path, folder)?.into(), glob)),
+        }
     }
 }
 

@@ -8,5 +8,6 @@ mod recovery;
 mod relay;
 mod rig;
 mod saving;
+mod searches;
 mod sessions;
 mod tools;
