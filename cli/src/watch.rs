@@ -25,7 +25,7 @@ pub(crate) async fn watch(
             (false, _) => {}
         }
         for change in page.changes {
-            let name = if change.relative_path.is_empty() { "." } else { &change.relative_path };
+            let name = if change.relative_path.is_empty() { &path } else { &change.relative_path };
             match json {
                 true => printer.json(&change).await?,
                 false => printer.line(format_args!("{:8} {name}", change.kind.to_string())).await?,

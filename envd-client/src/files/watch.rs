@@ -1,4 +1,4 @@
-//! Watching a folder.
+//! Watching a file or a folder.
 
 use eip_spec::types::{XWatchClose, XWatchOpen, XWatchRead, XWatchReadResult};
 
@@ -7,7 +7,8 @@ use crate::{Result, Session};
 /// Shorter than the idle timeout of the usual proxies.
 const LONG_POLL_MS: u64 = 25_000;
 
-/// The changes below a folder. It loses none across a lost connection, and ends when it is dropped.
+/// The changes to a file or below a folder, also after that is made again. It loses none across a lost
+/// connection, and ends when it is dropped.
 #[derive(Debug)]
 pub struct Watch {
     session: Session,

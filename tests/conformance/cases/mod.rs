@@ -20,6 +20,7 @@ mod searches;
 mod sessions;
 mod streams;
 mod transfers;
+mod watches;
 mod writing;
 
 mod prelude {
@@ -52,6 +53,7 @@ const TABLES: &[&[Row]] = &[
     sessions::CASES,
     streams::CASES,
     transfers::CASES,
+    watches::CASES,
     writing::CASES,
 ];
 

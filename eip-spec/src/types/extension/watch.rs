@@ -8,7 +8,7 @@ words! {
 }
 
 extension_params! {
-    /// Starts to record the changes below a folder.
+    /// Starts to record the changes to a file, or below a folder.
     struct XWatchOpen {
         path: FilePath,
     } optional {
@@ -48,7 +48,7 @@ extension_results! {
 
     struct Change {
         kind: ChangeKind,
-        /// Empty for the watched folder itself.
+        /// Empty for the watched file or folder itself.
         relative_path: String,
     }
 }
