@@ -1,12 +1,10 @@
-//! `eip ls`, `eip find` and `eip grep`.
-
-use std::collections::BTreeMap;
+//! `eip ls` and `eip find`.
 
 use anyhow::Result;
 use envd_client::spec::types::*;
 use envd_client::{Pages, Session};
 
-use crate::args::{Find, Grep, Kind, Ls};
+use crate::args::{Find, Kind, Ls};
 use crate::output::{Printer, complain};
 
 pub(crate) async fn ls(session: &Session, args: Ls, json: bool) -> Result<u8> {
@@ -27,7 +25,7 @@ pub(crate) async fn ls(session: &Session, args: Ls, json: bool) -> Result<u8> {
     let info = session.stat(&args.path).await?;
     if info.kind == FileKind::Directory {
         let list = FileList { include_hidden: args.all, ..FileList::new(info.path) };
-        return print_entries(session.list(list), json, show).await;
+        return print_entries(session.list(list), &args.path, json, show).await;
     }
     let (entry, mut printer) =
         (FileEntry { relative_path: args.path.clone(), info }, Printer::new()?);
@@ -47,18 +45,31 @@ pub(crate) async fn find(session: &Session, args: Find, json: bool) -> Result<u8
         Kind::Symlink => FileKind::Symlink,
         Kind::Other => FileKind::Other,
     });
-    let find = FileFind {
+    let (root, glob) = start_of_glob(session, &args.path, &args.glob).await?;
+    let mut find = XFileFind::new(FileFind {
         kinds: kinds.collect(),
         include_hidden: args.walk.hidden,
         respect_git_ignore: !args.walk.no_ignore,
-        ..FileFind::new(session.resolve(&args.path)?, args.glob)
-    };
-    print_entries(session.find(find), json, |entry| as_typed(&args.path, &entry.relative_path))
-        .await
+        ..FileFind::new(session.resolve(&root)?, glob)
+    });
+    find.all_git_rules = true;
+    let show = |entry: &FileEntry| as_typed(&root, &entry.relative_path);
+    print_entries(session.find_with(find), &root, json, show).await
+}
+
+/// The folder that a glob starts in, which is `root` unless it leads elsewhere, and the glob from there.
+pub(crate) async fn start_of_glob(
+    session: &Session,
+    root: &str,
+    glob: &str,
+) -> Result<(String, String)> {
+    let (folder, glob) = session.split_glob(&session.resolve(root)?, glob).await?;
+    Ok((if folder.starts_with('/') { folder } else { as_typed(root, &folder) }, glob))
 }
 
 async fn print_entries(
     mut entries: Pages<FileEntry>,
+    root: &str,
     json: bool,
     show: impl Fn(&FileEntry) -> String,
 ) -> Result<u8> {
@@ -67,94 +78,19 @@ async fn print_entries(
         if json { printer.json(&entry).await? } else { printer.line(show(&entry)).await? }
     }
     printer.finish().await?;
-    mention_omissions(&entries);
+    mention_skips(&entries, root);
     Ok(0)
 }
 
-fn mention_omissions<T: Send + 'static>(pages: &Pages<T>) {
-    if let omitted @ 1.. = pages.omitted() {
-        complain(format_args!("names left out because they are not UTF-8: {omitted}"));
-    }
+pub(crate) fn mention_skips<T: Send + 'static>(pages: &Pages<T>, root: &str) {
+    pages.skips().sentences(|relative| as_typed(root, relative)).iter().for_each(complain);
 }
 
 /// A path below `root`, starting as the user spelled that.
-fn as_typed(root: &str, relative: &str) -> String {
+pub(crate) fn as_typed(root: &str, relative: &str) -> String {
     match (root, relative) {
         (_, "") => root.into(),
         (".", _) => relative.into(),
         _ => format!("{}/{relative}", root.trim_end_matches('/')),
-    }
-}
-
-/// Exits with 1 if nothing matches, as `grep` does.
-pub(crate) async fn grep(session: &Session, args: Grep, json: bool) -> Result<u8> {
-    let root = session.resolve(&args.path)?;
-    let mode = if args.fixed_strings { SearchMode::Literal } else { SearchMode::Regex };
-    let defaults = FileSearch::new(root.clone(), args.pattern, mode, args.max_columns);
-    let mut matches = session.search(FileSearch {
-        case_sensitive: !args.ignore_case,
-        context_lines: args.context,
-        include_hidden: args.walk.hidden,
-        respect_git_ignore: !args.walk.no_ignore,
-        include_pattern: args.glob.unwrap_or(defaults.include_pattern.clone()),
-        // The default would skip large files without a word.
-        max_file_bytes: session.descriptor().limits.max_file_bytes,
-        ..defaults
-    });
-    let (mut printer, mut passage, mut code) = (Printer::new()?, Passage::default(), 1);
-    while let Some(found) = matches.next().await? {
-        code = 0;
-        if json {
-            printer.json(&found).await?;
-            continue;
-        }
-        let relative =
-            found.path.as_str().strip_prefix(root.as_str()).unwrap_or(found.path.as_str());
-        let path = as_typed(&args.path, relative.trim_start_matches('/'));
-        if passage.is_apart_from(&path, &found) {
-            std::mem::take(&mut passage).print(&mut printer).await?;
-            if args.context > 0 {
-                printer.line("--").await?;
-            }
-        }
-        passage.add(path, &found);
-    }
-    passage.print(&mut printer).await?;
-    printer.finish().await?;
-    mention_omissions(&matches);
-    Ok(code)
-}
-
-/// Neighbouring lines of one file. Contexts overlap on the wire, and are shown once.
-#[derive(Default)]
-struct Passage {
-    path: String,
-    /// By number: the text, and `:` for a match or `-` for context.
-    lines: BTreeMap<u64, (String, char)>,
-}
-
-impl Passage {
-    fn is_apart_from(&self, path: &str, found: &SearchMatch) -> bool {
-        (self.lines.last_key_value()).is_some_and(|(&last, _)| {
-            self.path != path || found.context_start_line > last.saturating_add(1)
-        })
-    }
-
-    fn add(&mut self, path: String, found: &SearchMatch) {
-        self.path = path;
-        for (line, number) in
-            found.context.split_terminator('\n').zip(found.context_start_line..=u64::MAX)
-        {
-            self.lines.entry(number).or_insert_with(|| (line.into(), '-'));
-        }
-        let ellipsis = if found.preview_truncated { " […]" } else { "" };
-        self.lines.insert(found.line_number, (format!("{}{ellipsis}", found.preview), ':'));
-    }
-
-    async fn print(self, printer: &mut Printer) -> std::io::Result<()> {
-        for (number, (text, mark)) in self.lines {
-            printer.line(format_args!("{}{mark}{number}{mark}{text}", self.path)).await?;
-        }
-        Ok(())
     }
 }

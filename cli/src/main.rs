@@ -8,6 +8,7 @@ mod copy;
 mod detached;
 mod env;
 mod forward;
+mod grep;
 mod home;
 mod info;
 mod listing;
@@ -152,7 +153,7 @@ async fn act(
         Action::Cat { paths } => copy::cat(session, paths).boxed_local(),
         Action::Ls(args) => listing::ls(session, args, json).boxed_local(),
         Action::Find(args) => listing::find(session, args, json).boxed_local(),
-        Action::Grep(args) => listing::grep(session, args, json).boxed_local(),
+        Action::Grep(args) => grep::grep(session, args, json).boxed_local(),
         Action::Ps => detached::ps(session, json).boxed_local(),
         Action::Logs { id, follow } => detached::logs(session, id, follow).boxed_local(),
         Action::Kill { ids } => detached::kill(session, ids).boxed_local(),

@@ -6,4 +6,5 @@ mod forward;
 mod mcp;
 mod rig;
 mod run;
+mod searches;
 mod targets;
