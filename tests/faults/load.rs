@@ -1,5 +1,7 @@
 //! Much at once, and what it costs.
 
+mod searches;
+
 use std::time::Duration;
 
 use envd_client::ErrorType;
@@ -13,6 +15,7 @@ use crate::rig::*;
 use crate::{Suite, cases};
 
 pub(crate) fn add(suite: &mut Suite) {
+    searches::add(suite);
     cases!(suite =>
         a_thousand_sessions_and_500_commands_give_everything_back,
         memory_does_not_follow_the_size_of_the_job,
