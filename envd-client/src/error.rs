@@ -26,6 +26,18 @@ pub enum Error {
         /// Why there is no answer.
         cause: Box<Error>,
     },
+    /// A command has run, in whole or in part, and its result cannot be had. Do not simply run it again.
+    #[error("the command {}: {cause}", match has_ended {
+        true => "ran, but its output could not be read",
+        false => "started, but it is unknown how far it got",
+    })]
+    #[non_exhaustive]
+    AfterStart {
+        /// Whether it is known to have ended.
+        has_ended: bool,
+        /// Why there is no result.
+        cause: Box<Error>,
+    },
     /// The daemon could not be reached. No mutation is in doubt.
     #[error("{0}")]
     Connection(String),
@@ -63,7 +75,9 @@ impl Error {
     pub fn error_type(&self) -> Option<ErrorType> {
         match self {
             Self::Remote(error) => Some(error.kind()),
-            Self::UnknownOutcome { .. } => Some(ErrorType::UnknownOutcome),
+            Self::UnknownOutcome { .. } | Self::AfterStart { has_ended: false, .. } => {
+                Some(ErrorType::UnknownOutcome)
+            }
             _ => None,
         }
     }
@@ -76,6 +90,17 @@ impl Error {
 
     pub(crate) fn is(&self, kind: ErrorType) -> bool {
         self.error_type() == Some(kind)
+    }
+
+    pub(crate) fn while_running(self) -> Self {
+        Self::AfterStart { has_ended: false, cause: self.into() }
+    }
+
+    pub(crate) fn after_running(self) -> Self {
+        match self {
+            Self::OutputTruncated { .. } => self,
+            _ => Self::AfterStart { has_ended: true, cause: self.into() },
+        }
     }
 
     pub(crate) fn protocol(cause: impl ToString) -> Self {

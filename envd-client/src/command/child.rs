@@ -6,7 +6,7 @@ use eip_spec::ErrorType;
 use eip_spec::types::*;
 
 use super::{ChildStdin, ExitStatus, Output, OutputStream};
-use crate::{Result, Session};
+use crate::{Error, Result, Session};
 
 /// A command running on the Device.
 ///
@@ -71,22 +71,31 @@ impl Child {
 
     /// Waits until the command's whole tree is gone. It does not close stdin.
     pub async fn wait(&self) -> Result<ExitStatus> {
-        Ok(ExitStatus(self.wait_for(WaitCondition::TreeCleaned).await?.status))
+        Ok(self.wait_for(WaitCondition::TreeCleaned).await?.0)
     }
 
     /// Waits only until the command's first process has ended.
     pub async fn exited(&self) -> Result<ExitStatus> {
-        Ok(ExitStatus(self.wait_for(WaitCondition::InitialTerminal).await?.status))
+        Ok(self.until_exit().await?.0)
     }
 
-    async fn wait_for(&self, condition: WaitCondition) -> Result<ProcessInfo> {
+    pub(crate) async fn until_exit(&self) -> Result<(ExitStatus, ProcessOutput)> {
+        self.wait_for(WaitCondition::InitialTerminal).await
+    }
+
+    async fn wait_for(&self, condition: WaitCondition) -> Result<(ExitStatus, ProcessOutput)> {
         loop {
             match self.owner.session.call(ProcessWait::new(self.handle().into(), condition)).await {
                 // The Device bounds every call, and that one has reached the bound.
                 Err(error) if error.is(ErrorType::Timeout) => {}
-                result => return Ok(result?.process),
+                result => return Ok(self.explained(result?.process).await),
             }
         }
+    }
+
+    async fn explained(&self, process: ProcessInfo) -> (ExitStatus, ProcessOutput) {
+        let ProcessInfo { status, output, .. } = process;
+        (ExitStatus::explained(&self.owner.session, status, &output.stdout.reference).await, output)
     }
 
     /// Waits, and gives all that has been printed by then.
@@ -96,7 +105,7 @@ impl Child {
         } else {
             WaitCondition::TreeCleaned
         };
-        let ProcessInfo { status, output, .. } = self.wait_for(condition).await?;
+        let (status, output) = self.wait_for(condition).await.map_err(Error::while_running)?;
         self.owner.kills_on_drop = false;
         let so_far = |stream: OutputInfo| {
             OutputStream::of_range(
@@ -107,8 +116,9 @@ impl Child {
             )
             .all()
         };
-        let (stdout, stderr) = tokio::try_join!(so_far(output.stdout), so_far(output.stderr))?;
-        Ok(Output { status: ExitStatus(status), stdout, stderr })
+        let (stdout, stderr) = tokio::try_join!(so_far(output.stdout), so_far(output.stderr))
+            .map_err(Error::after_running)?;
+        Ok(Output { status, stdout, stderr })
     }
 
     /// Changes the size of the command's terminal.
@@ -130,14 +140,13 @@ impl Child {
 
     /// The status, if the command's whole tree is gone.
     pub async fn try_wait(&self) -> Result<Option<ExitStatus>> {
-        let status = self
-            .owner
-            .session
-            .call(ProcessInspect::new(self.handle().into()))
-            .await?
-            .process
-            .status;
-        Ok((status.cleanup != Cleanup::Pending).then_some(ExitStatus(status)))
+        let (status, _) = self.inspect().await?;
+        Ok((status.details().cleanup != Cleanup::Pending).then_some(status))
+    }
+
+    pub(crate) async fn inspect(&self) -> Result<(ExitStatus, ProcessOutput)> {
+        let inspected = self.owner.session.call(ProcessInspect::new(self.handle().into())).await?;
+        Ok(self.explained(inspected.process).await)
     }
 
     /// Closes stdin, waits, and collects the output.
@@ -160,9 +169,12 @@ impl Child {
 
     /// Kills the command's whole tree, and waits until it is gone.
     pub async fn kill(&self) -> Result<ExitStatus> {
-        Ok(ExitStatus(
-            self.owner.session.call(ProcessKill::new(self.handle().into())).await?.process.status,
-        ))
+        Ok(self.until_killed().await?.0)
+    }
+
+    pub(crate) async fn until_killed(&self) -> Result<(ExitStatus, ProcessOutput)> {
+        let killed = self.owner.session.call(ProcessKill::new(self.handle().into())).await?.process;
+        Ok((killed.status.into(), killed.output))
     }
 
     /// Deletes the record and the output of a finished command. Without this, the daemon does so when

@@ -3,20 +3,26 @@
 mod child;
 mod output;
 mod shell;
+mod status;
 mod stdin;
 
 use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
-use eip_spec::Data;
 use eip_spec::types::*;
+use eip_spec::{Call, Data, Method};
+use tokio_util::sync::CancellationToken;
 
 pub use self::child::Child;
-pub use self::output::{ExitStatus, Output, OutputStream};
+pub use self::output::{Output, OutputStream};
 pub use self::shell::{Shell, ShellOutput};
+pub use self::status::ExitStatus;
 pub use self::stdin::ChildStdin;
 use crate::{Error, Result, Session, millis};
+
+/// The standard methods take no more arguments than this, in number and in bytes.
+const STANDARD_ARGUMENTS: (usize, usize) = (1024, 1 << 20);
 
 impl Session {
     /// A command that runs `program`, with no shell between. A name is sought where the daemon looks
@@ -90,6 +96,8 @@ pub struct Command {
     pipes_stdin: bool,
     kills_on_drop: bool,
     terminal: Option<TerminalSize>,
+    answers_queries: bool,
+    start_timeout: Option<Duration>,
     merges_stderr: bool,
     keeps_descendants: bool,
     overflow: Option<Overflow>,
@@ -114,6 +122,8 @@ impl Command {
             pipes_stdin: false,
             kills_on_drop: false,
             terminal: None,
+            answers_queries: false,
+            start_timeout: None,
             merges_stderr: false,
             keeps_descendants: false,
             overflow: None,
@@ -193,6 +203,20 @@ impl Command {
         self
     }
 
+    /// Gives up a start that takes longer, as one from a hung filesystem would.
+    #[cfg(feature = "tools")]
+    pub(crate) fn start_within(&mut self, timeout: Option<Duration>) -> &mut Self {
+        self.start_timeout = timeout;
+        self
+    }
+
+    /// Has the daemon answer what the command asks its [terminal](Self::terminal), such as where the
+    /// cursor is. Leave it out if the output goes to a real terminal. An older daemon does not answer.
+    pub fn answer_queries(&mut self) -> &mut Self {
+        self.answers_queries = true;
+        self
+    }
+
     /// Runs it on a terminal, which takes [`Child::stdin`] as typing and prints to stdout. Unless told
     /// otherwise, it keeps the newest output.
     ///
@@ -222,31 +246,45 @@ impl Command {
         self
     }
 
-    fn is_standard(&self) -> bool {
-        !self.merges_stderr && !self.keeps_descendants && self.overflow.is_none()
+    async fn is_standard(&self) -> Result<bool> {
+        if self.merges_stderr || self.keeps_descendants || self.overflow.is_some() {
+            return Ok(false);
+        }
+        let (most, most_bytes) = STANDARD_ARGUMENTS;
+        let bytes: usize = self.arguments.iter().map(String::len).sum();
+        Ok(self.arguments.len() <= most && bytes <= most_bytes || !self.has_later_rules().await?)
+    }
+
+    /// Whether the daemon keeps the rules for commands that came with `x.process.explain`.
+    async fn has_later_rules(&self) -> Result<bool> {
+        self.session.device().offers(Method::XProcessExplain).await
     }
 
     /// Runs the command to its end, and collects its output.
     pub async fn output(&self) -> Result<Output> {
-        if !self.is_standard() {
+        if !self.is_standard().await? {
             return self.spawn_to_finish().await?.collect(self.keeps_descendants).await;
         }
         let ShellExecResult { status, output, .. } = self.session.call(self.exec()?).await?;
+        let status = ExitStatus::explained(&self.session, status, &output.stdout.reference).await;
         let collect = |stream| output::collect_and_release(&self.session, stream);
-        let (stdout, stderr) = tokio::try_join!(collect(output.stdout), collect(output.stderr))?;
-        Ok(Output { status: ExitStatus(status), stdout, stderr })
+        let (stdout, stderr) = tokio::try_join!(collect(output.stdout), collect(output.stderr))
+            .map_err(Error::after_running)?;
+        Ok(Output { status, stdout, stderr })
     }
 
     /// Runs the command to its end, and leaves its output unread.
     pub async fn status(&self) -> Result<ExitStatus> {
-        if !self.is_standard() {
+        if !self.is_standard().await? {
             let mut child = self.spawn_to_finish().await?;
-            let status =
-                if self.keeps_descendants { child.exited().await } else { child.wait().await }?;
+            let ended =
+                if self.keeps_descendants { child.exited().await } else { child.wait().await };
+            let status = ended.map_err(Error::while_running)?;
             child.set_kill_on_drop(false);
             return Ok(status);
         }
-        Ok(ExitStatus(self.session.call(self.exec()?).await?.status))
+        let ShellExecResult { status, output, .. } = self.session.call(self.exec()?).await?;
+        Ok(ExitStatus::explained(&self.session, status, &output.stdout.reference).await)
     }
 
     fn exec(&self) -> Result<ShellExec> {
@@ -274,25 +312,45 @@ impl Command {
 
     /// Starts the command.
     pub async fn spawn(&self) -> Result<Child> {
-        let (session, mut start) =
-            (self.session.clone(), XProcessStart::new(self.request(self.pipes_stdin)?));
-        (start.terminal, start.overflow) =
-            (self.terminal.clone(), self.overflow.unwrap_or(Overflow::Kill));
-        (start.merge_stderr, start.keep_descendants) = (self.merges_stderr, self.keeps_descendants);
-        let (pipes_stdin, is_standard) = (self.pipes_stdin, self.is_standard());
-        // If the caller leaves meanwhile, nobody will have the handle, and the command is killed.
-        let mut child = crate::uninterrupted(async move {
-            let process = if is_standard {
-                session.call(ProcessStart::new(start.request)).await
-            } else {
-                session.call(start).await
-            }?
-            .process;
-            Ok(Child::new(session, process, pipes_stdin))
-        })
-        .await?;
+        let request = self.request(self.pipes_stdin)?;
+        let mut child = if self.is_standard().await? {
+            self.start(ProcessStart::new(request)).await?
+        } else {
+            let mut start = XProcessStart::new(request);
+            start.terminal = self.terminal.clone();
+            start.answer_queries = self.answers_queries && self.has_later_rules().await?;
+            start.overflow = self.overflow.unwrap_or(Overflow::Kill);
+            start.merge_stderr = self.merges_stderr;
+            start.keep_descendants = self.keeps_descendants;
+            self.start(start).await?
+        };
         child.set_kill_on_drop(self.kills_on_drop);
         Ok(child)
+    }
+
+    /// If the caller leaves meanwhile, the start is cancelled. If that comes too late, nobody will have
+    /// the handle, and the command is killed.
+    async fn start(&self, params: impl Call<Result = ProcessChangeResult>) -> Result<Child> {
+        let session = self.session.clone();
+        let pipes_stdin = self.pipes_stdin;
+        let context = Context { timeout_ms: self.start_timeout.map(millis), ..session.context() };
+        let abandoned = CancellationToken::new();
+        let _on_leaving = abandoned.clone().drop_guard();
+        crate::uninterrupted(async move {
+            let cancel = OperationCancel::new(context.operation_id.clone());
+            let cancelling = async {
+                abandoned.cancelled().await;
+                _ = session.call(cancel).await;
+                std::future::pending().await
+            };
+            let started = tokio::select! {
+                biased;
+                started = session.call_with(context, params) => started?,
+                never = cancelling => never,
+            };
+            Ok(Child::new(session, started.process, pipes_stdin))
+        })
+        .await
     }
 
     fn request(&self, keep_stdin_open: bool) -> Result<CommandRequest> {

@@ -9,62 +9,16 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 use eip_spec::Data;
-use eip_spec::types::{
-    OutputInfo, OutputRead, OutputReadResult, OutputRelease, Phase, ProcessStatus,
-    TerminationReason,
-};
+use eip_spec::types::{OutputInfo, OutputRead, OutputReadResult, OutputRelease};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use tokio::io::{AsyncRead, ReadBuf};
 
+use super::ExitStatus;
 use crate::chunk_reader::ChunkReader;
 use crate::{Error, Result, Session};
 
 /// Shorter than the idle timeout of the usual proxies.
 const LONG_POLL_MS: u64 = 25_000;
-
-/// How a command ended.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ExitStatus(pub(super) ProcessStatus);
-
-impl ExitStatus {
-    /// Whether it exited with 0.
-    pub fn success(&self) -> bool {
-        self.code() == Some(0)
-    }
-
-    /// The exit code, if it exited by itself.
-    pub fn code(&self) -> Option<i32> {
-        self.0.exit_code
-    }
-
-    /// Whether it was killed for running out of time.
-    pub fn timed_out(&self) -> bool {
-        self.0.phase == Phase::TimedOut
-    }
-
-    /// All that the daemon says: the signal, the times, and whether the tree is gone.
-    pub fn details(&self) -> &ProcessStatus {
-        &self.0
-    }
-}
-
-impl fmt::Display for ExitStatus {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match (self.code(), self.0.signal, self.0.termination_reason) {
-            (Some(code), ..) => write!(f, "exit code {code}"),
-            (_, Some(signal), _) => write!(f, "ended by the {signal} signal"),
-            (.., Some(TerminationReason::Signal)) => {
-                f.write_str("ended by a signal that EIP has no name for")
-            }
-            (.., Some(TerminationReason::Timeout)) => f.write_str("timed out"),
-            (.., Some(TerminationReason::OutputLimit)) => f.write_str(
-                "killed for writing too much (max_output_bytes_per_stream, max_spool_bytes)",
-            ),
-            (.., Some(TerminationReason::BackendLost)) => f.write_str("lost by the daemon"),
-            _ => self.0.phase.fmt(f),
-        }
-    }
-}
 
 /// A finished command's status and output.
 #[derive(Clone, Debug, PartialEq)]
@@ -110,7 +64,7 @@ impl OutputStream {
         })
     }
 
-    pub(super) fn of_range(
+    pub(crate) fn of_range(
         session: Session,
         reference: String,
         range: Range<u64>,
@@ -147,20 +101,12 @@ impl OutputStream {
         Self::of_range(session, reference, start..retained, preview)
     }
 
-    /// Like [`Self::so_far`], from `offset` on. Also gives the offset of its end.
-    #[cfg(feature = "tools")]
-    pub(crate) fn since(self, offset: u64) -> (Self, u64) {
-        let Cursor { session, reference, preview, retained, .. } = self.cursor;
-        let preview = preview.slice(crate::size(offset).min(preview.len())..);
-        (Self::of_range(session, reference, offset..retained, preview), retained)
-    }
-
     /// How many bytes it has passed over so far, because the daemon keeps only the newest.
     pub fn dropped(&self) -> u64 {
         self.dropped.load(Relaxed)
     }
 
-    pub(super) async fn all(self) -> Result<Vec<u8>> {
+    pub(crate) async fn all(self) -> Result<Vec<u8>> {
         self.try_fold(Vec::new(), async |mut all, chunk| {
             all.extend_from_slice(&chunk);
             Ok(all)
@@ -256,11 +202,5 @@ impl Stream for OutputStream {
 impl fmt::Debug for OutputStream {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("OutputStream")
-    }
-}
-
-impl From<ProcessStatus> for ExitStatus {
-    fn from(status: ProcessStatus) -> Self {
-        Self(status)
     }
 }

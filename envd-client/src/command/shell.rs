@@ -5,7 +5,7 @@ use std::time::Duration;
 use eip_spec::types::{OutputSlice, XShellClose, XShellRun};
 
 use super::OutputStream;
-use crate::{Result, Session, millis};
+use crate::{Error, Result, Session, millis};
 
 /// A shell whose directory, variables and functions carry over. It needs the extension `x.shell.run`.
 ///
@@ -29,9 +29,9 @@ pub struct Shell {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ShellOutput {
-    /// Absent if the shell was killed.
+    /// Absent if the script was interrupted, or the shell was killed.
     pub exit_code: Option<i32>,
-    /// Whether it was killed for running out of time.
+    /// Whether the script was ended for running out of time.
     pub timed_out: bool,
     /// The shell ended during this call or since the one before, and its state is gone.
     pub state_lost: bool,
@@ -53,7 +53,8 @@ impl Session {
 }
 
 impl Shell {
-    /// Runs a script. Running out of time, like dropping this future, kills the shell.
+    /// Runs a script. Running out of time, like dropping this future, ends the script and what it has
+    /// started. Only a shell that cannot be interrupted is killed with it.
     pub async fn run(&self, script: impl Into<String>, timeout: Duration) -> Result<ShellOutput> {
         let mut context = self.session.context();
         context.timeout_ms = Some(millis(timeout));
@@ -73,7 +74,8 @@ impl Shell {
             )
             .all()
         };
-        let (stdout, stderr) = tokio::try_join!(read(ran.stdout), read(ran.stderr))?;
+        let (stdout, stderr) =
+            tokio::try_join!(read(ran.stdout), read(ran.stderr)).map_err(Error::after_running)?;
         Ok(ShellOutput {
             exit_code: ran.exit_code,
             timed_out: ran.timed_out,

@@ -108,3 +108,30 @@ async fn an_oversized_request_is_refused_before_it_can_end_the_connection() {
     assert!(refusal.to_string().contains("max_request_bytes"));
     rig.session.write("fits", "x".repeat(5000)).await.unwrap();
 }
+
+#[tokio::test]
+async fn any_signal_has_its_number_and_any_number_of_arguments_is_taken() {
+    let rig = Rig::new(Carrier::Pipe).await;
+    let crash = rig.session.shell("ulimit -c 0; kill -SEGV $$").status().await.unwrap();
+    assert_eq!((crash.signal(), &*crash.to_string()), (Some(11), "ended by signal 11 (SIGSEGV)"));
+    let mut echo = rig.session.command("echo");
+    assert_eq!(echo.args(["a"; 5000]).output().await.unwrap().stdout.len(), 10_000);
+    let refusal = echo.arg("a".repeat(200_000)).output().await.unwrap_err();
+    assert!(refusal.to_string().contains("too long for the kernel"), "{refusal}");
+}
+
+#[tokio::test]
+async fn a_command_that_ran_is_never_reported_as_unreached() {
+    for is_lasting in [false, true] {
+        let rig = Rig::with(Carrier::Pipe, Config::full_control(), Duration::ZERO).await;
+        rig.relay.go_down();
+        rig.relay.cut_at("output.read");
+        let error = match is_lasting {
+            true => {
+                rig.session.lasting_shell("a").run("seq 20000", Duration::MAX).await.unwrap_err()
+            }
+            false => rig.session.shell("seq 20000").output().await.unwrap_err(),
+        };
+        assert!(matches!(error, Error::AfterStart { has_ended: true, .. }), "{error}");
+    }
+}

@@ -26,6 +26,8 @@ const BUSY_PIPE_BYTES: i32 = 512 << 10;
 const PACED_BYTES: u64 = 4 << 20;
 /// How long a stream that has found no room stays in memory, before it tries the spool again.
 const CRAMPED_FOR: Duration = Duration::from_secs(3);
+/// Any stream may have this much in memory when the disk cannot take it.
+const SHORT_BYTES: u64 = 4 << 10;
 /// Streams that can do without the spool leave this part of it to those that cannot.
 const SPARED_PART: u64 = 16;
 
@@ -284,6 +286,9 @@ impl Output {
                     tracing::debug!(%cause, "a stream of output goes on in memory");
                     self.state.lock().cramped_until = Some(Instant::now() + CRAMPED_FOR);
                 }
+                // On a full disk, the short output of `df` or `rm` still gets through.
+                Err(cause)
+                    if cause.kind() == ErrorType::UnknownOutcome && self.is_short_with(taken) => {}
                 stored => return stored,
             }
         }
@@ -298,6 +303,10 @@ impl Output {
         let held = state.store.end() - state.store.first();
         state.spool_bytes = Some(session.account.overdraw(Resource::SpoolBytes, held));
         Ok(())
+    }
+
+    fn is_short_with(&self, taken: &Taken) -> bool {
+        self.end() + taken.kept as u64 <= SHORT_BYTES
     }
 
     /// Pays for what has been taken, and writes it unless it was spliced.
@@ -354,7 +363,7 @@ fn read_stored(store: &Store, offset: u64, len: u64) -> Outcome<Bytes> {
 
 fn not_stored(store: &Store, cause: &io::Error) -> Error {
     let why = format!(
-        "the command was ended, because its output could not be stored on the disk that holds {}: {}",
+        "the output could not be stored on the disk that holds {} ({}), so the command was killed",
         store.path().parent().unwrap_or(store.path()).display(),
         in_words(cause)
     );
