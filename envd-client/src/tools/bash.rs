@@ -2,21 +2,21 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use eip_spec::shell_quoted;
-use eip_spec::types::{FileOpenWriter, Overflow, WriteMode};
-use futures_util::{Stream, TryStreamExt, stream};
+use eip_spec::types::{Cleanup, Phase, ProcessStatus, XShellRun, XShellRunResult};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::io::AsyncWriteExt;
 
-use super::budget::{MAX_BYTES, MAX_LINES, tail, with_notes};
+use super::budget::with_notes;
+use super::plain::plain;
+use super::printed::{Shown, since};
+use super::script::{self, Place};
 use super::{Answer, Failure, Workbench};
-use crate::{Child, Command, ExitStatus, Result};
+use crate::{Child, Error, ExitStatus, Result, millis};
 
-/// The kernel takes 128 KiB as one argument, and quoting can make a script four times as long.
-const MAX_INLINE_BYTES: usize = 24 << 10;
 const LASTING_SHELL_TIMEOUT: Duration = Duration::from_secs(3600);
+/// A start gets at least this long, so that a very short timeout is the command's alone.
+const START_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Bash {
@@ -28,168 +28,107 @@ pub(super) struct Bash {
 
 impl Workbench {
     pub(super) async fn bash(&self, Bash { command, timeout }: Bash) -> Answer {
+        script::check(&command)?;
         let timeout = duration(timeout)?.or(self.session.default_timeout());
-        let mut child = self.command(&command).await?.kill_on_drop(true).spawn().await?;
+        let ((mut child, crowded), moved) =
+            self.in_directory(|place| self.spawn(&command, place, timeout)).await?;
         // The daemon's own timeout would later kill a server that the command has left running.
-        let exited = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), child.exited()).await;
-        let ending = match exited {
-            Ok(status) => failed(&status.map_err(Failure::doubt)?),
-            Err(_) => child.kill().await.map(|_| timeout.map(timed_out)).map_err(Failure::doubt)?,
+        let exited =
+            tokio::time::timeout(timeout.unwrap_or(Duration::MAX), child.until_exit()).await;
+        let has_run_out = exited.is_err();
+        let (status, output) = match exited {
+            Ok(exited) => exited.map_err(Failure::doubt)?,
+            Err(_) => child.until_killed().await.map_err(Failure::doubt)?,
         };
         child.set_kill_on_drop(false);
-        let (text, notes) = match self.new_output(&child, 0).await {
-            Ok((shown, _)) => shown,
-            Err(error) => (
-                String::new(),
-                vec![format!("The command ran, but its output cannot be read: {error}")],
-            ),
+        let ending = match timeout {
+            Some(timeout) if has_run_out => Some(timed_out(timeout)),
+            _ => failed(&status),
         };
-        // This fails while something that it started still runs.
-        _ = child.release().await;
-        answer(text, notes, ending)
+        let mut shown = self.show_or_excuse(&since(output.stdout, 0)).await;
+        shown.notes.extend(moved.into_iter().chain(crowded));
+        if status.details().cleanup == Cleanup::Complete {
+            crate::in_background(child.release());
+        }
+        answer(shown, ending)
+    }
+
+    /// What it leaves behind runs until the Session closes, or else there is a note.
+    async fn spawn(
+        &self,
+        script: &str,
+        place: Place,
+        timeout: Option<Duration>,
+    ) -> Result<(Child, Option<String>)> {
+        let mut command = self.command(script, &place, false);
+        command.kill_on_drop(true).start_within(timeout.map(|timeout| timeout.max(START_PATIENCE)));
+        if !self.survey.has_extended_start {
+            return Ok((command.spawn().await?, None));
+        }
+        match command.clone().keep_descendants().spawn().await {
+            Err(Error::Remote(full)) if full.data.field.as_deref() == Some("keep_descendants") => {
+                let note = format!("Nothing of this command was left running: {}", full.message);
+                Ok((command.spawn().await?, Some(note)))
+            }
+            spawned => Ok((spawned?, None)),
+        }
     }
 
     pub(super) async fn shell(&self, Bash { command, timeout }: Bash) -> Answer {
+        script::check(&command)?;
         let timeout =
             duration(timeout)?.or(self.session.default_timeout()).unwrap_or(LASTING_SHELL_TIMEOUT);
-        let script = format!(
-            "[ -n \"${{_eip_entered-}}\" ] || {{ _eip_entered=1; cd {}; }}; command eval {} 2>&1",
-            shell_quoted(self.directory.as_str()),
-            shell_quoted(&self.short_script(&command).await?)
-        );
-        let ran = self.session.lasting_shell("tools").run(script, timeout).await?;
+        let (ran, moved) =
+            self.in_directory(|place| self.run_in_shell(&command, place, timeout)).await?;
         let ending = match ran.exit_code {
             _ if ran.timed_out => Some(timed_out(timeout)),
-            Some(0) => None,
-            Some(code) => Some(format!("Command exited with code {code}")),
+            Some(code) => {
+                let exited = ProcessStatus::new(Phase::Exited, Cleanup::Pending);
+                let exited = ProcessStatus { exit_code: Some(code), ..exited };
+                failed(&ExitStatus::explained(&self.session, exited, &ran.stdout.reference).await)
+            }
             None => Some("Command was killed".into()),
         };
-        let printed = Bytes::from([ran.stdout, ran.stderr].concat());
-        let (text, mut notes) = self.show(stream::iter([Ok(printed)])).await?;
-        notes.extend(dropped(ran.dropped_bytes));
-        notes.extend(
-            ran.state_lost
-                .then(|| "The shell ended, so its directory and variables are reset".into()),
-        );
-        answer(text, notes, ending)
-    }
-
-    /// With one stream of output, and leaving what it starts to run until the Session closes.
-    pub(super) async fn command(&self, script: &str) -> Answer<Command> {
-        let script = self.short_script(script).await?;
-        let mut command = match self.survey.has_extended_start {
-            true => self
-                .session
-                .shell(script)
-                .merge_stderr()
-                .keep_descendants()
-                .overflow(Overflow::KeepNewest)
-                .clone(),
-            false => self.session.shell(format!("exec 2>&1; eval {}", shell_quoted(&script))),
-        };
-        command.current_dir(self.directory.as_str());
-        Ok(command)
-    }
-
-    /// A long script goes by way of a file.
-    async fn short_script(&self, script: &str) -> Answer {
-        if script.trim().is_empty() || script.contains('\0') {
-            return Err("command must not be blank, or hold NUL".into());
+        let mut shown = self.show_or_excuse(&ran.stdout).await;
+        // Only the shell itself writes there, and only before it is set up.
+        let complaint = plain(&ran.stderr.preview.0, usize::MAX);
+        shown.notes.extend((!complaint.is_empty()).then(|| format!("{complaint:.1000}")));
+        shown.notes.extend(moved);
+        if ran.state_lost {
+            shown.notes.push("The shell ended, so its directory and variables are reset".into());
         }
-        if script.len() <= MAX_INLINE_BYTES {
-            return Ok(script.into());
-        }
-        let path = self.private_file("sh").await?;
-        let quoted = shell_quoted(&path);
-        self.session.write(&path, format!("rm -f {quoted}; {script}")).await?;
-        Ok(format!(". {quoted}"))
+        answer(shown, ending)
     }
 
-    /// An empty file that only the guest's user can read. A write keeps its mode.
-    async fn private_file(&self, extension: &str) -> Result<String> {
-        let name = format!(
-            "eip-bash-{:016x}.{extension}",
-            getrandom::u64().expect("the system supplies random bytes")
-        );
-        let mut path = String::new();
-        for folder in [&self.survey.temporary, self.directory.as_str()] {
-            path = format!("{}/{name}", folder.trim_end_matches('/'));
-            let make = format!("umask 077; set -C; true > {}", shell_quoted(&path));
-            if self.session.stat(folder).await.is_ok()
-                && self.session.shell(make).status().await?.success()
-            {
-                break;
-            }
-        }
-        Ok(path)
-    }
-
-    /// What a command has printed from `offset` on, and the offset after that.
-    pub(super) async fn new_output(
+    async fn run_in_shell(
         &self,
-        child: &Child,
-        offset: u64,
-    ) -> Result<((String, Vec<String>), u64)> {
-        let (mut output, end) = self.session.child(child.handle()).await?.stdout().since(offset);
-        let (text, mut notes) = self.show(&mut output).await?;
-        notes.extend(dropped(output.dropped()));
-        Ok(((text, notes), end))
-    }
-
-    /// Gives the tail. If that is not all, the whole goes to a log in the guest.
-    async fn show(
-        &self,
-        mut output: impl Stream<Item = Result<Bytes>> + Unpin,
-    ) -> Result<(String, Vec<String>)> {
-        let (mut recent, mut log) = (Vec::new(), None);
-        while let Some(chunk) = output.try_next().await? {
-            recent.extend_from_slice(&chunk);
-            if recent.len() > 4 * MAX_BYTES {
-                let older: Vec<_> = recent.drain(..recent.len() - 2 * MAX_BYTES).collect();
-                log = Some(self.log(log, &older).await);
-            }
+        script: &str,
+        place: Place,
+        timeout: Duration,
+    ) -> Result<XShellRunResult> {
+        let setup = format!("exec 2>&1; {}{}", place.prelude, script::unattended());
+        let mut run = XShellRun::new("tools".into(), script.into());
+        run.environment = self.session.defaults().environment.clone();
+        if self.survey.has_later_rules {
+            run.cwd = Some(self.session.resolve(&place.directory)?);
+            run.setup = setup;
+        } else {
+            run.script = format!(
+                "[ \"${{_eip_entered-}}\" ] || {{ _eip_entered=1; cd {} || cd /proc; {setup} }}; command eval {}",
+                shell_quoted(&place.directory),
+                shell_quoted(script)
+            );
         }
-        let text = String::from_utf8_lossy(&recent);
-        let text = text.trim_end_matches(['\n', '\r']);
-        let shown = tail(text);
-        if log.is_none() && shown.len() == text.len() {
-            return Ok((if shown.is_empty() { "(no output)" } else { shown }.into(), Vec::new()));
-        }
-        let saved = async {
-            let (path, writer) = self.log(log, &recent).await?;
-            writer.commit().await.map(|_| path)
-        };
-        let whole = match saved.await {
-            Ok(path) => format!("Full output: {path}"),
-            Err(error) => format!("The full output could not be saved: {error}"),
-        };
-        Ok((
-            shown.into(),
-            vec![format!("Showing last {MAX_LINES} lines or {MAX_BYTES} bytes. {whole}")],
-        ))
-    }
-
-    async fn log(&self, log: Option<Log>, bytes: &[u8]) -> Log {
-        let (path, mut writer) = match log {
-            Some(log) => log?,
-            None => {
-                let path = self.private_file("log").await?;
-                let open = FileOpenWriter::new(self.session.resolve(&path)?, WriteMode::Replace);
-                (path, self.session.open_writer(open).await?)
-            }
-        };
-        writer.write_all(bytes).await.map_err(crate::files::from_io)?;
-        Ok((path, writer))
+        let mut context = self.session.context();
+        context.timeout_ms = Some(millis(timeout));
+        self.session.call_with(context, run).await
     }
 }
 
-/// A log that fails does not cost the tail.
-type Log = Result<(String, crate::FileWriter)>;
-
 /// A failure is the last note, and makes the whole an error.
-fn answer(text: String, notes: Vec<String>, failure: Option<String>) -> Answer {
+pub(super) fn answer(shown: Shown, failure: Option<String>) -> Answer {
     let has_failed = failure.is_some();
-    let text = with_notes(text, notes.into_iter().chain(failure));
+    let text = with_notes(shown.text, shown.notes.into_iter().chain(failure));
     if has_failed { Err(text.into()) } else { Ok(text) }
 }
 
@@ -206,6 +145,9 @@ pub(super) fn duration(seconds: Option<f64>) -> Answer<Option<Duration>> {
 pub(super) fn failed(status: &ExitStatus) -> Option<String> {
     match status.code() {
         Some(0) => None,
+        Some(code) if status.out_of_memory().is_some() => {
+            Some(format!("Command exited with code {code}: a process was {status}"))
+        }
         Some(code) => Some(format!("Command exited with code {code}")),
         None if status.timed_out() => Some("Command timed out".into()),
         None => Some(format!("Command was {status}")),
@@ -214,9 +156,4 @@ pub(super) fn failed(status: &ExitStatus) -> Option<String> {
 
 fn timed_out(timeout: Duration) -> String {
     format!("Command timed out after {} seconds", timeout.as_secs_f64())
-}
-
-fn dropped(bytes: u64) -> Option<String> {
-    (bytes > 0)
-        .then(|| format!("The first {bytes} bytes were not kept. To keep all, redirect to a file"))
 }

@@ -60,7 +60,7 @@ tools! {
     Write write(write::Write);
     /// Run a shell command, with no input, and get the last 2000 lines or 50 KiB of its output. Each call starts afresh in the working directory.
     Bash bash(bash::Bash);
-    /// Like bash, in one lasting shell: the directory, variables and functions carry over. A timeout loses them.
+    /// Like bash, in one lasting shell: the directory, variables and functions carry over. A timeout ends only that command.
     Shell shell(bash::Bash);
     /// Start a command in the background, such as a server, or an interactive program on a terminal. Gives its job id.
     JobStart job_start(jobs::Start);

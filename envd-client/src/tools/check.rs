@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use eip_spec::Method;
 use eip_spec::types::{EgressMode, FileKind, FilePath, Sandbox};
+use eip_spec::{ErrorType, Method};
 
+use super::script::CARRIER;
 use super::{Tool, Workbench};
 use crate::{Error, Result, Session};
 
@@ -20,6 +21,11 @@ pub(super) struct Survey {
     pub(super) temporary: String,
     programs: String,
     pub(super) has_extended_start: bool,
+    /// The rules for commands that came with `x.process.explain`.
+    pub(super) has_later_rules: bool,
+    pub(super) can_save_output: bool,
+    /// A daemon may allow a request only the variables on a list.
+    pub(super) takes_variables: bool,
     pub(super) has_guarded_writes: bool,
 }
 
@@ -52,11 +58,21 @@ impl Survey {
         }
         let mut survey = Self {
             has_extended_start: device.offers(Method::XProcessStart).await?,
+            has_later_rules: device.offers(Method::XProcessExplain).await?,
+            can_save_output: device.offers(Method::XOutputSave).await?,
             has_guarded_writes: device.offers(Method::XFileOpenWriter).await?,
             ..Self::default()
         };
         if !descriptor.shell_profiles.is_empty() {
-            let output = session.shell(PROBE).timeout(Duration::from_secs(60)).output().await?;
+            let mut probe = session.shell(PROBE);
+            probe.timeout(Duration::from_secs(60));
+            let output = match probe.clone().env(CARRIER, "").output().await {
+                Err(error) if error.is(ErrorType::Denied) => probe.output().await?,
+                output => {
+                    survey.takes_variables = true;
+                    output?
+                }
+            };
             let text = String::from_utf8_lossy(&output.stdout);
             let [home, temporary, programs] = text.split('\0').collect::<Vec<_>>()[..] else {
                 return Err(Error::Invalid(format!(

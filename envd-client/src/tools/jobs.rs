@@ -3,24 +3,31 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use eip_settings::in_words;
+use eip_spec::types::Cleanup;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::bash::{duration, failed};
+use super::bash::{answer, duration, failed};
 use super::budget::with_notes;
+use super::printed::since;
+use super::script::{self, Place};
 use super::{Answer, Workbench};
-use crate::{Child, ChildStdin};
+use crate::{Child, ChildStdin, Result};
 
 const TERMINAL: (u16, u16) = (120, 40);
 /// How long a program is silent before its screen counts as drawn.
 const QUIET: Duration = Duration::from_millis(300);
 const INPUT_PATIENCE: Duration = Duration::from_secs(30);
+/// What a terminal keeps of one line, unless the daemon hands it over in pieces.
+const TERMINAL_LINE_BYTES: usize = 4095;
 
 pub(super) struct Job {
     child: Child,
+    has_terminal: bool,
     stdin: Mutex<Option<ChildStdin>>,
     /// How much of its output has been shown.
     told: Mutex<u64>,
@@ -59,15 +66,24 @@ pub(super) struct Input {
 
 impl Workbench {
     pub(super) async fn job_start(&self, Start { command, terminal }: Start) -> Answer {
-        let mut command = self.command(&command).await?;
-        if terminal {
-            command.terminal(TERMINAL.0, TERMINAL.1);
-        }
-        let mut child = command.pipe_stdin().spawn().await?;
-        let job = Job { stdin: child.stdin.take().into(), child, told: 0.into() };
+        script::check(&command)?;
+        let (mut child, moved) =
+            self.in_directory(|place| self.spawn_job(&command, place, terminal)).await?;
+        let stdin = child.stdin.take().into();
         let mut jobs = self.jobs.lock();
-        jobs.push(Arc::new(job));
-        Ok(format!("Started job {}.", jobs.len()))
+        jobs.push(Arc::new(Job { child, has_terminal: terminal, stdin, told: 0.into() }));
+        Ok(with_notes(format!("Started job {}.", jobs.len()), moved))
+    }
+
+    async fn spawn_job(&self, script: &str, place: Place, has_terminal: bool) -> Result<Child> {
+        let mut command = self.command(script, &place, has_terminal);
+        if self.survey.has_extended_start {
+            command.keep_descendants();
+        }
+        if has_terminal {
+            command.terminal(TERMINAL.0, TERMINAL.1).answer_queries();
+        }
+        command.pipe_stdin().spawn().await
     }
 
     pub(super) async fn job_output(&self, Output { id, wait }: Output) -> Answer {
@@ -75,17 +91,18 @@ impl Workbench {
         if let Some(wait) = duration(wait.filter(|&wait| wait != 0.0))? {
             _ = timeout(wait, job.child.wait()).await;
         }
-        // Asked first, so that a job that is said to have ended has no more to show.
-        let ending = job.child.try_wait().await?.map(|status| failed(&status));
         let mut told = job.told.lock().await;
-        let ((text, notes), end) = self.new_output(&job.child, *told).await?;
-        *told = end;
-        let text = |note| with_notes(text, notes.into_iter().chain([note]));
-        match ending {
-            None => Ok(text("Still running".into())),
-            Some(None) => Ok(text("Command exited with code 0".into())),
-            Some(Some(failure)) => Err(text(failure).into()),
+        let (status, output) = job.child.inspect().await?;
+        let new = since(output.stdout, *told);
+        let mut shown = self.show(&new).await?;
+        *told = new.end_offset;
+        let is_running = status.details().cleanup == Cleanup::Pending;
+        let failure = failed(&status).filter(|_| !is_running);
+        if failure.is_none() {
+            let state = if is_running { "Still running" } else { "Command exited with code 0" };
+            shown.notes.push(state.into());
         }
+        answer(shown, failure)
     }
 
     pub(super) async fn job_input(&self, Input { id, text }: Input) -> Answer {
@@ -102,7 +119,24 @@ impl Workbench {
             Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {
                 Err("the job takes no more input".into())
             }
-            sent => Ok(sent.map(|()| format!("Sent {} bytes.", text.len()))?),
+            Err(error) => Err(match crate::files::from_io(error) {
+                error if error.is_session_over() => error.into(),
+                error => {
+                    format!("the job may have got a part of the text: {}", in_words(error)).into()
+                }
+            }),
+            Ok(()) => {
+                let may_be_cut = job.has_terminal
+                    && !self.survey.has_later_rules
+                    && text.split(['\r', '\n']).any(|line| line.len() > TERMINAL_LINE_BYTES);
+                let note = may_be_cut.then(|| {
+                    format!(
+                        "This daemon's terminal may have cut a line at {TERMINAL_LINE_BYTES} bytes. \
+                         Put long input in a file"
+                    )
+                });
+                Ok(with_notes(format!("Sent {} bytes.", text.len()), note))
+            }
         }
     }
 

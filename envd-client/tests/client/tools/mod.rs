@@ -20,8 +20,11 @@ struct Agent {
 
 impl Agent {
     async fn new(script: &str) -> Self {
-        let rig =
-            Rig::with(Carrier::Pipe, Config::full_control(), Duration::from_millis(200)).await;
+        Self::with(Config::full_control(), script).await
+    }
+
+    async fn with(config: Config, script: &str) -> Self {
+        let rig = Rig::with(Carrier::Pipe, config, Duration::from_millis(200)).await;
         rig.session.set_env("TMPDIR", rig.local("").to_str().unwrap());
         assert!(rig.session.shell(script).status().await.unwrap().success());
         Self { toolbox: Toolbox::open(rig.session.clone(), ".", Tool::ALL).await.unwrap(), rig }
