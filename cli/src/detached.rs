@@ -22,11 +22,11 @@ pub(crate) async fn start(connection: &Connection, args: Run) -> Result<u8> {
     let mut command = run::command(session, &args);
     command.overflow(Overflow::KeepNewest).keep_descendants();
     // First, so that there is no moment at which losing `eip` would end the command.
-    session.park().await?;
+    session.park().await.context(run::NOT_STARTED)?;
     let child = match command.spawn().await {
         Ok(child) => child,
         Err(error) if error.error_type() == Some(envd_client::ErrorType::UnknownOutcome) => {
-            return Err(error.into());
+            return run::not_started(error, &args.command[0]).context("see `eip ps`");
         }
         Err(error) => {
             _ = session.close().await;

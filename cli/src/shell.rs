@@ -2,7 +2,7 @@
 
 use std::io;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use envd_client::spec::types::Overflow;
 use envd_client::{Child, ChildStdin, Session};
 use rustix::termios::{self, OptionalActions, Termios};
@@ -47,7 +47,7 @@ pub(crate) async fn shell(session: &Session, program: Vec<String>) -> Result<u8>
         () = following => return Ok(LEFT),
     };
     drop(raw_mode);
-    run::exit_code(&status?)
+    run::exit_code(&status.with_context(|| run::what_is_known(None))?)
 }
 
 fn size() -> (u16, u16) {

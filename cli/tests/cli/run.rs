@@ -16,6 +16,7 @@ fn the_exit_code_is_the_commands() {
     );
     assert_eq!(folder.run("eip run --timeout 0.01 sleep 600").0, 124);
     assert_eq!(folder.run("eip run sh -c 'kill -KILL $$'").0, 137);
+    folder.fails("eip run sh -c 'ulimit -c 0; kill -SEGV $$'", 139, "SIGSEGV");
     folder.fails("eip run no-such-tool", 127, "no-such-tool: command not found");
     folder.fails("echo '#!/absent' > s; chmod +x s; eip run ./s", 126, "interpreter");
     folder.fails("eip run --cwd absent true", 125, "absent: not a usable working directory");
@@ -47,4 +48,76 @@ fn an_interrupt_is_passed_on() {
         folder.ok(&format!("kill -INT {}", eip.0.id()));
         assert_eq!(eip.0.wait().unwrap().code(), Some(code));
     }
+}
+
+#[test]
+fn a_refusal_is_in_the_users_words() {
+    let folder = Folder::new();
+    for (line, message) in [
+        (
+            "eip run a:b",
+            r#""a:b" is not the name of a program; give its path, or run it in a shell"#,
+        ),
+        ("eip run /", "/: is a folder, and not a program"),
+        ("eip run /absent", "/absent: No such file or directory"),
+        (
+            "eip run --cwd /absent true",
+            "the command was not started: /absent: not a usable working directory: No such file or directory",
+        ),
+    ] {
+        assert_eq!(folder.run(line).2, format!("eip: {message}\n"));
+    }
+    assert_eq!(folder.ok("eip run sh -c 'echo $#' sh $(seq 5000)"), "5000\n");
+}
+
+#[test]
+fn long_output_ends_no_command_under_small_limits() {
+    let limits =
+        r#"{"limits": {"max_output_bytes_per_stream": 200000, "max_spool_bytes": 400000}}"#;
+    let script = format!(
+        "echo '{limits}' > small.json; export EIP_TARGET='stdio:envd stdio --config small.json'
+         eip run seq 1000000 | cmp - <(seq 1000000)
+         eip shell seq 200000 | tr -d '\\r' | tail -n 1"
+    );
+    assert_eq!(Folder::new().ok(&script), "200000\n");
+}
+
+#[test]
+fn a_lost_daemon_is_reported_with_what_is_known_of_the_command() {
+    let folder = Folder::new();
+    // The daemon's input ends just before the first request that names the method.
+    let relay = r#"LC_ALL=C
+        while IFS= read -r header; do
+            [[ $header == Content-Length:* ]] && length=${header//[^0-9]/}
+            head+=$header$'\n'
+            [ "$header" = $'\r' ] || continue
+            IFS= read -rN "$length" body
+            [[ $body == *"$1"* ]] && exit
+            printf %s "$head$body"; head=
+        done | envd stdio"#;
+    std::fs::write(folder.join("relay"), relay).unwrap();
+    for (method, known) in [
+        ("x.describe", "the command was not started"),
+        ("x.process.start", "it is unknown whether the command started"),
+        ("process.wait", "the command started, but it is unknown how far it got"),
+    ] {
+        folder.fails(&format!("eip --on 'stdio:bash relay {method}' run -n sleep 600"), 125, known);
+    }
+}
+
+#[test]
+fn the_terminal_is_read_only_in_the_foreground() {
+    let folder = Folder::new();
+    // `wait` also returns when a job is stopped. The second job is stopped while it reads.
+    let session = r#"set -m
+        eip run true & wait $!; echo "first $?" > result
+        eip run sh -c 'sleep 0.2; kill -TSTP $(cat pid); until [ -e go ]; do sleep 0.01; done; sleep 0.2' &
+        echo $! > pid; fg; bg; touch go; wait $(cat pid); echo "second $?" >> result
+        eip run sh -c 'touch begun; head -n 1' >> result &
+        until [ -e begun ]; do sleep 0.01; done; fg"#;
+    std::fs::write(folder.join("session"), session).unwrap();
+    folder.ok(
+        "{ until [ -e begun ]; do sleep 0.01; done; echo typed; } | script -qec 'bash session' /dev/null",
+    );
+    assert_eq!(folder.ok("cat result"), "first 0\nsecond 0\ntyped\n");
 }

@@ -1,14 +1,17 @@
 //! `eip run`: a pipe to a program somewhere else.
 
+mod input;
+
+use std::cell::OnceCell;
 use std::io;
 
 use anyhow::{Context, Result, bail};
 use envd_client::spec::Method;
-use envd_client::spec::types::{Overflow, RequestedSignal, Signal, TerminationReason};
+use envd_client::spec::types::{Overflow, RequestedSignal, TerminationReason};
 use envd_client::{Child, ChildStdin, Error, ErrorType, ExitStatus, OutputStream, Session};
 use futures_util::TryStreamExt;
 use tokio::fs::File;
-use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::io::AsyncWriteExt;
 use tokio::signal::unix::SignalKind;
 
 use crate::args::Run;
@@ -18,13 +21,16 @@ use crate::signals::{self, Signals};
 const TIMED_OUT: u8 = 124;
 const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
+/// With the number of the signal added.
+const SIGNALED: u8 = 128;
+pub(crate) const NOT_STARTED: &str = "the command was not started";
 
 pub(crate) async fn run(session: &Session, args: Run, signals: &mut Signals) -> Result<u8> {
     let mut command = command(session, &args);
     if let Some(timeout) = session.default_timeout().filter(|_| args.timeout.is_none()) {
         command.timeout(timeout);
     }
-    if session.device().offers(Method::XProcessStart).await? {
+    if session.device().offers(Method::XProcessStart).await.context(NOT_STARTED)? {
         command.overflow(Overflow::Pace);
     }
     let mut child = match signals.unless_ended(command.spawn()).await {
@@ -33,21 +39,31 @@ pub(crate) async fn run(session: &Session, args: Run, signals: &mut Signals) -> 
         Ok(Err(error)) => return not_started(error, &args.command[0]),
     };
     let stdin = child.stdin.take();
+    let ended = OnceCell::new();
     let finished = async {
-        let output = async {
-            tokio::try_join!(
-                relay(child.stdout(), raw(io::stdout())?),
-                relay(child.stderr(), raw(io::stderr())?)
-            )
-        };
-        let (_, status) = tokio::try_join!(output, async { Ok(child.wait().await?) })?;
-        exit_code(&status)
+        let (_, _, status) = tokio::try_join!(
+            relay(child.stdout(), raw(io::stdout())?),
+            relay(child.stderr(), raw(io::stderr())?),
+            async { Ok(child.wait().await.map(|status| ended.get_or_init(|| status))?) }
+        )?;
+        Ok(status)
     };
     // Whatever ends this, closing the Session ends the command.
-    tokio::select! {
-        code = finished => code,
+    let status = tokio::select! {
+        status = finished => status,
         Err(error) = feed(stdin) => Err(error),
-        code = forward(signals, &child) => Ok(code),
+        code = forward(signals, &child) => return Ok(code),
+    };
+    exit_code(status.with_context(|| what_is_known(ended.get()))?)
+}
+
+/// For a failure after the command has started.
+pub(crate) fn what_is_known(ended: Option<&ExitStatus>) -> String {
+    match ended {
+        Some(status) => {
+            format!("the command ran ({status}), but not all of its output has arrived")
+        }
+        None => "the command started, but it is unknown how far it got".into(),
     }
 }
 
@@ -77,9 +93,15 @@ pub(crate) fn command(session: &Session, args: &Run) -> envd_client::Command {
 }
 
 pub(crate) fn not_started(error: Error, program: &str) -> Result<u8> {
-    let Error::Remote(refusal) = &error else { return Err(error.into()) };
+    if error.error_type() == Some(ErrorType::UnknownOutcome) {
+        let cause = if let Error::UnknownOutcome { cause, .. } = error { *cause } else { error };
+        return Err(cause).context("it is unknown whether the command started");
+    }
+    let Error::Remote(refusal) = &error else { return Err(error).context(NOT_STARTED) };
     match (refusal.kind(), refusal.data.field.as_deref()) {
-        (ErrorType::Denied, Some("executable_spec")) => complain(&refusal.message),
+        (ErrorType::Denied | ErrorType::InvalidParams, Some("executable_spec")) => {
+            complain(&refusal.message)
+        }
         // A daemon that does not say which of the two is missing.
         (ErrorType::Denied, None) => {
             complain(format_args!("{program}: command or working directory not found"))
@@ -88,7 +110,11 @@ pub(crate) fn not_started(error: Error, program: &str) -> Result<u8> {
             complain(&refusal.message);
             return Ok(CANNOT_EXECUTE);
         }
-        _ => return Err(error.into()),
+        (ErrorType::Timeout, _) => {
+            complain(&refusal.message);
+            return Ok(TIMED_OUT);
+        }
+        _ => bail!("{NOT_STARTED}: {}", refusal.message),
     }
     Ok(NOT_FOUND)
 }
@@ -118,8 +144,14 @@ pub(crate) async fn relay(mut from: OutputStream, mut to: File) -> Result<()> {
 /// A failure here must end the command: it would take a closed stdin for the end of its input.
 async fn feed(stdin: Option<ChildStdin>) -> Result<()> {
     let Some(mut stdin) = stdin else { return Ok(()) };
-    let mut ours = BufReader::with_capacity(64 << 10, tokio::io::stdin());
-    match tokio::io::copy_buf(&mut ours, &mut stdin).await {
+    let copying = async {
+        let mut ours = input::pieces()?;
+        while let Some(piece) = ours.recv().await {
+            stdin.write_all(&piece?).await?;
+        }
+        stdin.flush().await
+    };
+    match copying.await {
         // The command is free to stop reading.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             stdin.leave_open();
@@ -148,16 +180,16 @@ async fn forward(signals: &mut Signals, child: &Child) -> u8 {
 
 pub(crate) fn exit_code(status: &ExitStatus) -> Result<u8> {
     let details = status.details();
-    Ok(match (details.exit_code, details.signal) {
-        (Some(code), _) => u8::try_from(code).unwrap_or(u8::MAX),
-        (_, Some(Signal::Interrupt)) => 130,
-        (_, Some(Signal::Kill)) => 137,
-        (_, Some(Signal::Terminate)) => 143,
-        _ if status.timed_out() => TIMED_OUT,
-        _ if details.termination_reason == Some(TerminationReason::Signal) => {
-            complain(format_args!("the command was {status}"));
-            128
-        }
-        _ => bail!("the command was {status}"),
+    let is_signaled = details.termination_reason == Some(TerminationReason::Signal);
+    // As in a shell, the signals that people send go without saying.
+    if status.out_of_memory().is_some() || is_signaled && details.signal.is_none() {
+        complain(format_args!("the command was {status}"));
+    }
+    let byte = |number: i32| u8::try_from(number).unwrap_or(u8::MAX);
+    Ok(match status.code() {
+        Some(code) => byte(code),
+        None if is_signaled => SIGNALED.saturating_add(status.signal().map_or(0, byte)),
+        None if status.timed_out() => TIMED_OUT,
+        None => bail!("the command was {status}"),
     })
 }
