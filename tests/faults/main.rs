@@ -1,6 +1,7 @@
 //! The real daemon under the conformance cases, under load, and through faults.
 
 mod boundary;
+mod commands;
 mod conformance;
 mod cuts;
 mod dialects;
@@ -52,6 +53,7 @@ fn main() -> std::process::ExitCode {
         dialects::add,
         planted::add,
         load::add,
+        commands::add,
         cuts::add,
         kills::add,
         saving::add,
