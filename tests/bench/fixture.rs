@@ -45,7 +45,7 @@ impl Fixture {
     }
 
     /// It is synced, so that no job waits for the disk on its account.
-    fn made(&self, name: &str, make: impl FnOnce(&Path)) -> PathBuf {
+    pub(crate) fn made(&self, name: &str, make: impl FnOnce(&Path)) -> PathBuf {
         let path = self.join(name);
         if !path.exists() {
             make(&path);

@@ -1,6 +1,7 @@
 //! Measures daemons beside each job's floor, in alternating rounds, and checks every result:
 //! `cargo run --release --example bench -- target/release/envd OTHER_DAEMON`
 
+mod bounds;
 mod carriers;
 mod docker;
 mod fixture;
@@ -103,7 +104,7 @@ fn main() {
         "---|".repeat(2 * names.len() + 2)
     );
     let in_docker = docker::JOBS.iter().filter(|_| fixture.image.is_some());
-    for job in jobs::JOBS.iter().chain(carriers::JOBS).chain(in_docker) {
+    for job in jobs::JOBS.iter().chain(bounds::JOBS).chain(carriers::JOBS).chain(in_docker) {
         if !args.only.is_empty() && !args.only.iter().any(|word| job.name.contains(word)) {
             continue;
         }
