@@ -86,3 +86,18 @@ def test_flags_choose_the_tools_and_the_folder(tmp_path):
             assert (await call(client, "write", path=str(tmp_path / "f"), content=""))[1]
 
     asyncio.run(work())
+
+
+@pytest.mark.parametrize("target", ["docker"], indirect=True)
+@pytest.mark.parametrize("fate", [["restart", "-t0"], ["stop", "-t0"], ["rm", "-f"]], ids=str)
+def test_the_tools_go_on_whatever_becomes_of_their_container(target, tmp_path, fate):
+    async def work():
+        async with connect(target, tmp_path) as client:
+            container, _ = await call(client, "bash", command="echo kept > note; hostname")
+            subprocess.run(["docker", *fate, container], check=True, capture_output=True)
+            text, _ = await call(client, "read", path="note")
+            assert "entered again" in text
+            assert "made anew" in text if "rm" in fate else text.startswith("kept")
+            assert await call(client, "bash", command="echo on") == ("on", False)
+
+    asyncio.run(work())

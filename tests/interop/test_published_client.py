@@ -60,9 +60,7 @@ def script(folder, source):
 async def round_trip(session, folder):
     content, path = os.urandom(9 << 20), at(folder, "blob")
     async with session.open_writer(path, mode="create") as writer:
-        # The client cannot send a piece of 1 MiB or more to a daemon with the default frame size.
-        for start in range(0, len(content), 1 << 19):
-            await writer.write(content[start : start + (1 << 19)])
+        await writer.write(content)
         await writer.commit()
     async with session.open_reader(path) as reader:
         assert b"".join([chunk async for chunk in reader]) == content
