@@ -21,6 +21,7 @@ pub(crate) fn add(suite: &mut Suite) {
         its_faults_are_typed,
         a_hung_one_is_killed_with_its_children,
         its_log_is_stamped_and_redacted,
+        an_encoded_secret_reaches_no_error_or_state,
         teardown_follows_every_setup,
     );
 }
@@ -164,6 +165,16 @@ async fn its_log_is_stamped_and_redacted(rig: &mut Rig) {
         echoed.contains(first["request_id"].as_str().unwrap()) && !echoed.contains(SECRET),
         "{echoed}"
     );
+}
+
+async fn an_encoded_secret_reaches_no_error_or_state(rig: &mut Rig) {
+    let forms = format!("$(printf 'me:{SECRET}' | base64) {}", SECRET.replace(' ', "%20"));
+    script(rig, "", &format!(r#"echo "sent {forms}" >&2"#));
+    let error = rig.refusal().await.to_string();
+    assert!(error.ends_with("sent ***REDACTED*** ***REDACTED***"), "{error}");
+    script(rig, "", &format!(r#"echo '{{"type": "state", "state": {{"auth": "'"{forms}"'"}}}}'"#));
+    assert!(rig.refusal().await.to_string().contains("holds a secret"));
+    assert_eq!(rig.options.state.get(), None);
 }
 
 async fn teardown_follows_every_setup(rig: &mut Rig) {

@@ -102,11 +102,11 @@ impl Use {
     }
 
     pub(super) fn scrub(&self, text: &str) -> String {
-        redact::scrub(text, self.secret_texts())
+        redact::scrub(text, &self.secrets)
     }
 
     pub(super) fn holds_secret(&self, value: &Value) -> bool {
-        let holds = |text: &str| self.secret_texts().any(|secret| text.contains(secret));
+        let holds = |text: &str| self.secrets.are_in(text);
         match value {
             Value::String(text) => holds(text),
             Value::Array(items) => items.iter().any(|item| self.holds_secret(item)),

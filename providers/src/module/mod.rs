@@ -3,6 +3,7 @@
 mod log;
 mod place;
 mod redact;
+mod secrets;
 mod step;
 
 use std::fmt;
@@ -115,7 +116,7 @@ impl Provider for Module {
     fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
         check("secrets", &self.0.secrets, &secrets(&options))
             .map_err(|why| Error::new(Category::Invalid, "provider_credential_invalid", why))?;
-        Ok(Box::new(place::Use::new(self.clone(), spec, options)))
+        Ok(Box::new(place::Use::new(self.clone(), spec, options)?))
     }
 }
 

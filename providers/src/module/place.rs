@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use secrecy::ExposeSecret;
 use serde_json::Value;
 use tokio_util::task::TaskTracker;
 
 use super::Module;
+use super::secrets::Secrets;
 use super::step::Step;
 use crate::{Arrival, Connection, Error, Options, Place, Result, Spec, Status, guest, remote};
 
@@ -19,6 +21,7 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) struct Use {
     pub(super) module: Module,
     pub(super) options: Options,
+    pub(super) secrets: Secrets,
     pub(super) configuration: Arc<Value>,
     pub(super) patience: Duration,
     /// The programs that carry EIP.
@@ -34,17 +37,21 @@ pub(super) fn configuration(spec: &Spec) -> Value {
 }
 
 impl Use {
-    pub(super) fn new(module: Module, spec: &Spec, options: Options) -> Self {
+    pub(super) fn new(module: Module, spec: &Spec, options: Options) -> Result<Self> {
         let timeout = spec.configuration()["timeout_ms"].as_u64().filter(|&millis| millis > 0);
         let own = module.0.manifest.step_timeout_seconds.map(|seconds| seconds.duration());
-        Self {
+        // The library's error would quote them.
+        let secrets = Secrets::new(options.secrets.values().map(ExposeSecret::expose_secret))
+            .map_err(|_| Error::spec("`secrets`: they are too long to be kept out of the log"))?;
+        Ok(Self {
+            secrets,
             command_timeout: timeout.map_or(COMMAND_TIMEOUT, Duration::from_millis),
             patience: options.start_timeout.or(own).unwrap_or(STEP_TIMEOUT),
             configuration: configuration(spec).into(),
             carriers: TaskTracker::new(),
             module,
             options,
-        }
+        })
     }
 
     fn has(&self, step: Step) -> bool {

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use regex::{Regex, RegexSet, RegexSetBuilder};
 use serde_json::Value;
 
+use super::secrets::Secrets;
+
 const MASK: &str = "***REDACTED***";
 const BASELINE: [&str; 10] = [
     "**.authorization",
@@ -82,7 +84,7 @@ fn expression(pattern: &str) -> Result<String, String> {
 }
 
 /// Masks these secrets, and whatever looks like another.
-pub(super) fn scrub<'a>(text: &str, secrets: impl Iterator<Item = &'a str>) -> String {
+pub(super) fn scrub(text: &str, secrets: &Secrets) -> String {
     static LIKELY: LazyLock<Regex> = LazyLock::new(|| {
         compile(
             r#"(?ix-u)
@@ -91,14 +93,7 @@ pub(super) fn scrub<'a>(text: &str, secrets: impl Iterator<Item = &'a str>) -> S
             | \bsk-[\w-]{8,} | [a-z0-9+/]{43}= | [\w-]{40,}"#,
         )
     });
-    // A log is read by lines, so each line of a secret counts as one.
-    let mut known: Vec<_> =
-        secrets.flat_map(str::lines).map(str::trim).filter(|line| !line.is_empty()).collect();
-    known.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    let masked = known.iter().fold(text.to_owned(), |text, secret| {
-        let quoted = Value::from(*secret).to_string();
-        text.replace(secret, MASK).replace(&quoted[1..quoted.len() - 1], MASK)
-    });
+    let masked = secrets.mask(text, MASK);
     LIKELY.replace_all(&masked, format!("${{label}}{MASK}")).into()
 }
 
@@ -139,7 +134,7 @@ mod tests {
             (r#"second "row" and second \"row\""#, "# and #"),
         ] {
             assert_eq!(
-                scrub(text, ["first\nsecond \"row\""].into_iter()),
+                scrub(text, &Secrets::new(["first\nsecond \"row\""].into_iter()).unwrap()),
                 expected.replace('#', MASK)
             );
         }
