@@ -24,7 +24,7 @@ pub(crate) fn add(suite: &mut Suite) {
         can_mount,
         a_full_disk_lets_one_in_or_is_named,
     );
-    cases!(suite => it_is_found_after_its_folder_is_removed, a_start_sweeps_only_what_no_daemon_holds);
+    cases!(suite => it_is_found_after_its_folder_is_removed, a_start_sweeps_only_what_no_daemon_holds, commands_end_when_their_host_falls_silent);
 }
 
 async fn attach(scratch: &Scratch, launcher: &str) -> (Child, Session) {
@@ -93,4 +93,18 @@ async fn a_start_sweeps_only_what_no_daemon_holds() {
     );
     first.close().await.unwrap();
     second.close().await.unwrap();
+}
+
+async fn commands_end_when_their_host_falls_silent() {
+    let scratch = scratch();
+    let mut relay =
+        scratch.command("exec", &["attach", "--dir", ".", "--silence", "5"]).spawn().unwrap();
+    let pipes = tokio::io::join(relay.stdout.take().unwrap(), relay.stdin.take().unwrap());
+    let session =
+        Device::connect(Endpoint::pipe(pipes)).await.unwrap().open_session().await.unwrap();
+    sh(&session, "mkfifo alive").await;
+    let _running = session.shell("{ sleep 100; echo outlived; } > alive").spawn().await.unwrap();
+    // This blocks the host's only thread, with its pipes open, until the command has ended.
+    assert_eq!(std::fs::read(scratch.join("work/alive")).unwrap(), b"");
+    assert!(relay.wait().await.unwrap().success());
 }

@@ -63,11 +63,7 @@ pub(super) enum Mode {
     /// Speak on stdin and stdout, and offer full control
     Stdio,
     /// Like stdio, through a daemon that stays behind with its commands; start it if there is none
-    Attach {
-        /// Where this user's private folder for that daemon goes [default: the temporary folder]
-        #[arg(long, value_name = "DIR", value_parser = path())]
-        dir: Option<PathBuf>,
-    },
+    Attach(AttachArgs),
     /// Check the sandbox
     #[command(subcommand)]
     Isolation(Isolation),
@@ -83,7 +79,16 @@ pub(super) enum Mode {
     },
     /// Do nothing but reap orphans, as a container's first process
     #[command(hide = true)]
-    Idle,
+    Idle {
+        /// Exit once nobody has held this folder for --grace seconds
+        #[arg(long, requires = "grace")]
+        while_held: Option<PathBuf>,
+        #[arg(long)]
+        grace: Option<u64>,
+    },
+    /// Hold a folder for `idle`, until stdin ends
+    #[command(hide = true)]
+    Hold { folder: PathBuf },
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -94,6 +99,19 @@ pub(super) enum Isolation {
         #[arg(long)]
         json: bool,
     },
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct AttachArgs {
+    /// Where this user's private folder for that daemon goes [default: the temporary folder]
+    #[arg(long, value_name = "DIR", value_parser = path())]
+    pub(super) dir: Option<PathBuf>,
+    /// Exit when the host has sent nothing for this long, as where stdin never ends
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u16).range(1..))]
+    pub(super) silence: Option<u16>,
+    /// Use the daemon that this --config-json started, for as long as that runs
+    #[arg(long, hide = true)]
+    pub(super) in_place_of: Option<String>,
 }
 
 #[derive(Debug, clap::Args)]

@@ -5,10 +5,12 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
-use super::args::Args;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::args::{Args, AttachArgs};
 use super::folders::Folder;
 use super::layers;
 use super::variables::Variables;
@@ -20,20 +22,28 @@ struct Started {
     home: Folder,
 }
 
-pub(super) fn attach(args: &Args, parent: Option<&Path>) -> Result<(), Error> {
+pub(super) fn attach(args: &Args, options: &AttachArgs) -> Result<(), Error> {
     // An image may set the variables for a daemon of its own.
     let keys = layers::keys(args, &mut Variables::default())?;
     Config::from_json(keys.clone())?;
     let keys = keys.to_string();
-    let parent = parent.map_or_else(std::env::temp_dir, Into::into);
-    let reached = Folder::usual(&parent, &keys).and_then(|usual| connect(usual, &keys));
+    let known_by = options
+        .in_place_of
+        .as_deref()
+        .map(|former| layers::keys_with(args, Some(former), &mut Variables::default()));
+    let known_by = known_by.transpose()?.map_or_else(|| keys.clone(), |former| former.to_string());
+    let parent = options.dir.clone().unwrap_or_else(std::env::temp_dir);
+    let reached = Folder::usual(&parent, &known_by).and_then(|usual| connect(usual, &keys));
     let (socket, started) = reached.map_err(|cause| match is_full(&cause) {
         true => Error(format!("cannot start a daemon: the disk that holds {parent:?} is full")),
         false => Error::during(format_args!(
             "cannot keep a daemon in {parent:?} (--dir chooses the place)"
         ))(cause),
     })?;
-    let was_silent = relay(socket).map_err(Error::during("cannot relay"))?;
+    // It shows a throw-away container that its host is there, until that starts `envd hold`.
+    let _held = options.dir.as_ref().map(|folder| Folder(folder.clone()).hold());
+    let silence = options.silence.map(|seconds| Duration::from_secs(seconds.into()));
+    let was_silent = relay(socket, silence).map_err(Error::during("cannot relay"))?;
     match started {
         Some(started) if was_silent && started.home.connect().is_err() => Err(started.failure()),
         _ => Ok(()),
@@ -118,15 +128,34 @@ impl Started {
 }
 
 /// Tells whether the daemon said nothing at all.
-fn relay(socket: UnixStream) -> io::Result<bool> {
+fn relay(socket: UnixStream, silence: Option<Duration>) -> io::Result<bool> {
     let stdin = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let upstream = socket.try_clone()?;
     std::thread::Builder::new().spawn(move || {
-        pass(stdin, &upstream);
+        pass(Host { stdin, silence }, &upstream);
         upstream.shutdown(Shutdown::Write)
     })?;
     Ok(pass(&socket, stdout) == 0)
+}
+
+/// What the host sends. The process exits if that is nothing for the length of `silence`.
+struct Host {
+    stdin: File,
+    silence: Option<Duration>,
+}
+
+impl Read for Host {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let Some(silence) = self.silence {
+            let patience = PollTimeout::try_from(silence).unwrap_or(PollTimeout::MAX);
+            if poll(&mut [PollFd::new(self.stdin.as_fd(), PollFlags::POLLIN)], patience)? == 0 {
+                // The other thread may be stuck in a write that nobody reads.
+                std::process::exit(0);
+            }
+        }
+        self.stdin.read(buffer)
+    }
 }
 
 /// Not `io::copy`: its `splice` holds a pipe's lock while it waits, and so stalls the other end.

@@ -22,6 +22,15 @@ const BOOLEAN: Parse = |text| match &*text {
 
 /// The keys of a config file that say all that the four places do.
 pub(super) fn keys(args: &Args, variables: &mut Variables) -> Result<Value, Error> {
+    keys_with(args, args.config_json.as_deref(), variables)
+}
+
+/// The same, with another `--config-json`.
+pub(super) fn keys_with(
+    args: &Args,
+    inline: Option<&str>,
+    variables: &mut Variables,
+) -> Result<Value, Error> {
     let mut keys = Value::Object(Map::new());
     if let Some(path) = &args.config {
         merge(
@@ -32,7 +41,7 @@ pub(super) fn keys(args: &Args, variables: &mut Variables) -> Result<Value, Erro
     if let Some(text) = variables.take("CONFIG_JSON") {
         merge(&mut keys, parse(&text).map_err(|cause| invalid("CONFIG_JSON", cause))?);
     }
-    if let Some(text) = &args.config_json {
+    if let Some(text) = inline {
         merge(&mut keys, parse(text).map_err(Error::during("--config-json"))?);
     }
     let scalars = [

@@ -4,6 +4,7 @@ mod args;
 mod attach;
 mod folders;
 mod layers;
+mod lease;
 mod log;
 mod probe;
 mod resident;
@@ -47,11 +48,17 @@ pub fn main() -> ExitCode {
     let log = log::start();
     let token = sys::take_secret_variable(c"EIP_TOKEN");
     let result = match &args.mode {
-        Some(Mode::Attach { dir }) => attach::attach(&args, dir.as_deref()),
+        Some(Mode::Attach(options)) => attach::attach(&args, options),
+        Some(Mode::Hold { folder }) => lease::hold(folder),
         Some(Mode::Isolation(Isolation::Probe { json })) => probe::probe(&args, *json),
-        Some(Mode::Idle) => until_signalled(async |stop| {
-            stop.cancelled().await;
-            Ok(())
+        Some(Mode::Idle { while_held, grace }) => until_signalled(async |stop| {
+            let lasting = async {
+                match while_held.as_deref().zip(*grace) {
+                    Some((folder, seconds)) => lease::until_unheld(folder, seconds).await,
+                    None => std::future::pending().await,
+                }
+            };
+            stop.run_until_cancelled(lasting).await.unwrap_or(Ok(()))
         }),
         _ => run(&args, token.as_deref()),
     };

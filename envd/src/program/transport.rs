@@ -47,7 +47,7 @@ impl Transport {
         match mode {
             Some(Mode::Stdio) => Ok(Self::Stdio),
             Some(Mode::Resident { folders, .. }) => Ok(Self::Resident(folders.clone())),
-            Some(Mode::Attach { .. } | Mode::Idle | Mode::Isolation(_)) => {
+            Some(Mode::Attach(_) | Mode::Idle { .. } | Mode::Hold { .. } | Mode::Isolation(_)) => {
                 Err(Error("this mode runs no engine".into()))
             }
             Some(Mode::Serve(args)) => Listener::from_args(args, token).map(Self::Http),
