@@ -59,10 +59,12 @@ fn choose(image: &str) -> Result<(Spec, Options)> {
     const GIB: u64 = 1 << 30;
     let configuration = serde_json::json!({
         "image": image,
-        "max_file_bytes": 8 * GIB,
         "max_output_bytes_per_stream": GIB,
         "max_spool_bytes": 2 * GIB,
     });
     let id = format!("eip-{:016x}", RandomState::new().hash_one(std::process::id()));
-    Ok((Spec::new("docker", configuration)?, Options::new(id)))
+    let mut options = Options::new(id);
+    // As long as a Session waits for its host.
+    options.throw_away_after(Duration::from_secs(30));
+    Ok((Spec::new("docker", configuration)?, options))
 }

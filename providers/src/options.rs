@@ -9,6 +9,7 @@ use envd_client::{Credential, Host};
 use parking_lot::Mutex;
 use secrecy::SecretString;
 use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Category, Error, Result, State};
 
@@ -35,10 +36,19 @@ pub struct Options {
     pub(crate) secrets: BTreeMap<String, SecretString>,
     /// A connect-only provider then needs no state.
     pub(crate) takes_any_device: bool,
+    /// Present for a throw-away.
+    pub(crate) lease: Option<Arc<Lease>>,
     /// Present for a named environment.
     pub(crate) memory: Option<Arc<dyn Memory>>,
     pub(crate) log: Arc<dyn Fn(&Value) + Send + Sync>,
     progress: Arc<dyn Fn(Progress) + Send + Sync>,
+}
+
+/// What keeps a throw-away's target, for as long as any clone of its options exists.
+pub(crate) struct Lease {
+    pub(crate) grace: Duration,
+    /// The task that shows the target that its host is there.
+    pub(crate) holder: Mutex<Option<AbortOnDropHandle<()>>>,
 }
 
 /// What a store knows of a named environment, beyond its state.
@@ -78,10 +88,19 @@ impl Options {
             start_timeout: None,
             secrets: BTreeMap::new(),
             takes_any_device: false,
+            lease: None,
             memory: None,
             log: Arc::new(|record| tracing::info!(target: "eip::module", "{record}")),
             progress: Arc::new(drop),
         }
+    }
+
+    /// Makes a target that is created from now on a throw-away, which goes with its files when its host has.
+    ///
+    /// A container removes itself `grace` after the last clone of these options was dropped, or this
+    /// process was killed. An E2B sandbox is killed at its timeout, and not paused. It changes no Pod.
+    pub fn throw_away_after(&mut self, grace: Duration) {
+        self.lease = Some(Arc::new(Lease { grace, holder: Mutex::default() }));
     }
 
     /// Gives a module one of its secrets.

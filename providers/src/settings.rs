@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::num::NonZeroU64;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -81,6 +82,23 @@ pub(crate) fn output_limits(preview: u64, stream: u64, spool: u64) -> Value {
     if preview < 16 * KIB {
         limits["max_output_preview_bytes"] = preview.min(stream).into();
     }
+    limits
+}
+
+/// The `limits` of a guest's daemon. Unless its spec says otherwise, it takes files of any size.
+pub(crate) fn roomy_limits(
+    preview: u64,
+    stream: Option<NonZeroU64>,
+    spool: Option<NonZeroU64>,
+    file: Option<NonZeroU64>,
+) -> Value {
+    /// More than any disk holds.
+    const ANY_SIZE: u64 = 1 << 50;
+    let stream = stream.map_or(256 * MIB, NonZeroU64::get);
+    let spool = spool.map_or(GIB.max(stream.saturating_mul(2)), NonZeroU64::get);
+    let mut limits = output_limits(preview, stream, spool);
+    limits["max_file_bytes"] = file.map_or(ANY_SIZE, NonZeroU64::get).into();
+    limits["max_staged_file_bytes"] = ANY_SIZE.into();
     limits
 }
 

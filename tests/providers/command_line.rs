@@ -100,7 +100,6 @@ async fn a_terminal_and_a_flood_pass_through(rig: &mut Rig) {
     name_the_device(rig).await;
     let (code, screen, _) = shell(rig, "echo 'tty; exit 7' | eip shell").await;
     assert!(code == 7 && screen.contains("/dev/pts/"), "{code} {screen}");
-    // More than a stream of Docker's may hold.
     assert_eq!(ok(rig, "eip run -- head -c 20000000 /dev/zero | wc -c").await, "20000000\n");
 }
 

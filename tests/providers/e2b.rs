@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
-use eip_providers::{Category, Certainty, Recovery};
+use eip_providers::{Arrival, Category, Certainty, Recovery};
 use envd_client::{ErrorType, Token};
 use parking_lot::MutexGuard;
 use serde_json::{Value, json};
@@ -20,6 +20,7 @@ pub(crate) fn add(suite: &mut Suite) {
         refusals_are_typed,
         a_lost_write_neither_loses_nor_repeats_a_command,
         commands_go_on_after_a_pause,
+        only_a_throw_away_dies_at_its_timeout,
         keep_alive_extends_and_never_shortens,
         two_sandboxes_with_one_claim_are_a_conflict,
         a_server_without_v2_and_a_read_only_root,
@@ -103,6 +104,18 @@ async fn commands_go_on_after_a_pause(rig: &mut Rig) {
         .await,
         "awake"
     );
+}
+
+async fn only_a_throw_away_dies_at_its_timeout(rig: &mut Rig) {
+    for expected in [Arrival::Resumed, Arrival::Replaced] {
+        rig.enter().await.close().await.unwrap();
+        world(rig).time_out();
+        let entered = rig.enter().await;
+        assert_eq!(entered.arrival(), expected);
+        entered.close().await.unwrap();
+        rig.environment().destroy().await.unwrap();
+        rig.options.throw_away_after(Duration::from_secs(30));
+    }
 }
 
 async fn keep_alive_extends_and_never_shortens(rig: &mut Rig) {

@@ -95,6 +95,8 @@ async fn each_management_request_asks_for_the_token(rig: &mut Rig) {
     entered.close().await.unwrap();
     let world = world(rig);
     assert_eq!(world.tokens.iter().collect::<BTreeSet<_>>().len(), world.tokens.len());
+    let relay = world.starts.iter().find(|start| start["command"][5] == "attach").unwrap();
+    assert!(relay["command"].as_array().unwrap().ends_with(&[json!("--silence"), json!("90")]));
     assert!(
         world.starts[uploaded..]
             .iter()

@@ -39,13 +39,15 @@ pub(super) struct Config {
     pub(super) pids_limit: Option<u32>,
     pub(super) stop_grace_seconds: u16,
     pub(super) request_timeout_seconds: u16,
-    /// Bounds a file that is written through EIP.
-    max_file_bytes: NonZeroU64,
+    /// Bounds a file that is written through EIP. By default, only the disk does.
+    max_file_bytes: Option<NonZeroU64>,
     /// No effect: listings are paged.
     max_query_entries: NonZeroU64,
     max_output_preview_bytes: NonZeroU64,
-    max_output_bytes_per_stream: NonZeroU64,
-    max_spool_bytes: NonZeroU64,
+    /// The default is 256 MiB.
+    max_output_bytes_per_stream: Option<NonZeroU64>,
+    /// Bounds all stored output. The default is 1 GiB, or two streams if that is more.
+    max_spool_bytes: Option<NonZeroU64>,
     max_concurrent_processes: NonZeroU64,
     /// Only `native`.
     execution: String,
@@ -84,11 +86,11 @@ impl Default for Config {
             pids_limit: None,
             stop_grace_seconds: 10,
             request_timeout_seconds: 60,
-            max_file_bytes: count(16 * MIB),
+            max_file_bytes: None,
             max_query_entries: count(100_000),
             max_output_preview_bytes: count(64 * KIB),
-            max_output_bytes_per_stream: count(16 * MIB),
-            max_spool_bytes: count(64 * MIB),
+            max_output_bytes_per_stream: None,
+            max_spool_bytes: None,
             max_concurrent_processes: count(128),
             execution: "native".into(),
             desktop: false,
@@ -171,19 +173,45 @@ impl Config {
     }
 
     pub(super) fn daemon_settings(&self) -> Value {
-        let mut limits = settings::output_limits(
+        self.settings_with(settings::roomy_limits(
             self.max_output_preview_bytes.get(),
-            self.max_output_bytes_per_stream.get(),
-            self.max_spool_bytes.get(),
-        );
-        limits["max_file_bytes"] = json!(self.max_file_bytes);
+            self.max_output_bytes_per_stream,
+            self.max_spool_bytes,
+            self.max_file_bytes,
+        ))
+    }
+
+    /// What the first release gave the daemon.
+    pub(super) fn former_daemon_settings(&self) -> Value {
+        let [file, stream, spool] = self.published_limits();
+        let mut limits =
+            settings::output_limits(self.max_output_preview_bytes.get(), stream, spool);
+        limits["max_file_bytes"] = file.into();
+        self.settings_with(limits)
+    }
+
+    fn settings_with(&self, mut limits: Value) -> Value {
         limits["max_processes"] = json!(self.max_concurrent_processes);
         json!({ "default_working_directory": WORKSPACE, "default_shell": self.shell, "limits": limits })
+    }
+
+    /// The limits on a file, a stream and the spool, with the defaults of the published provider.
+    fn published_limits(&self) -> [u64; 3] {
+        [
+            (self.max_file_bytes, 16 * MIB),
+            (self.max_output_bytes_per_stream, 16 * MIB),
+            (self.max_spool_bytes, 64 * MIB),
+        ]
+        .map(|(given, default)| given.map_or(default, NonZeroU64::get))
     }
 
     /// The same as that of the published Python provider, so that its containers can be entered.
     pub(super) fn fingerprint(&self) -> String {
         let mut fields = json!(self);
+        let keys = ["max_file_bytes", "max_output_bytes_per_stream", "max_spool_bytes"];
+        for (key, limit) in keys.into_iter().zip(self.published_limits()) {
+            fields[key] = limit.into();
+        }
         fields["shell"] = self.shell.as_deref().unwrap_or("/bin/sh").into();
         if let Some(fields) = fields.as_object_mut() {
             fields.retain(|key, _| key != "execution" && key != "desktop");
@@ -257,6 +285,23 @@ mod tests {
             read(json!({})).unwrap().fingerprint(),
             "5402632d4a6d5eb9e0aef6bcde61a9c8f4a107ec82caa6bd1a076f008f0d203c"
         );
+    }
+
+    /// These are from the states that it saved.
+    #[test]
+    fn fingerprints_are_those_of_the_first_release() {
+        for (configuration, saved) in [
+            (
+                json!({ "image": "eiptest-fixed:1" }),
+                "7a39bf6042b8f8335671449e7565b3d8c33b2a0d7a2a74e6197aa48a3419a4ee",
+            ),
+            (
+                json!({ "image": "eiptest-fixed:1", "max_spool_bytes": 1_000_000, "pids_limit": 100 }),
+                "8b250283cb1915bff61743a52f4ce632500485bafeb361c3dc3246bc826eb5dc",
+            ),
+        ] {
+            assert_eq!(read(configuration).unwrap().fingerprint(), saved);
+        }
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod config;
 mod container;
 mod engine;
 mod init;
+mod lease;
 
 use std::time::Duration;
 
@@ -68,7 +69,7 @@ impl Place for Managed {
     async fn connect(&self) -> Result<Connection> {
         self.claim.check_unchanged()?;
         let engine = self.engine().await?;
-        let (container, mut arrival) = match self.find(&engine).await? {
+        let (container, mut arrival) = match self.find_settled(&engine).await? {
             Some(container) => (container, Arrival::Found),
             None => {
                 let arrival = self.claim.may_create()?;
@@ -92,13 +93,18 @@ impl Place for Managed {
             arrival =
                 if container.phase == Phase::CREATED { Arrival::Created } else { Arrival::Resumed };
         }
+        if let Some(held) = &self.claim.options.lease {
+            lease::hold(held, container.clone(), program.clone());
+        }
         let marks = Marks::of(&container).await?;
         let mut settings = self.config.daemon_settings();
         if marks.are_its_own {
             // An id that the daemon kept in a file would be copied by `docker commit`.
             settings["device_id"] = format!("device-{:.32}", container.id).into();
         }
-        let connection = guest::attach(container.clone(), program, settings).await?;
+        let former = (!marks.are_its_own).then(|| self.config.former_daemon_settings());
+        let device = guest::resident(container.clone(), program, settings, former).await?;
+        let connection = guest::open(device).await?;
         init::once(&container, &marks, connection.session(), &self.config, &self.claim.options)
             .await?;
         Ok(connection.arrived(arrival))
@@ -134,6 +140,8 @@ impl Place for Managed {
             let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
             if let Err(cause) = engine.remove_container(&container.id, Some(options)).await
                 && status_of(&cause) != Some(404)
+                // It may be removing itself.
+                && (status_of(&cause) != Some(409) || self.find_settled(&engine).await?.is_some())
             {
                 return Err(engine.failed(Attempt::Change, "remove the container", cause));
             }
@@ -186,6 +194,23 @@ impl Managed {
         Ok(None)
     }
 
+    /// Waits a while for a container that is on its way out. So is a throw-away that has exited, unless
+    /// it is being restarted.
+    async fn find_settled(&self, engine: &Engine) -> Result<Option<Container>> {
+        let is_leaving = |phase| {
+            phase == Phase::REMOVING || phase == Phase::EXITED && self.claim.options.lease.is_some()
+        };
+        for _ in 0..100 {
+            match self.find(engine).await? {
+                Some(container) if is_leaving(container.phase) => {
+                    tokio::time::sleep(Duration::from_millis(100)).await
+                }
+                settled => return Ok(settled),
+            }
+        }
+        self.find(engine).await
+    }
+
     /// A named environment's id ends in a hash of the machine and the state folder. So its container
     /// has another id if one of those has changed. Such a container may also be another user's.
     async fn refuse_if_there_are_namesakes(&self, engine: &Engine) -> Result<()> {
@@ -214,6 +239,9 @@ impl Managed {
         guest::check_architecture(image.architecture.as_deref().unwrap_or_default()).await?;
         let image = image.id.unwrap_or_default();
         self.claim.options.report(Progress::Creating);
+        if self.claim.options.lease.is_some() {
+            tokio::spawn(lease::sweep(engine.clone()));
+        }
         let options = CreateContainerOptions { name: Some(self.name()), ..Default::default() };
         let cause = match engine.create_container(Some(options), self.blueprint(&image)).await {
             Ok(created) => {
@@ -254,6 +282,7 @@ impl Managed {
             read_only: Some(mount.read_only),
             ..Default::default()
         };
+        let held = self.claim.options.lease.as_deref();
         ContainerCreateBody {
             image: Some(image.into()),
             labels: Some(
@@ -261,6 +290,7 @@ impl Managed {
                     .map(String::from)
                     .into_iter()
                     .zip([marks.environment_id.clone(), marks.fingerprint.clone()])
+                    .chain(held.map(|_| (lease::LABEL.into(), self.name())))
                     .collect(),
             ),
             env: Some(
@@ -269,9 +299,15 @@ impl Managed {
             user: config.user.clone(),
             working_dir: Some(WORKSPACE.into()),
             entrypoint: Some(vec![ENTRYPOINT.into()]),
-            cmd: Some(vec!["idle".into()]),
+            cmd: Some(
+                ["idle".into()]
+                    .into_iter()
+                    .chain(held.into_iter().flat_map(lease::idle_arguments))
+                    .collect(),
+            ),
             stop_signal: Some("SIGTERM".into()),
             host_config: Some(HostConfig {
+                auto_remove: Some(held.is_some()),
                 network_mode: config.disable_network.then(|| "none".into()),
                 nano_cpus: config.cpus.map(billions),
                 memory: config.memory_gb.map(billions),

@@ -160,6 +160,10 @@ impl Agent {
 
 #[async_trait]
 impl Guest for Agent {
+    fn ends_stdin_with_host(&self) -> bool {
+        false
+    }
+
     fn home(&self) -> String {
         self.home.clone()
     }

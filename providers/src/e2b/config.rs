@@ -21,18 +21,18 @@ pub(super) struct Config {
     pub(super) root: DevicePath,
     pub(super) user: String,
     pub(super) allow_internet_access: bool,
-    /// How long the sandbox lasts after an entry. Then it is killed, with its files.
+    /// How long the sandbox lasts after an entry. Then it is paused.
     pub(super) timeout_seconds: u32,
     pub(super) request_timeout_seconds: Seconds,
     /// Offers no commands, and only reading, inside `root`.
     pub(super) read_only: bool,
-    /// Bounds a file that is written through EIP. The default is 16 MiB, or 100 MiB without `schema_version`.
+    /// Bounds a file that is written through EIP. By default, only the disk does.
     max_file_bytes: Option<NonZeroU64>,
     /// Bounds the output that comes with a command's status.
     max_observation_bytes: Option<NonZeroU64>,
     /// Bounds the commands that run at once. The default is 128.
     max_active_observations: Option<NonZeroU64>,
-    /// Bounds all stored output. The default is 128 MiB.
+    /// Bounds all stored output. The default is 1 GiB.
     max_retained_output_bytes: Option<NonZeroU64>,
     /// No effect: listings are paged.
     max_query_entries: Option<NonZeroU64>,
@@ -69,9 +69,7 @@ impl Default for Config {
 
 impl Config {
     pub(super) fn read(spec: &Spec) -> Result<Self> {
-        let mut config: Self = settings::configuration(spec)?;
-        let usual = NonZeroU64::new(if spec.is_in_later_dialect() { 100 * MIB } else { 16 * MIB });
-        config.max_file_bytes = config.max_file_bytes.or(usual);
+        let config: Self = settings::configuration(spec)?;
         require((1..=256).contains(&config.template.len()), "template", "must be 1 to 256 bytes")?;
         let is_user = crate::catalog::is_name(config.user.trim_start_matches('_'));
         require(is_user, "user", "must be letters, digits, `.`, `_` and `-`")?;
@@ -88,14 +86,31 @@ impl Config {
     }
 
     pub(super) fn daemon_settings(&self) -> Value {
-        let or = |limit: Option<NonZeroU64>, default| limit.map_or(default, NonZeroU64::get);
-        let mut limits = settings::output_limits(
-            or(self.max_observation_bytes, 64 * KIB),
-            u64::MAX,
-            or(self.max_retained_output_bytes, 128 * MIB),
-        );
-        limits["max_file_bytes"] = json!(self.max_file_bytes);
-        limits["max_processes"] = or(self.max_active_observations, 128).into();
+        let spool = self.max_retained_output_bytes;
+        // One stream may fill half of a spool that was asked for.
+        self.settings_with(settings::roomy_limits(
+            self.preview_bytes(),
+            spool,
+            spool,
+            self.max_file_bytes,
+        ))
+    }
+
+    /// What the first release gave the daemon for `spec`.
+    pub(super) fn former_daemon_settings(&self, spec: &Spec) -> Value {
+        let spool = self.max_retained_output_bytes.map_or(128 * MIB, NonZeroU64::get);
+        let file = if spec.is_in_later_dialect() { 100 * MIB } else { 16 * MIB };
+        let mut limits = settings::output_limits(self.preview_bytes(), u64::MAX, spool);
+        limits["max_file_bytes"] = self.max_file_bytes.map_or(file, NonZeroU64::get).into();
+        self.settings_with(limits)
+    }
+
+    fn preview_bytes(&self) -> u64 {
+        self.max_observation_bytes.map_or(64 * KIB, NonZeroU64::get)
+    }
+
+    fn settings_with(&self, mut limits: Value) -> Value {
+        limits["max_processes"] = self.max_active_observations.map_or(128, NonZeroU64::get).into();
         json!({
             "default_working_directory": self.root,
             "full_control": !self.read_only,

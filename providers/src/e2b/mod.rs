@@ -36,6 +36,7 @@ struct Backend {
 
 struct Managed {
     config: Config,
+    former_settings: Value,
     claim: Claim,
     key: Credential,
     domain: String,
@@ -72,6 +73,7 @@ impl Provider for E2b {
                 .transpose()?,
             claim: Claim::new(spec.provider_key(), "sandbox_id", config.fingerprint(), options)?,
             api: OnceCell::new(),
+            former_settings: config.former_daemon_settings(spec),
             config,
             domain,
         }))
@@ -113,7 +115,10 @@ impl Place for Managed {
             }
         };
         let agent = Agent::new(api, origin, &sandbox, &self.config)?;
-        Ok(guest::connect(agent, self.config.daemon_settings()).await?.arrived(arrival))
+        let program = guest::install(&agent).await?;
+        let former = Some(self.former_settings.clone());
+        let device = guest::resident(agent, program, self.config.daemon_settings(), former).await?;
+        Ok(guest::open(device).await?.arrived(arrival))
     }
 
     async fn reconcile(&self) -> Result<Status> {
@@ -217,7 +222,7 @@ impl Managed {
             "metadata": { METADATA[0]: marks.environment_id, METADATA[1]: marks.fingerprint },
             "envVars": config.environment,
             "allow_internet_access": config.allow_internet_access,
-            "autoPause": false,
+            "autoPause": self.claim.options.lease.is_none(),
             "autoResume": { "enabled": false },
         }));
         let doubt = match creating.await {

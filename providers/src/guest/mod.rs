@@ -42,7 +42,16 @@ pub trait Guest: Send + Sync + 'static {
     /// Starts a program. An error of the category `Missing` or `Conflict` says that the guest has
     /// gone or stopped, and ends all attempts to reconnect.
     async fn start(&self, argv: &[String]) -> Result<Pipes>;
+
+    /// Whether a started program's stdin ends when its host has gone. If not, a host that has sent
+    /// nothing for 90 seconds counts as gone, and its commands end after the usual grace.
+    fn ends_stdin_with_host(&self) -> bool {
+        true
+    }
 }
+
+/// Three of a client's keepalives.
+const SILENCE_SECONDS: &str = "90";
 
 /// A started program's stdout and stdin.
 pub struct Pipes {
@@ -88,6 +97,13 @@ impl Pipes {
     }
 }
 
+impl Pipes {
+    /// Keeps stdin open until the program has ended, or the pipes have broken.
+    pub(crate) async fn until_ended(mut self) -> io::Result<()> {
+        tokio::io::copy(&mut self.stdout, &mut tokio::io::sink()).await.map(drop)
+    }
+}
+
 impl std::fmt::Debug for Pipes {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str("Pipes")
@@ -114,15 +130,7 @@ pub(crate) async fn install(guest: &impl Guest) -> Result<String> {
 /// keys of a config file, which are passed as an argument and so must hold no secret.
 pub async fn connect(guest: impl Guest, settings: Value) -> Result<Connection> {
     let program = install(&guest).await?;
-    attach(guest, program, settings).await
-}
-
-pub(crate) async fn attach(
-    guest: impl Guest,
-    program: String,
-    settings: Value,
-) -> Result<Connection> {
-    open(resident(guest, program, settings).await?).await
+    open(resident(guest, program, settings, None).await?).await
 }
 
 pub(crate) async fn open(device: Device) -> Result<Connection> {
@@ -139,31 +147,38 @@ pub(crate) async fn open(device: Device) -> Result<Connection> {
     Ok(Connection::new(session?).keeping_commands())
 }
 
+/// `former` is the settings that the first release gave this guest's daemon. That daemon is used for as
+/// long as it runs, so that its commands are still found.
 pub(crate) async fn resident(
     guest: impl Guest,
     program: String,
-    mut settings: Value,
+    settings: Value,
+    former: Option<Value>,
 ) -> Result<Device> {
-    // A background command may be a server, and has no reason to end after a day.
-    if let Some(keys) = settings.as_object_mut()
-        && let Some(limits) = keys.entry("limits").or_insert(serde_json::json!({})).as_object_mut()
-    {
-        limits.entry("max_operation_duration_ms").or_insert((366 * 86_400_000_u64).into());
+    let mut argv = vec![program, "attach".into(), "--dir".into(), format!("{}/run", guest.home())];
+    argv.extend(["--config-json".into(), completed(settings)]);
+    if let Some(former) = former {
+        argv.extend(["--in-place-of".into(), completed(former)]);
     }
-    let argv = [
-        program,
-        "attach".into(),
-        "--dir".into(),
-        format!("{}/run", guest.home()),
-        "--config-json".into(),
-        settings.to_string(),
-    ];
+    if !guest.ends_stdin_with_host() {
+        argv.extend(["--silence", SILENCE_SECONDS].map(String::from));
+    }
     let shared = Arc::new((guest, argv));
     reach(move || {
         let shared = shared.clone();
         async move { shared.0.start(&shared.1).await }
     })
     .await
+}
+
+fn completed(mut settings: Value) -> String {
+    // A background command may be a server, and has no reason to end after a day.
+    if let Some(keys) = settings.as_object_mut()
+        && let Some(limits) = keys.entry("limits").or_insert(serde_json::json!({})).as_object_mut()
+    {
+        limits.entry("max_operation_duration_ms").or_insert((366 * 86_400_000_u64).into());
+    }
+    settings.to_string()
 }
 
 /// Speaks EIP over what `start` gives, and calls it again whenever that breaks.

@@ -24,6 +24,11 @@ pub(crate) trait Starter: Send + Sync + 'static {
     async fn start_for_upload(&self, argv: &[String]) -> Result<Pipes> {
         self.start(argv).await
     }
+
+    /// As [`Guest::ends_stdin_with_host`].
+    fn ends_stdin_with_host(&self) -> bool {
+        true
+    }
 }
 
 pub(crate) struct Scripted<S> {
@@ -71,7 +76,7 @@ impl<S: Starter> Scripted<S> {
             settings["default_working_directory"] = self.directory.clone().into();
         }
         let program = super::install(&self).await?;
-        super::resident(self, program, settings).await
+        super::resident(self, program, settings, None).await
     }
 }
 
@@ -102,6 +107,10 @@ impl<S: Starter> Guest for Scripted<S> {
 
     async fn start(&self, argv: &[String]) -> Result<Pipes> {
         self.starter.start(argv).await
+    }
+
+    fn ends_stdin_with_host(&self) -> bool {
+        self.starter.ends_stdin_with_host()
     }
 }
 

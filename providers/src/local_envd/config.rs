@@ -137,7 +137,7 @@ impl Confined {
             or(self.max_output_bytes_per_stream, GIB),
             or(self.max_spool_bytes, 64 * GIB),
         );
-        limits["max_file_bytes"] = or(self.max_file_bytes, 16 * MIB).into();
+        limits["max_file_bytes"] = json!(self.max_file_bytes);
         let profiles = self.shell_profiles.iter().map(|shell| {
             let roots: Vec<&Path> = self
                 .trusted_executable_roots

@@ -111,7 +111,11 @@ impl Provider for Space {
 impl Place for Sandbox {
     async fn connect(&self) -> Result<Connection> {
         let (feeders, cleanup_timeout) = (TaskTracker::new(), self.cleanup_timeout);
-        let relays = Relays { api: Api::new(self.api.clone())?.into(), feeders: feeders.clone() };
+        let relays = Relays {
+            api: Api::new(self.api.clone())?.into(),
+            feeders: feeders.clone(),
+            patience: self.patience,
+        };
         let wind_up = async move {
             feeders.close();
             _ = tokio::time::timeout(cleanup_timeout, feeders.wait()).await;

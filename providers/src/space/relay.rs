@@ -31,6 +31,8 @@ const WRITE_FIFO: &str = r#"[ -p "$0" ] && printf %s "$@" "$P0" "$P1" "$P2" "$P3
 pub(super) struct Relays {
     pub(super) api: Arc<Api>,
     pub(super) feeders: TaskTracker,
+    /// How long entering may take. An upload whose host has gone waits no longer.
+    pub(super) patience: Duration,
 }
 
 /// Where a write's bytes travel.
@@ -55,18 +57,27 @@ impl Carried {
 #[async_trait]
 impl Starter for Relays {
     async fn start(&self, argv: &[String]) -> Result<Pipes> {
-        self.start_with(argv, Carried::InVariables).await
+        self.start_with(argv, Carried::InVariables, LIFETIME).await
     }
 
     async fn start_for_upload(&self, argv: &[String]) -> Result<Pipes> {
-        self.start_with(argv, Carried::InArguments).await
+        self.start_with(argv, Carried::InArguments, self.patience.min(LIFETIME)).await
+    }
+
+    fn ends_stdin_with_host(&self) -> bool {
+        false
     }
 }
 
 impl Relays {
-    async fn start_with(&self, argv: &[String], carried: Carried) -> Result<Pipes> {
+    async fn start_with(
+        &self,
+        argv: &[String],
+        carried: Carried,
+        lifetime: Duration,
+    ) -> Result<Pipes> {
         let fifo = format!("/tmp/.eip-input-{}", crate::random_name());
-        let mut events = self.api.start(script(READ_FIFO, &fifo, argv, LIFETIME)).await?;
+        let mut events = self.api.start(script(READ_FIFO, &fifo, argv, lifetime)).await?;
         let (count, bytes) = carried.pieces();
         let (stdin, input) = tokio::io::duplex(count * bytes);
         let feeder = Feeder { api: self.api.clone(), fifo, carried };

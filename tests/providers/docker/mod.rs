@@ -1,6 +1,7 @@
 //! `docker`, on a real engine.
 
 pub(crate) mod engine;
+mod throwaway;
 
 use std::sync::Arc;
 
@@ -15,7 +16,9 @@ use crate::stand_in::registry;
 use crate::{Suite, cases};
 
 pub(crate) fn add(suite: &mut Suite) {
+    throwaway::add(suite);
     cases!(suite, [Kind::Docker] =>
+        a_container_of_the_first_release_keeps_its_daemon_and_takes_more,
         the_spec_shapes_the_container,
         the_init_script_runs_once_for_two_hosts,
         the_init_script_outlives_a_host_that_leaves,
@@ -66,6 +69,22 @@ async fn the_spec_shapes_the_container(rig: &mut Rig) {
     entered.close().await.unwrap();
     rig.environment().destroy().await.unwrap();
     assert!(shared.join("made").exists());
+}
+
+async fn a_container_of_the_first_release_keeps_its_daemon_and_takes_more(rig: &mut Rig) {
+    rig.configuration["init_script"] = "echo ran >> tally".into();
+    // These are the marks and the daemon's folder as that release left them.
+    let former = "mv /.eip/init-* /.eip/init; cd /.eip/run; mkdir -m 700 .envd-resident-c4d5a94e-0; echo device-former > .envd-resident-c4d5a94e-0/device-id";
+    sh(rig.enter().await.session(), former).await;
+    rig.environment().stop().await.unwrap();
+    let entered = rig.enter().await;
+    let session = entered.session();
+    assert_eq!(
+        (session.device().id(), &*sh(session, "cat tally").await),
+        ("device-former", "ran\n")
+    );
+    session.write("large", vec![7; 17 << 20]).await.unwrap();
+    assert!(session.shell("cat large large").status().await.unwrap().success());
 }
 
 async fn the_init_script_runs_once_for_two_hosts(rig: &mut Rig) {

@@ -51,6 +51,7 @@ pub(crate) struct Sandbox {
     pub(crate) end_at: SystemTime,
     pub(super) guest: Arc<Guest>,
     pub(super) is_paused: bool,
+    pauses_at_timeout: bool,
     template: Value,
 }
 
@@ -128,6 +129,19 @@ async fn handle(State(stand_in): State<StandIn>, request: Request) -> Response {
 }
 
 impl World {
+    /// What the service does to each running sandbox at its `endAt`.
+    pub(crate) fn time_out(&mut self) {
+        self.sandboxes.retain(|_, sandbox| {
+            match sandbox.pauses_at_timeout {
+                _ if sandbox.is_paused => return true,
+                true => sandbox.guest.freeze(),
+                false => sandbox.guest.end(),
+            }
+            sandbox.is_paused = true;
+            sandbox.pauses_at_timeout
+        });
+    }
+
     fn control(&mut self, head: &Parts, body: &Value) -> Response {
         let parts: Vec<_> = head.uri.path().split('/').skip(1).collect();
         let (is_v2, parts) =
@@ -181,6 +195,7 @@ impl World {
             template: body["templateID"].clone(),
             guest: Arc::new(Guest::new(&id, &body["envVars"])),
             is_paused: false,
+            pauses_at_timeout: body["autoPause"] == true,
             started_at: now,
             end_at: now + lifetime.min(MAX_AGE),
         };
@@ -224,6 +239,8 @@ impl Sandbox {
             "metadata": self.metadata.as_object().cloned().unwrap_or_default(),
         });
         if with_token {
+            let on_timeout = if self.pauses_at_timeout { "pause" } else { "kill" };
+            fields["lifecycle"] = json!({ "autoResume": false, "onTimeout": on_timeout });
             fields["envdAccessToken"] = self.guest.token.clone().into();
         }
         fields

@@ -1,0 +1,65 @@
+//! A throw-away container, which removes itself when its host has gone.
+//!
+//! Its first process leaves when nobody has held [`FOLDER`] for the grace, and the engine then removes it.
+//! The host holds that through `envd hold`, which it starts again whenever its stream breaks.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use bollard::query_parameters::RemoveContainerOptions;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::container::Container;
+use super::engine::Engine;
+use crate::Category;
+use crate::guest::Guest;
+use crate::options::Lease;
+
+/// Its value is the container's name, so that a copy in a committed image marks nothing.
+pub(super) const LABEL: &str = "eip.throw-away";
+const FOLDER: &str = "/.eip/run";
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// No host takes this long to start a container that it has created.
+const START_TIME: Duration = Duration::from_secs(3600);
+
+/// The arguments of the container's first process.
+pub(super) fn idle_arguments(lease: &Lease) -> [String; 4] {
+    ["--while-held", FOLDER, "--grace", &lease.grace.as_secs().max(1).to_string()].map(String::from)
+}
+
+pub(super) fn hold(lease: &Lease, container: Container, program: String) {
+    let delay = lease.grace / 10;
+    let holding = async move {
+        // `envd attach` holds it too, so a short call needs nothing more.
+        tokio::time::sleep(delay).await;
+        let argv = [program, "hold".into(), FOLDER.into()];
+        loop {
+            let ended = match container.start(&argv).await {
+                Ok(pipes) => pipes.until_ended().await.map_err(|cause| cause.to_string()),
+                Err(error) if error.category() == Category::Missing => return,
+                Err(error) => Err(error.to_string()),
+            };
+            tracing::debug!(?ended, "holding the throw-away container again");
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    };
+    *lease.holder.lock() = Some(AbortOnDropHandle::new(tokio::spawn(holding)));
+}
+
+/// Removes throw-aways whose host was killed before it started them. They have no process that could.
+pub(super) async fn sweep(engine: Engine) {
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+    for unstarted in engine.labelled(LABEL.into(), Some("created")).await.unwrap_or_default() {
+        let Some(name) = unstarted.labels.as_ref().and_then(|labels| labels.get(LABEL)) else {
+            continue;
+        };
+        let created = Duration::from_secs(unstarted.created.unwrap_or(i64::MAX).unsigned_abs());
+        if unstarted.names == Some(vec![format!("/{name}")])
+            && now.saturating_sub(created) > START_TIME
+        {
+            let options = RemoveContainerOptions { v: true, ..Default::default() };
+            if let Err(cause) = engine.remove_container(name, Some(options)).await {
+                tracing::debug!(%cause, name, "cannot remove an abandoned container");
+            }
+        }
+    }
+}

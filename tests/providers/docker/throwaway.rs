@@ -1,0 +1,67 @@
+//! Containers that go when their host has.
+
+use std::time::Duration;
+
+use eip_providers::Arrival;
+
+use super::engine::{self, containers, docker};
+use super::{name, through_a_relay};
+use crate::command_line::ok;
+use crate::rig::*;
+use crate::{Suite, cases};
+
+const GRACE: Duration = Duration::from_secs(15);
+
+pub(super) fn add(suite: &mut Suite) {
+    cases!(suite, [Kind::Docker] =>
+        a_throw_away_goes_with_a_killed_host_and_waits_for_a_sleeping_one,
+        a_throw_away_outlasts_a_cut_and_a_restart,
+    );
+}
+
+async fn a_throw_away_goes_with_a_killed_host_and_waits_for_a_sleeping_one(rig: &mut Rig) {
+    let script = format!(
+        r#"start() {{ mkfifo $1; eip --on docker:{} run -c 'hostname; sleep 600' > $1 & read $1 < $1; }}
+        start asleep; sleeper=$!; kill -STOP $sleeper
+        trap 'kill $sleeper; kill -CONT $sleeper; wait' EXIT
+        start killed; disown; kill -KILL $!
+        while [ "$(docker ps -aq --filter id=$killed)" ]; do sleep 0.2; done
+        docker inspect -f '{{{{.State.Status}}}}' $asleep"#,
+        engine::image()
+    );
+    assert_eq!(ok(rig, &script).await, "running\n");
+}
+
+async fn a_throw_away_outlasts_a_cut_and_a_restart(rig: &mut Rig) {
+    let relay = through_a_relay(rig).await;
+    rig.options.throw_away_after(GRACE);
+    let entered = rig.enter().await;
+    relay.cut_at("\"exit_code\"");
+    sh(entered.session(), "touch kept").await;
+    assert!(relay.has_cut());
+    entered.close().await.unwrap();
+    let mut restart = tokio::process::Command::new("docker");
+    assert!(restart.args(["restart", &name(rig)]).output().await.unwrap().status.success());
+
+    // When one that was let go later has gone, the grace has passed.
+    let mut options = eip_providers::Options::new(format!("{}-later", rig.options.environment_id));
+    options.throw_away_after(GRACE);
+    let later = options.environment_id.clone();
+    rig.catalog
+        .environment(&rig.spec(), options)
+        .unwrap()
+        .enter()
+        .await
+        .unwrap()
+        .close()
+        .await
+        .unwrap();
+    while !containers(&later).is_empty() {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+    let again = rig.enter().await;
+    assert_eq!((again.arrival(), &*sh(again.session(), "ls").await), (Arrival::Found, "kept\n"));
+
+    docker(&["kill", &name(rig)]);
+    assert_eq!(rig.enter().await.arrival(), Arrival::Replaced);
+}
