@@ -154,6 +154,9 @@ pub(crate) enum Env {
         /// For a connect-only provider: the Device to expect, from now on
         #[arg(long, value_name = "ID")]
         device: Option<String>,
+        /// Destroy its target first, with all its files except those on mounts
+        #[arg(long)]
+        replace: bool,
     },
     /// Stop one, and keep its files
     Stop { name: String },

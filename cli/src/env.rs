@@ -15,8 +15,12 @@ pub(crate) async fn manage(target: &Target, action: Env, json: bool) -> Result<u
         Env::Info { name } => {
             info(&Named::find(&name, target)?, target, &mut printer, json).await?
         }
-        Env::Up { name, device } => {
-            let entered = Named::find(&name, target)?.enter(device.as_deref()).await?;
+        Env::Up { name, device, replace } => {
+            let named = Named::find(&name, target)?;
+            if replace {
+                named.make_way().await?;
+            }
+            let entered = named.enter(device.as_deref()).await?;
             let arrival = entered.arrival();
             entered.close().await?;
             let said = match arrival {
@@ -56,9 +60,20 @@ pub(crate) async fn manage(target: &Target, action: Env, json: bool) -> Result<u
             }
         }
         Env::Add { source, rev } => {
-            let download = Store::for_user()?.download(&source, rev.as_deref()).await?;
+            let store = Store::for_user()?;
+            let earlier: Vec<_> = store.list().into_iter().flatten().collect();
+            let download = store.download(&source, rev.as_deref()).await?;
             consent(target, download.definitions()).await?;
             for added in download.install()? {
+                let is_update =
+                    earlier.iter().any(|old| old.name == added.name && old.source != added.source);
+                let has_mounts = added.spec.configuration().get("mounts").is_some();
+                if is_update && has_mounts && store.state(&added)?.is_some() {
+                    complain(format_args!(
+                        "{0} sees the new files in its mounts only after `eip env stop {0}`",
+                        added.name
+                    ));
+                }
                 match json {
                     true => printer.json(&summary(&added)).await?,
                     false => {

@@ -79,11 +79,19 @@ impl<'a> Named<'a> {
     /// Tells whether there was a state or a target to destroy.
     pub(crate) async fn destroy(&self) -> Result<bool> {
         self.act(async |found| {
-            let is_known = found.state().is_some()
-                || found.reconcile().await.is_ok_and(|status| status != Status::Absent);
+            let is_known = is_known(&found).await;
             found.destroy().await.map(|()| is_known)
         })
         .await
+    }
+
+    /// Destroys its target, if it has one, so that the next entry makes another.
+    pub(crate) async fn make_way(&self) -> Result<()> {
+        // Nothing is lost for a manifest that will not be used.
+        self.ask_for_trust().await?;
+        let old = Self::find_to_end(&self.definition.name, self.target)?;
+        old.act(async |found| if is_known(&found).await { found.destroy().await } else { Ok(()) })
+            .await
     }
 
     async fn ask_for_trust(&self) -> Result<()> {
@@ -152,6 +160,11 @@ impl<'a> Named<'a> {
     }
 }
 
+/// Whether it has a state, or a target can be found without one.
+async fn is_known(found: &Environment) -> bool {
+    found.state().is_some() || found.reconcile().await.is_ok_and(|status| status != Status::Absent)
+}
+
 fn overrides(target: &Target) -> Result<Overrides> {
     let mut overrides = Overrides::default();
     (overrides.image, overrides.url) = (target.image.clone(), target.url.clone());
@@ -204,6 +217,13 @@ pub(crate) fn show_progress<F: Fn() + Send + Sync + 'static>(
             on_creating();
         }
         let Some(spinner) = shown.upgrade() else { return };
+        if let Progress::ImageChanged { image, was, is } = progress {
+            return spinner.suspend(|| {
+                complain(format_args!(
+                    "the image {image} has changed since the last entry, from {was} to {is}; a target keeps the image that it was made from"
+                ));
+            });
+        }
         spinner.set_message(match progress {
             Progress::Pulling { done, total } => format!(
                 "pulling the image: {} of {}",

@@ -62,14 +62,23 @@ impl Claim {
         }
     }
 
-    /// Only entering needs this. A target whose spec has been edited can still be stopped and destroyed.
+    /// Only entering needs this, before it looks for the target and after. A target whose spec has been edited can still be stopped and destroyed.
     pub(crate) fn check_unchanged(&self) -> Result<()> {
-        match self.saved()? {
-            Some((_, marks)) if marks.fingerprint != self.own.fingerprint => Err(Error::conflict(
-                "the target was made from another configuration; change that back, or destroy the target",
-            )),
-            _ => Ok(()),
+        if self.saved()?.is_none_or(|(_, marks)| marks.fingerprint == self.own.fingerprint) {
+            return Ok(());
         }
+        Err(match &self.options.memory {
+            Some(memory) => memory.conflict(),
+            None => Error::conflict(
+                "the target was made from another configuration; change that back, or destroy the target",
+            ),
+        })
+    }
+
+    /// For a target that was not found.
+    pub(crate) fn check_gone(&self) -> Result<()> {
+        let memory = self.options.memory.as_ref().filter(|_| self.options.state.get().is_some());
+        memory.map_or(Ok(()), |memory| memory.check_same_backend())
     }
 
     /// Records the target in the state, if it bears this environment's marks.
@@ -78,10 +87,16 @@ impl Claim {
         id: &str,
         [environment_id, fingerprint]: [Option<&String>; 2],
     ) -> Result<()> {
-        let expected = self
+        let mut expected = self
             .saved()?
             .filter(|(saved, _)| saved == id)
             .map_or_else(|| self.own.clone(), |(_, marks)| marks);
+        if let Some(fingerprint) = fingerprint.filter(|mark| is_name(mark))
+            && self.options.memory.is_some()
+        {
+            // A named environment's id is this user's alone, so its target is its own after any edit.
+            expected.fingerprint.clone_from(fingerprint);
+        }
         if environment_id != Some(&expected.environment_id) {
             return Err(Error::conflict(format_args!(
                 "{id:.20} belongs to something else, and was left alone"
@@ -100,7 +115,11 @@ impl Claim {
             "environment_id": expected.environment_id,
             "configuration_fingerprint": expected.fingerprint,
         });
-        self.options.state.set(Some(State::new(&self.provider_key, data)?))
+        self.options.state.set(Some(State::new(&self.provider_key, data)?))?;
+        if let Some(memory) = self.options.memory.as_ref().filter(|_| expected == self.own) {
+            memory.confirm();
+        }
+        Ok(())
     }
 
     pub(crate) fn adopt_created(&self, id: &str) -> Result<()> {
@@ -118,6 +137,7 @@ impl Claim {
                 "the target does not exist, and an external one is never created",
             ));
         }
+        self.check_gone()?;
         Ok(if self.options.state.get().is_some() {
             crate::Arrival::Replaced
         } else {

@@ -55,9 +55,24 @@ pub(crate) struct Lease {
 pub(crate) trait Memory: Send + Sync {
     /// Whether this id is that of another environment in the store.
     fn is_anothers(&self, environment_id: &str) -> bool;
+
+    /// Records that the target is as the manifest now describes it.
+    fn confirm(&self);
+
+    /// Says how the manifest differs from what the target was made from, and what to do.
+    fn conflict(&self) -> Error;
+
+    /// Only the backend at which a target was made can say that it is gone.
+    fn check_same_backend(&self) -> Result<()>;
+
+    /// Whether the manifest came from elsewhere, so that a change of its image is worth saying.
+    fn watches_image(&self) -> bool;
+
+    /// Records an image's digest, and gives the news if that has changed.
+    fn note_image(&self, image: &str, digest: &str) -> Option<Progress>;
 }
 
-/// A step of entering that may take a while.
+/// A step of entering that may take a while, or news from one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Progress {
@@ -72,6 +87,15 @@ pub enum Progress {
     Creating,
     /// The init script is running.
     Initializing,
+    /// The image of a trusted environment is not the one that it was at the last entry.
+    ImageChanged {
+        /// Its name.
+        image: String,
+        /// Its digest then.
+        was: String,
+        /// Its digest now.
+        is: String,
+    },
 }
 
 impl Options {
@@ -121,6 +145,19 @@ impl Options {
     /// For a provider: tells the listener.
     pub fn report(&self, progress: Progress) {
         (self.progress)(progress);
+    }
+
+    pub(crate) fn watches_image(&self) -> bool {
+        self.memory.as_ref().is_some_and(|memory| memory.watches_image())
+    }
+
+    /// Tells the listener if a watched image has changed.
+    pub(crate) fn saw_image(&self, image: &str, digest: &str) {
+        let memory = self.memory.as_ref().filter(|memory| memory.watches_image());
+        if let Some(news) = memory.and_then(|memory| memory.note_image(image, digest)) {
+            tracing::warn!(?news, "the image has changed");
+            self.report(news);
+        }
     }
 
     pub(crate) fn required_credential(&self, what: &str) -> Result<Credential> {

@@ -13,6 +13,7 @@ mod kubernetes;
 mod local;
 mod modules;
 mod named;
+mod origin;
 mod rig;
 mod space;
 mod ssh;
@@ -65,6 +66,7 @@ fn main() -> std::process::ExitCode {
         e2b::add,
         command_line::add,
         named::add,
+        origin::add,
         trust::add,
         modules::add,
         ssh::add,

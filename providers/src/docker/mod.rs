@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bollard::models::{
-    ContainerCreateBody, ContainerStateStatusEnum as Phase, HostConfig, Mount, MountType,
+    ContainerCreateBody, ContainerStateStatusEnum as Phase, HostConfig, ImageInspect, Mount,
+    MountType,
 };
 use bollard::query_parameters::{
     CreateContainerOptions, RemoveContainerOptions, StopContainerOptions,
@@ -76,6 +77,14 @@ impl Place for Managed {
                 (self.create(&engine).await?, arrival)
             }
         };
+        self.claim.check_unchanged()?;
+        // An image that has been removed has not changed.
+        if self.claim.options.watches_image()
+            && let Ok(ImageInspect { id: Some(digest), .. }) =
+                engine.inspect_image(self.config.image()).await
+        {
+            self.claim.options.saw_image(self.config.image(), &digest);
+        }
         if container.phase != Phase::RUNNING {
             self.claim.may_start()?;
         }
@@ -147,6 +156,8 @@ impl Place for Managed {
             }
         } else if self.claim.saved()?.is_none() {
             self.refuse_if_there_are_namesakes(&engine).await?;
+        } else {
+            self.claim.check_gone()?;
         }
         self.claim.forget()
     }

@@ -85,7 +85,9 @@ impl Place for Managed {
     async fn connect(&self) -> Result<Connection> {
         self.claim.check_unchanged()?;
         let api = self.api().await?;
-        let (sandbox, arrival) = match self.find().await? {
+        let found = self.find().await?;
+        self.claim.check_unchanged()?;
+        let (sandbox, arrival) = match found {
             Some(sandbox) if sandbox.is_paused() => {
                 self.claim.may_start()?;
                 (api.connect(&sandbox.id, self.config.timeout_seconds).await?, Arrival::Resumed)
@@ -168,8 +170,9 @@ impl Place for Managed {
     }
 
     async fn destroy(&self) -> Result<()> {
-        if let Some(sandbox) = self.find().await? {
-            self.api().await?.kill(&sandbox.id).await?;
+        match self.find().await? {
+            Some(sandbox) => self.api().await?.kill(&sandbox.id).await?,
+            None => self.claim.check_gone()?,
         }
         self.claim.forget()
     }

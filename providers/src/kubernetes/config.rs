@@ -21,7 +21,7 @@ const IDLE: &str = "trap 'exit 143' TERM; while :; do sleep 86400 & wait $! || e
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Config {
     /// Required. It must hold `sh` and a few usual programs.
-    image: Option<String>,
+    pub(super) image: Option<String>,
     image_pull_policy: Option<PullPolicy>,
     /// The default is that of the credentials.
     pub(super) namespace: Option<String>,

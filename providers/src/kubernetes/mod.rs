@@ -69,8 +69,19 @@ impl Place for Managed {
                 self.create(&slot).await?
             }
         };
+        self.claim.check_unchanged()?;
         let uid = pod.metadata.uid.clone().unwrap_or_default();
         readiness::wait(&slot, pod, self.config.wait_for_capacity, self.patience()).await?;
+        if self.claim.options.watches_image() {
+            let statuses = slot.get().await?.and_then(|pod| pod.status?.container_statuses);
+            if let Some(main) =
+                statuses.into_iter().flatten().find(|status| status.name == config::CONTAINER)
+            {
+                self.claim
+                    .options
+                    .saw_image(self.config.image.as_deref().unwrap_or_default(), &main.image_id);
+            }
+        }
         let reaching = async {
             let guest = Scripted::survey(exec::Exec { slot, uid }, HOME).await?;
             guest.resident(json!({ "default_working_directory": WORKSPACE })).await

@@ -171,6 +171,11 @@ impl Use {
                 Reply::State { state } => {
                     let state = state.map(|state| State::new(&self.module.0.manifest.key, state));
                     self.options.state.set(state.transpose()?)?;
+                    if let Some(memory) =
+                        self.options.memory.as_ref().filter(|_| self.options.state.get().is_some())
+                    {
+                        memory.confirm();
+                    }
                 }
                 Reply::Done(done) => return Ok(Some(done)),
                 Reply::Failed { category, message } => {

@@ -7,6 +7,7 @@ mod lock;
 mod memory;
 #[cfg(feature = "modules")]
 mod modules;
+mod origin;
 mod reach;
 mod states;
 mod trust;

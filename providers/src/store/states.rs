@@ -20,14 +20,20 @@ impl Store {
     /// saved at once, atomically. It fails for an environment that needs trust and lacks it.
     pub fn options(&self, definition: &Definition) -> Result<Options> {
         self.require_trust(definition)?;
+        self.follow_move(definition).map_err(|cause| {
+            Error::failure(format_args!("cannot move the state after its project: {cause}"))
+        })?;
         let (path, overrides) = (self.state_path(definition), &definition.overrides);
         let saved = self.state(definition)?;
-        let mut options = Options::new(environment_id(&definition.name, &path, saved.as_ref()));
+        let mut options =
+            Options::new(self.environment_id(&definition.name, &path, saved.as_ref()));
         options.takes_any_device = overrides.url.is_some();
         if !options.takes_any_device {
-            options.state = StateCell::new(saved).saved_by(move |state| save(&path, state));
+            let origin = self.origin_path(definition);
+            options.state =
+                StateCell::new(saved).saved_by(move |state| save(&path, &origin, state));
         }
-        options.memory = Some(Arc::new(Remembered { store: self.clone() }));
+        options.memory = Some(Arc::new(Remembered::new(self, definition)?));
         options.backend = definition.in_use()?.1;
         let token_file = options.backend.as_object_mut().and_then(|keys| keys.remove("token_file"));
         let from_file = token_file.map(|name| match name.as_str() {
@@ -54,7 +60,10 @@ impl Store {
 
     /// The state that is saved for it.
     pub fn state(&self, definition: &Definition) -> Result<Option<State>> {
-        let path = self.state_path(definition);
+        let path = match self.stem_before_move(definition) {
+            Some(file_stem) => self.state_path(&Definition { file_stem, ..definition.clone() }),
+            None => self.state_path(definition),
+        };
         read_text(&path)?
             .map(|text| text.parse())
             .transpose()
@@ -98,7 +107,12 @@ impl Store {
         }
         for shelf in self.shelves().iter().filter(|_| crate::catalog::is_name(name)) {
             let entry = shelf.entries().find(|entry| key(&entry.name) == key(name));
-            let path = shelf.manifests.join(format!("{name}.json"));
+            if entry.is_none() && found.is_ok() {
+                // A state here is that of another environment, whose manifest has been deleted.
+                continue;
+            }
+            let absent = || shelf.manifests.join(format!("{name}.json"));
+            let path = entry.as_ref().map_or_else(absent, |entry| entry.path.clone());
             let mut bare =
                 Definition::bare(shelf, name, path, Spec::new("none", json!({}))?).with(overrides);
             let Some(state) = self
@@ -128,6 +142,24 @@ impl Store {
         found
     }
 
+    /// Two users, or two machines, may share a backend and a name.
+    fn environment_id(&self, name: &str, state_path: &Path, saved: Option<&State>) -> String {
+        if let Some(id) = saved.and_then(|state| state.data()["environment_id"].as_str()) {
+            return id.into();
+        }
+        let machine = ["/etc/machine-id", "/proc/sys/kernel/hostname"]
+            .map(|path| fs::read(path).unwrap_or_default());
+        let mut seed = [&machine.concat(), state_path.as_os_str().as_encoded_bytes()].concat();
+        loop {
+            let id = format!("{:.100}-{:.8}", key(name), crate::sha256_hex(&seed));
+            // A project that was here before has taken its id along.
+            if !self.has_state_of(&id) {
+                return id;
+            }
+            seed.push(b'+');
+        }
+    }
+
     /// Whether any environment's state has this id.
     pub(super) fn has_state_of(&self, environment_id: &str) -> bool {
         let paths = super::paths_in(&self.state.join("environments"));
@@ -153,21 +185,6 @@ impl Store {
     }
 }
 
-/// Two users, or two machines, may share a backend and a name.
-fn environment_id(name: &str, state_path: &Path, saved: Option<&State>) -> String {
-    if let Some(id) = saved.and_then(|state| state.data()["environment_id"].as_str()) {
-        return id.into();
-    }
-    let machine = ["/etc/machine-id", "/proc/sys/kernel/hostname"]
-        .map(|path| fs::read(path).unwrap_or_default())
-        .concat();
-    format!(
-        "{:.100}-{:.8}",
-        key(name),
-        crate::sha256_hex([&machine, state_path.as_os_str().as_encoded_bytes()].concat())
-    )
-}
-
 /// Read for each request, so that it can be rotated.
 fn token_from(path: PathBuf) -> Credential {
     Credential::from_fn(move || {
@@ -181,12 +198,14 @@ pub(super) fn make_folder_of(path: &Path) -> io::Result<&Path> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder).map(|()| folder)
 }
 
-fn save(path: &Path, state: Option<&State>) -> io::Result<()> {
+fn save(path: &Path, origin: &Path, state: Option<&State>) -> io::Result<()> {
+    let remove = |path| match fs::remove_file(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed,
+    };
     match state {
         Some(state) => write_atomically(path, &format!("{}\n", serde_json::to_string(state)?)),
-        None => fs::remove_file(path).or_else(|cause| {
-            if cause.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(cause) }
-        }),
+        None => remove(origin).and_then(|()| remove(path)),
     }
 }
 

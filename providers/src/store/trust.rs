@@ -26,6 +26,9 @@ struct Record {
     /// The real path of each place that the manifest names.
     #[serde(default)]
     places: BTreeMap<String, String>,
+    /// The hash of each file that it runs, by real path.
+    #[serde(default)]
+    programs: BTreeMap<String, String>,
 }
 
 impl Store {
@@ -49,8 +52,21 @@ impl Store {
             1 => self.has_unseen_link(definition, &place.spelled),
             _ => record.places.get(&text_of(&place.spelled)) != Some(&text_of(&place.real)),
         };
+        let has_changed = |program: &Reached| match record.trust_version {
+            1 => {
+                let is_shipped =
+                    definition.project.is_none() || definition.is_in_project(&program.real);
+                is_shipped && self.is_newer_than_trust(definition, &program.real)
+                    || self.has_unseen_link(definition, &program.spelled)
+                        && definition.is_in_project(&program.spelled)
+            }
+            _ => record.programs.get(&text_of(&program.real)) != Some(&program.sha256()),
+        };
         let moved = definition.places().into_iter().filter(has_moved);
-        moved.map(|place| format!("{:?} now leads to {:?}", place.spelled, place.real)).collect()
+        let changed = definition.programs().into_iter().filter(has_changed);
+        (moved.map(|place| format!("{:?} now leads to {:?}", place.spelled, place.real)))
+            .chain(changed.map(|program| format!("{:?} is new, or has changed", program.real)))
+            .collect()
     }
 
     /// Records that it may be used as it is now. Show [`Definition::effects`] first.
@@ -59,6 +75,11 @@ impl Store {
         let record = Record {
             trust_version: 2,
             digest: definition.digest()?,
+            programs: definition
+                .programs()
+                .iter()
+                .map(|program| (text_of(&program.real), program.sha256()))
+                .collect(),
             places: places
                 .iter()
                 .map(|place| (text_of(&place.spelled), text_of(&place.real)))
@@ -150,6 +171,14 @@ impl Definition {
             };
             let alias = if real == spelled { String::new() } else { format!(" (as {spelled:?})") };
             say(format!("{verb} this machine's {real:?}{alias}{access}"));
+        }
+        for program in self.programs() {
+            say(format!(
+                "{} this machine's {:?}, with SHA-256 {:.16}",
+                program.verb,
+                program.real,
+                program.sha256()
+            ));
         }
         self.secrets.values().for_each(|variable| say(format!("READS the secret in ${variable}")));
         for (section, keys) in [
