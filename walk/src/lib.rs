@@ -24,7 +24,7 @@ mod listing;
 mod place;
 mod walk;
 
-pub use self::git::Ignore;
+pub use self::git::{Ignore, config as git_config};
 pub use self::listing::Kind;
 pub use self::place::{Local, Place, Reached};
 pub use self::walk::{Entry, Options, Unreadable, Walk};

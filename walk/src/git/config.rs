@@ -2,15 +2,19 @@
 
 /// One assignment. Names are in lower case, and a name that stands alone has the value `true`.
 #[derive(Debug, PartialEq)]
-pub(super) struct Assignment {
-    pub(super) section: Vec<u8>,
-    pub(super) subsection: Vec<u8>,
-    pub(super) name: Vec<u8>,
-    pub(super) value: Vec<u8>,
+pub struct Assignment {
+    /// The first word of the header above it.
+    pub section: Vec<u8>,
+    /// The quoted part of that header, if it has one.
+    pub subsection: Vec<u8>,
+    /// What stands before the `=`.
+    pub name: Vec<u8>,
+    /// What stands after it, without quotes and escapes.
+    pub value: Vec<u8>,
 }
 
 /// The assignments of a file, up to its first mistake.
-pub(super) fn assignments(file: &[u8]) -> impl Iterator<Item = Assignment> {
+pub fn assignments(file: &[u8]) -> impl Iterator<Item = Assignment> {
     let mut rest = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
     let mut section = Vec::new();
     let mut subsection = Vec::new();

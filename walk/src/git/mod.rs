@@ -3,7 +3,7 @@
 //! Paths here are absolute and real, so that the rules from above the root and from below it apply
 //! in the same way.
 
-mod config;
+pub mod config;
 mod index;
 mod patterns;
 mod repository;
