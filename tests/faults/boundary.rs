@@ -1,5 +1,8 @@
 //! Identity, sandbox and network, under a daemon of root's and one of an ordinary user's.
 
+mod guards;
+mod sockets;
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::time::Duration;
@@ -12,6 +15,15 @@ use nix::unistd::Pid;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
+use self::guards::{
+    a_guard_comes_back_when_the_host_replaces_its_file, an_unguarded_path_is_writable_and_no_other,
+    ordinary_git_work_goes_on, the_last_sandbox_takes_the_placeholders_away,
+    what_git_would_run_is_read_only,
+};
+use self::sockets::{
+    a_socket_is_reached_only_in_a_grant_for_writing,
+    an_old_kernel_covers_a_socket_again_and_refuses_what_it_cannot,
+};
 use crate::Suite;
 use crate::rig::*;
 
@@ -49,6 +61,14 @@ pub(crate) fn add(suite: &mut Suite) {
         a_killed_daemon_leaves_nothing,
         a_replaced_grant_is_not_granted,
         a_moved_token_stays_hidden,
+        a_replaced_token_stays_hidden,
+        what_git_would_run_is_read_only,
+        ordinary_git_work_goes_on,
+        the_last_sandbox_takes_the_placeholders_away,
+        a_guard_comes_back_when_the_host_replaces_its_file,
+        an_unguarded_path_is_writable_and_no_other,
+        a_socket_is_reached_only_in_a_grant_for_writing,
+        an_old_kernel_covers_a_socket_again_and_refuses_what_it_cannot,
         finished_parked_work_gives_way,
         what_cannot_be_enforced_stops_the_start
     );
@@ -220,6 +240,32 @@ async fn a_moved_token_stays_hidden(launcher: &str) {
         .await;
     sh(&over_http(&address).await, "mv a b; mkdir a; touch a/token").await;
     all_fail(&over_http(&address).await, &["cat b/token"]).await;
+}
+
+async fn a_replaced_token_stays_hidden(launcher: &str) {
+    // The Session's own /tmp would hide a token there.
+    let elsewhere = tempfile::tempdir_in("/var/tmp").unwrap();
+    fs::write(elsewhere.path().join("other"), "seen").unwrap();
+    for is_worked_in in [false, true] {
+        let scratch = Scratch::new(json!({}));
+        scratch.configure(json!({ "egress": { "mode": "deny" } }));
+        let folder = if is_worked_in { scratch.join("work") } else { elsewhere.path().into() };
+        let token = folder.join("token");
+        let place = format!("mv token {token:?}; ln -s {token:?} token; chmod 755 {folder:?}");
+        let (_daemon, address) = scratch.serve(&format!("{place}; {launcher}")).await;
+        let session = over_http(&address).await;
+        let draft = token.with_extension("new");
+        fs::write(&draft, "next").unwrap();
+        if !is_worked_in {
+            all_fail(&session, &[&format!("cat {draft:?}")]).await;
+            assert_eq!(sh(&session, &format!("cat {:?}", folder.join("other"))).await, "seen");
+        }
+        fs::rename(draft, &token).unwrap();
+        if is_worked_in {
+            sh(&session, "touch new && until test -c token; do sleep .01; done").await;
+        }
+        all_fail(&session, &[&format!("cat {token:?}")]).await;
+    }
 }
 
 async fn finished_parked_work_gives_way(launcher: &str) {

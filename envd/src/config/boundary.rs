@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 
 use super::{Keys, Mounts, invalid};
 use crate::command::environment;
-use crate::sys::confine::{Confinement, Granted, HOME, PROGRAMS, SYSTEM_FOLDERS, User};
+use crate::device::real_path;
+use crate::sys::confine::{Confinement, GitUser, Granted, HOME, PROGRAMS, SYSTEM_FOLDERS, User};
 use crate::{Error, sys};
 
 /// The variables that a sandbox inherits.
@@ -26,6 +27,7 @@ pub(super) struct ExecutionKeys {
     gid: Option<u32>,
     allow_sudo: Option<bool>,
     extra_read_only_paths: Vec<PathBuf>,
+    unguarded_paths: Vec<PathBuf>,
     // How hosts of the mount dialect ask for a sandbox.
     isolation: Option<Isolation>,
     network: Option<Network>,
@@ -89,6 +91,8 @@ pub(super) fn resolve(
         identity: user,
         blocks_privilege_gain: grants.is_some() || keys.execution.allow_sudo == Some(false),
         denies_network: egress == EgressMode::Deny,
+        unguarded: unguarded(&keys.execution, granted.as_deref().unwrap_or_default())?,
+        git_user: GitUser::from_env(),
         grants: granted,
         hidden: Vec::new(),
         working_directory: directory.as_str().into(),
@@ -238,6 +242,21 @@ fn pin(keys: &Keys, grants: &[Grant]) -> Result<(Vec<Granted>, Vec<File>), Error
     pinned.collect::<std::io::Result<_>>().map_err(|cause| invalid("sandbox", cause))
 }
 
+/// The real paths at which a sandbox may write what the host would run.
+fn unguarded(keys: &ExecutionKeys, grants: &[Granted]) -> Result<Vec<PathBuf>, Error> {
+    let check = |path: &PathBuf| {
+        let refuse = |why| invalid("execution.unguarded_paths", format_args!("{path:?} {why}"));
+        let real = eip_settings::expand_home(path).ok().filter(|path| path.is_absolute());
+        let real = real.and_then(|path| real_path(&path));
+        let real = real.ok_or_else(|| refuse("must be an absolute path"))?;
+        if !grants.iter().any(|grant| grant.is_writable && real.starts_with(&grant.path)) {
+            return Err(refuse("is in no grant for writing"));
+        }
+        Ok(real)
+    };
+    keys.unguarded_paths.iter().map(check).collect()
+}
+
 fn variables(confinement: &Confinement, uid: u32) -> BTreeMap<String, OsString> {
     let (mut variables, is_restricted) = (environment::inherited(), confinement.grants.is_some());
     variables.retain(|name, _| !is_restricted || HARMLESS.contains(&&**name));
@@ -264,7 +283,8 @@ fn variables(confinement: &Confinement, uid: u32) -> BTreeMap<String, OsString> 
 }
 
 impl Confined {
-    pub(crate) fn hide(&mut self, private: &[PathBuf]) -> Result<(), Error> {
+    /// `private` holds the real paths of the daemon's files, and `named` those that it was given.
+    pub(crate) fn hide(&mut self, private: &[PathBuf], named: &[PathBuf]) -> Result<(), Error> {
         for grant in self.confinement.grants.iter().flatten() {
             if let Some(path) = private.iter().find(|path| overlap(&grant.path, path)) {
                 return Err(invalid(
@@ -276,7 +296,12 @@ impl Confined {
                 ));
             }
         }
-        self.confinement.hidden = private.into();
+        // A secret can also be replaced by pointing its link elsewhere.
+        let links = named.iter().filter(|path| path.is_symlink() && path.is_file()).filter_map(|link| {
+            let link = std::path::absolute(link).ok()?;
+            Some(real_path(link.parent()?)?.join(link.file_name()?))
+        });
+        self.confinement.hidden = private.iter().cloned().chain(links).collect();
         self.hidden = private.iter().filter_map(|path| Some(sys::pin(path).ok()?.0)).collect();
         Ok(())
     }

@@ -71,7 +71,7 @@ impl Device {
             .chain([device.runtime.path()]);
         device.private_files = private.filter_map(real_path).collect();
         if let Some(confined) = &mut device.settings.confined {
-            confined.hide(&device.private_files)?;
+            confined.hide(&device.private_files, &device.settings.private_files)?;
             worker::probe(&device)?;
         }
         let device = Arc::new(device);
@@ -147,7 +147,7 @@ impl Device {
 }
 
 /// Also of what has yet to be made.
-fn real_path(path: &Path) -> Option<PathBuf> {
+pub(crate) fn real_path(path: &Path) -> Option<PathBuf> {
     let path = std::path::absolute(path).ok()?;
     let (there, mut real) =
         path.ancestors().find_map(|there| Some((there, there.canonicalize().ok()?)))?;

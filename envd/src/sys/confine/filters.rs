@@ -15,24 +15,45 @@ use seccompiler::{
     SeccompRule,
 };
 
-use super::{Granted, HOME};
+use super::{Confinement, HOME};
 
 type Fallible = Result<(), Box<dyn Error + Send + Sync>>;
 
-pub(super) fn limit_writes(grants: &[Granted], runtime: &OwnedFd) -> Fallible {
+/// A Session can always connect to the sockets that it has made itself.
+pub(super) fn limit_files(confinement: &Confinement, runtime: &OwnedFd) -> Fallible {
     let all = AccessFs::from_all(ABI::V3);
-    let writable = grants.iter().filter(|grant| grant.is_writable).map(|grant| &*grant.path);
+    let writable = confinement.writable();
+    let with_services = confinement.writable().filter(|_| !confinement.denies_network);
     Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::from_all(ABI::V2))?
         // Before these came, the read-only mounts refuse truncation, and the PID namespace signals.
         .set_compatibility(CompatLevel::BestEffort)
-        .handle_access(all)?
+        .handle_access(all | AccessFs::ResolveUnix)?
         .scope(Scope::from_all(ABI::V6))?
         .create()?
         .add_rules(path_beneath_rules(["/"], AccessFs::from_read(ABI::V3)))?
         .add_rules(path_beneath_rules(writable.chain(["/tmp", "/dev", HOME].map(Path::new)), all))?
+        .add_rules(path_beneath_rules(with_services, AccessFs::ResolveUnix))?
         .add_rule(PathBeneath::new(runtime, all))?
+        .restrict_self()?;
+    Ok(())
+}
+
+/// From Linux 7.1, this leaves a Session that sees the machine's files only its own sockets.
+pub(super) fn limit_sockets(runtime: &OwnedFd) -> Fallible {
+    if !super::sockets::are_governed() {
+        return Ok(());
+    }
+    // A layer that does not allow `Refer` forbids moving a file to another folder.
+    Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::Refer | AccessFs::ResolveUnix)?
+        .create()?
+        .add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?
+        .add_rule(PathBeneath::new(runtime, AccessFs::Refer))?
+        // That would break sudo, and we still have the capability that does in its place.
+        .no_new_privs(false)
         .restrict_self()?;
     Ok(())
 }

@@ -1,15 +1,20 @@
 //! Putting a worker behind the execution boundary.
 //!
 //! ```text
-//! daemon ── waiter ══ keepers' parent (PID 1) ─┬─ worker
+//! daemon ── warden ══ keepers' parent (PID 1) ─┬─ worker
 //!                  ╰ namespaces                ╰─ keeper ── command
 //! ```
 //!
 //! A boundary that only changes the identity needs no namespace, and there the daemon's child is the worker.
 
 mod filters;
+mod guards;
+mod placeholder;
 mod privilege;
+mod repositories;
+mod sockets;
 mod view;
+mod warden;
 
 use std::ffi::CStr;
 use std::fs::File;
@@ -24,13 +29,14 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
-use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, dup2_stdin, dup2_stdout, fork};
 use serde::{Deserialize, Serialize};
 
+use self::guards::Guards;
+pub(crate) use self::repositories::GitUser;
 pub(crate) use self::view::{HOME, PROGRAMS, SYSTEM_FOLDERS};
 use super::keeper;
-use super::reexec::{close_inherited_descriptors, exit};
+use super::reexec::close_inherited_descriptors;
 use crate::Error;
 
 /// What a worker does to itself, before it reads a request.
@@ -41,6 +47,9 @@ pub(crate) struct Confinement {
     pub(crate) denies_network: bool,
     /// With these, it sees no other files but the system's programs.
     pub(crate) grants: Option<Vec<Granted>>,
+    /// Paths in those that are writable although the host may run them.
+    pub(crate) unguarded: Vec<PathBuf>,
+    pub(crate) git_user: GitUser,
     /// The daemon's own files.
     pub(crate) hidden: Vec<PathBuf>,
     pub(crate) working_directory: PathBuf,
@@ -76,6 +85,10 @@ impl Confinement {
         self.denies_network || self.grants.is_some()
     }
 
+    fn writable(&self) -> impl Iterator<Item = &Path> {
+        self.grants.iter().flatten().filter(|grant| grant.is_writable).map(|grant| &*grant.path)
+    }
+
     /// The caller must have one thread. This may return in another process, which takes its place.
     pub(crate) fn enter(&self, private: &Path) -> Result<Inside, Error> {
         if !self.has_namespaces() {
@@ -84,19 +97,29 @@ impl Confinement {
             privilege::change_identity(self)?;
             return Ok(Inside { runtime, keepers_parent: None });
         }
+        let sockets = sockets::to_hide(self)?;
         let is_privileged = self.unshare().map_err(Error::during(
             "cannot make namespaces; that needs root, or user namespaces, which a container or a sysctl may forbid",
         ))?;
-        leave_a_waiter().map_err(Error::during("cannot fork"))?;
+        let mut guards = Guards::new(self);
+        for grant in self.writable() {
+            repositories::guard(grant, &self.git_user, &mut guards);
+        }
+        for path in self.hidden.iter().cloned().chain(sockets) {
+            guards.hide(path);
+        }
+        let warden = warden::leave(self, guards.finish()?).map_err(Error::during("cannot fork"))?;
         let oom_score = keeper::oom_score();
         if self.denies_network {
             raise_loopback().map_err(Error::during("cannot raise the loopback interface"))?;
         }
         let runtime = view::build(self, private)?;
-        if let Some(grants) = &self.grants {
-            filters::limit_writes(grants, &runtime)
-                .map_err(Error::during("cannot apply Landlock, which needs Linux 5.19"))?;
+        warden.await_guards()?;
+        match self.grants {
+            Some(_) => filters::limit_files(self, &runtime),
+            None => filters::limit_sockets(&runtime),
         }
+        .map_err(Error::during("cannot apply Landlock, which needs Linux 5.19"))?;
         filters::limit_system_calls(self.blocks_privilege_gain)
             .map_err(Error::during("cannot apply seccomp"))?;
         privilege::give_up(self, is_privileged)?;
@@ -136,15 +159,6 @@ impl Confinement {
         close_inherited_descriptors();
         keeper::become_parent(Some(child))
     }
-}
-
-/// Only a child can be in a new PID namespace.
-fn leave_a_waiter() -> nix::Result<()> {
-    // SAFETY: this process has one thread.
-    let ForkResult::Parent { child } = (unsafe { fork() })? else { return Ok(()) };
-    // The daemon learns of the worker's end from its socket.
-    dup2_stdin(io::stderr()).and(dup2_stdout(io::stderr()))?;
-    exit((waitpid(child, None) != Ok(WaitStatus::Exited(child, 0))).into())
 }
 
 fn raise_loopback() -> nix::Result<()> {

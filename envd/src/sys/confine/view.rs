@@ -1,8 +1,9 @@
 //! The files that a worker sees.
 
+use std::collections::BTreeSet;
 use std::ffi::CStr;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::symlink;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, chown, symlink};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -45,10 +46,12 @@ const SETTINGS: [&str; 21] = [
     "ssl/openssl.cnf",
     "terminfo",
 ];
+/// A folder with more entries than this is in general use.
+const MAX_FROZEN_ENTRIES: usize = 64;
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 
-const WRITABLE: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
-const READ_ONLY: u64 = WRITABLE | libc::MOUNT_ATTR_RDONLY;
+pub(super) const WRITABLE: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
+pub(super) const READ_ONLY: u64 = WRITABLE | libc::MOUNT_ATTR_RDONLY;
 /// A device can be written on a read-only mount, and its mode cannot.
 const DEVICE: u64 = libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_RDONLY;
 const PLAIN: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
@@ -63,13 +66,11 @@ pub(super) fn build(confinement: &Confinement, private: &Path) -> Result<OwnedFd
     let umask = rustix::process::umask(Mode::WGRP | Mode::WOTH);
     match &confinement.grants {
         Some(grants) => Root(private.join("root")).restrict(grants, private)?,
-        None => Root("/".into()).keep_most(&confinement.working_directory, private)?,
+        None => Root("/".into()).keep_most(confinement, private)?,
     }
-    for path in confinement.hidden.iter().filter(|path| path.exists()) {
-        match path.is_dir() {
-            true => Root("/".into()).mount(path, "tmpfs", PLAIN | MountFlags::RDONLY, c"mode=0")?,
-            false => Root("/".into()).attach(Tree::of("/dev/null".as_ref(), READ_ONLY)?, path)?,
-        }
+    // The warden hides the files.
+    for path in confinement.hidden.iter().filter(|path| path.is_dir()) {
+        Root("/".into()).mount(path, "tmpfs", PLAIN | MountFlags::RDONLY, c"mode=0")?;
     }
     rustix::process::umask(umask);
     // The old one may lie under a mount, and `/proc/self/cwd` would lead there.
@@ -78,37 +79,53 @@ pub(super) fn build(confinement: &Confinement, private: &Path) -> Result<OwnedFd
 }
 
 /// A copy of the mounts at and below a path.
-struct Tree(OwnedFd);
+pub(super) struct Tree(OwnedFd);
 
 impl Tree {
-    fn of(path: &Path, attributes: u64) -> Result<Self, Error> {
-        let copy = || {
-            let flags = OpenTreeFlags::OPEN_TREE_CLONE
-                | OpenTreeFlags::OPEN_TREE_CLOEXEC
-                | OpenTreeFlags::AT_RECURSIVE;
-            let tree = open_tree(CWD, path, flags)?;
-            // Private, or what is mounted there later would appear without these attributes.
-            let change = libc::mount_attr {
-                attr_set: attributes,
-                attr_clr: 0,
-                propagation: libc::MS_PRIVATE,
-                userns_fd: 0,
-            };
-            let (whole, size) = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE, size_of_val(&change));
-            // SAFETY: the path ends with NUL, and `size` is that of `change`.
-            Errno::result(unsafe {
-                libc::syscall(
-                    libc::SYS_mount_setattr,
-                    tree.as_raw_fd(),
-                    c"".as_ptr(),
-                    whole,
-                    &raw const change,
-                    size,
-                )
-            })?;
-            io::Result::Ok(Self(tree))
+    pub(super) fn of(path: &Path, attributes: u64) -> Result<Self, Error> {
+        Self::copy(CWD, path, OpenTreeFlags::empty(), attributes)
+            .map_err(Error::during(format_args!("cannot bind {path:?}")))
+    }
+
+    /// If the path is a link, this is the link itself.
+    pub(super) fn at(folder: impl AsFd, path: &Path, attributes: u64) -> io::Result<Self> {
+        Self::copy(folder, path, OpenTreeFlags::AT_SYMLINK_NOFOLLOW, attributes)
+    }
+
+    fn copy(
+        folder: impl AsFd,
+        path: &Path,
+        flags: OpenTreeFlags,
+        attributes: u64,
+    ) -> io::Result<Self> {
+        let flags = flags
+            | OpenTreeFlags::OPEN_TREE_CLONE
+            | OpenTreeFlags::OPEN_TREE_CLOEXEC
+            | OpenTreeFlags::AT_RECURSIVE;
+        let tree = open_tree(folder, path, flags)?;
+        // Private, or what is mounted there later would appear without these attributes.
+        let change = libc::mount_attr {
+            attr_set: attributes,
+            attr_clr: 0,
+            propagation: libc::MS_PRIVATE,
+            userns_fd: 0,
         };
-        copy().map_err(Error::during(format_args!("cannot bind {path:?}")))
+        // SAFETY: the path ends with NUL, and the size is that of `change`.
+        Errno::result(unsafe {
+            libc::syscall(
+                libc::SYS_mount_setattr,
+                tree.as_raw_fd(),
+                c"".as_ptr(),
+                libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,
+                &raw const change,
+                size_of_val(&change),
+            )
+        })?;
+        Ok(Self(tree))
+    }
+
+    pub(super) fn put(self, folder: impl AsFd, path: &Path) -> io::Result<()> {
+        Ok(move_mount(&self.0, c"", folder, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
     }
 }
 
@@ -116,17 +133,54 @@ impl Tree {
 struct Root(PathBuf);
 
 impl Root {
-    fn keep_most(&self, working_directory: &Path, private: &Path) -> Result<(), Error> {
-        let real = working_directory.canonicalize().ok().filter(|real| real.starts_with("/tmp"));
-        let kept = real.map(|real| Ok::<_, Error>((Tree::of(&real, 0)?, real))).transpose()?;
+    fn keep_most(&self, confinement: &Confinement, private: &Path) -> Result<(), Error> {
+        let work = confinement.working_directory.canonicalize().ok();
+        let kept = work.as_ref().filter(|work| work.starts_with("/tmp"));
+        let kept = kept.map(|work| Ok::<_, Error>((Tree::of(work, 0)?, work))).transpose()?;
         self.attach(Tree::of(&private.join("tmp"), WRITABLE)?, "/tmp")?;
         kept.into_iter().try_for_each(|(tree, path)| self.attach(tree, path))?;
+        let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+        let is_worked_in = |folder: &Path| {
+            let is_work = work.as_ref().is_some_and(|work| {
+                folder.starts_with(work) && work.parent().is_some()
+            });
+            is_work || Some(folder) == home.as_deref() || folder.iter().count() <= 2
+        };
+        let secrets = confinement.hidden.iter().filter(|path| path.is_file());
+        let folders: BTreeSet<_> = secrets.filter_map(|path| path.parent()).collect();
+        for folder in folders.into_iter().filter(|folder| !is_worked_in(folder)) {
+            self.freeze(folder, &confinement.hidden)?;
+        }
         self.mount("/proc", "proc", PLAIN | MountFlags::NOEXEC, c"")?;
         let settings = ["/proc/sys", "/proc/sysrq-trigger", "/sys"].map(Path::new);
         settings
             .into_iter()
             .filter(|path| path.exists())
             .try_for_each(|path| self.attach(Tree::of(path, READ_ONLY)?, path))
+    }
+
+    /// Shows only the entries that a folder has now, less the hidden ones. So a secret's successor
+    /// never appears, under its name or a draft's. A folder that is in general use is left alone.
+    fn freeze(&self, folder: &Path, hidden: &[PathBuf]) -> Result<(), Error> {
+        let (Ok(was), Ok(entries)) = (folder.metadata(), folder.read_dir()) else { return Ok(()) };
+        let paths = entries.flatten().map(|entry| entry.path());
+        let shown: Vec<_> =
+            paths.filter(|path| !hidden.contains(path)).take(MAX_FROZEN_ENTRIES + 1).collect();
+        if shown.len() > MAX_FROZEN_ENTRIES || was.mode() & libc::S_ISVTX != 0 {
+            return Ok(());
+        }
+        // An entry that has just gone is not shown.
+        let trees: Vec<_> =
+            shown.iter().filter_map(|path| Some((Tree::at(CWD, path, 0).ok()?, path))).collect();
+        self.mount(folder, "tmpfs", PLAIN, c"")?;
+        trees.into_iter().try_for_each(|(tree, path)| self.attach(tree, path))?;
+        // It fails only in a user namespace, whose one user could list the folder already.
+        _ = chown(folder, Some(was.uid()), Some(was.gid()));
+        fs::set_permissions(folder, was.permissions())
+            .and_then(|()| {
+                Ok(mount_remount(folder, MountFlags::BIND | MountFlags::RDONLY | PLAIN, c"")?)
+            })
+            .map_err(Error::during(format_args!("cannot mount {folder:?}")))
     }
 
     fn restrict(&self, grants: &[Granted], private: &Path) -> Result<(), Error> {
@@ -208,22 +262,16 @@ impl Root {
         symlink(target, self.at(path)).map_err(Error::during(format_args!("cannot link {path:?}")))
     }
 
-    fn attach(&self, Tree(tree): Tree, path: impl AsRef<Path>) -> Result<(), Error> {
+    fn attach(&self, tree: Tree, path: impl AsRef<Path>) -> Result<(), Error> {
         let (path, point) = (path.as_ref(), self.at(path.as_ref()));
         let attach = || {
-            if FileType::from_raw_mode(fstat(&tree)?.st_mode).is_dir() {
+            if FileType::from_raw_mode(fstat(&tree.0)?.st_mode).is_dir() {
                 fs::create_dir_all(&point)?;
             } else if !point.exists() {
                 fs::create_dir_all(point.parent().unwrap_or(&point))?;
                 fs::File::create(&point)?;
             }
-            io::Result::Ok(move_mount(
-                &tree,
-                c"",
-                CWD,
-                &point,
-                MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
-            )?)
+            tree.put(CWD, &point)
         };
         attach().map_err(Error::during(format_args!("cannot mount {path:?}")))
     }
