@@ -297,10 +297,11 @@ impl Confined {
             }
         }
         // A secret can also be replaced by pointing its link elsewhere.
-        let links = named.iter().filter(|path| path.is_symlink() && path.is_file()).filter_map(|link| {
-            let link = std::path::absolute(link).ok()?;
-            Some(real_path(link.parent()?)?.join(link.file_name()?))
-        });
+        let links =
+            named.iter().filter(|path| path.is_symlink() && path.is_file()).filter_map(|link| {
+                let link = std::path::absolute(link).ok()?;
+                Some(real_path(link.parent()?)?.join(link.file_name()?))
+            });
         self.confinement.hidden = private.iter().cloned().chain(links).collect();
         self.hidden = private.iter().filter_map(|path| Some(sys::pin(path).ok()?.0)).collect();
         Ok(())

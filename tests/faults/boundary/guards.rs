@@ -85,7 +85,10 @@ pub(super) async fn what_git_would_run_is_read_only(launcher: &str) {
 pub(super) async fn ordinary_git_work_goes_on(launcher: &str) {
     let scratch = restricted(json!({}));
     on_host(&scratch, &format!("cd ../outside; {REPOSITORY}"));
-    on_host(&scratch, &format!("{REPOSITORY}; git submodule -q add ../outside sub; git commit -qm sub"));
+    on_host(
+        &scratch,
+        &format!("{REPOSITORY}; git submodule -q add ../outside sub; git commit -qm sub"),
+    );
     let (_daemon, session) = scratch.stdio(launcher).await;
     assert_eq!(on_host(&scratch, "git status --porcelain"), "");
     let work = "git switch -qc topic; echo > new; git add -A; git commit -qm topic
@@ -105,8 +108,11 @@ pub(super) async fn the_last_sandbox_takes_the_placeholders_away(launcher: &str)
     all_fail(&second, &["git init -q", "mkdir -p .eip/environments", "rm -r .git"]).await;
     on_host(&scratch, "echo > .eip/mine");
     daemon.child.kill().await.unwrap();
-    eventually(|| on_host(&scratch, "echo .[a-z]* .eip/.[a-z]* .eip/*"), |left| left == ".eip .eip/.[a-z]* .eip/mine\n")
-        .await;
+    eventually(
+        || on_host(&scratch, "echo .[a-z]* .eip/.[a-z]* .eip/*"),
+        |left| left == ".eip .eip/.[a-z]* .eip/mine\n",
+    )
+    .await;
 }
 
 pub(super) async fn a_guard_comes_back_when_the_host_replaces_its_file(launcher: &str) {
@@ -115,7 +121,11 @@ pub(super) async fn a_guard_comes_back_when_the_host_replaces_its_file(launcher:
     let (_daemon, session) = scratch.stdio(launcher).await;
     on_host(&scratch, "git config a.b c; rm -r .git/hooks");
     for path in [".git/config", ".git/hooks"] {
-        sh(&session, &format!("until grep -q '{path} ro' /proc/self/mountinfo; do sleep .01; done")).await;
+        sh(
+            &session,
+            &format!("until grep -q '{path} ro' /proc/self/mountinfo; do sleep .01; done"),
+        )
+        .await;
     }
     all_fail(&session, &["echo >> .git/config", "mkdir -p .git/hooks/new"]).await;
     assert_eq!(sh(&session, "git config -f .git/config a.b").await, "c\n");

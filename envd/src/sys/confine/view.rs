@@ -141,9 +141,9 @@ impl Root {
         kept.into_iter().try_for_each(|(tree, path)| self.attach(tree, path))?;
         let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
         let is_worked_in = |folder: &Path| {
-            let is_work = work.as_ref().is_some_and(|work| {
-                folder.starts_with(work) && work.parent().is_some()
-            });
+            let is_work = work
+                .as_ref()
+                .is_some_and(|work| folder.starts_with(work) && work.parent().is_some());
             is_work || Some(folder) == home.as_deref() || folder.iter().count() <= 2
         };
         let secrets = confinement.hidden.iter().filter(|path| path.is_file());

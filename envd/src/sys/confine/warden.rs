@@ -135,8 +135,10 @@ impl Warden {
     /// The mount table tells only of a file that is replaced, and not of one that is made anew.
     fn watch_hidden(&self) -> Option<OwnedFd> {
         let hidden = self.guards.iter().filter(|&(_, &guard)| guard == Guard::Hidden);
-        let mut folders =
-            hidden.filter(|(path, _)| path.exists()).filter_map(|(path, _)| path.parent()).peekable();
+        let mut folders = hidden
+            .filter(|(path, _)| path.exists())
+            .filter_map(|(path, _)| path.parent())
+            .peekable();
         folders.peek()?;
         let flags = inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK;
         let watch = inotify::init(flags).ok()?;
