@@ -129,9 +129,3 @@ impl From<Error> for io::Error {
         Self::new(kind, error)
     }
 }
-
-/// An error and its sources, on one line.
-pub(crate) fn with_sources(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-}

@@ -266,8 +266,3 @@ impl From<envd_client::Error> for Error {
         }
     }
 }
-
-/// The cause at the bottom of a library's layers.
-pub(crate) fn innermost(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), innermost)
-}

@@ -13,7 +13,6 @@ use rustls::pki_types::pem::PemObject;
 use tokio_util::sync::CancellationToken;
 
 use super::{Chunks, Fault, MAX_MESSAGE_BYTES, OwnedReply};
-use crate::error::with_sources;
 use crate::{Credential, Error, Result};
 
 #[derive(Clone, Debug)]
@@ -50,7 +49,7 @@ impl Http {
         if !is_secure {
             builder = builder.no_proxy();
         }
-        let client = builder.build().map_err(|cause| Error::Invalid(with_sources(&cause)))?;
+        let client = builder.build().map_err(|cause| Error::Invalid(eip_tls::explain(&cause)))?;
         Ok(Self {
             client,
             origin: url.origin().ascii_serialization(),
@@ -185,41 +184,23 @@ impl Http {
 
     fn broken(&self, cause: reqwest::Error) -> Error {
         let what = if cause.is_connect() { "cannot connect to" } else { "lost the connection to" };
-        let cause = cause.without_url();
-        // The outer errors only name the layers of the library.
-        let innermost =
-            std::iter::successors(Some(&cause as &dyn std::error::Error), |error| error.source())
-                .last();
-        Error::Connection(format!("{what} {}: {}", self.origin, innermost.unwrap_or(&cause)))
+        let why = eip_tls::explain(&cause.without_url());
+        Error::Connection(format!("{what} {}: {why}", self.origin))
     }
 }
 
 fn tls(is_used: bool, trusted_pem: &[Vec<u8>]) -> Result<rustls::ClientConfig> {
-    let mut roots = rustls::RootCertStore::empty();
-    if is_used {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    }
+    let not_pem = || Error::Invalid("the certificates to trust are not in PEM form".into());
+    let mut more = Vec::new();
     for pem in trusted_pem {
         let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
-        if roots
-            .add_parsable_certificates(
-                CertificateDer::pem_slice_iter(pem).map_while(|item| item.ok()),
-            )
-            .0
-            == 0
-        {
-            return Err(Error::Invalid("the certificates to trust are not in PEM form".into()));
-        }
+        let found = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
+        more.extend(found.ok().filter(|found| !found.is_empty()).ok_or_else(not_pem)?);
     }
-    #[expect(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but is small and builds anywhere"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder =
-        rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    Ok(builder
-        .map_err(|cause| Error::Invalid(cause.to_string()))?
-        .with_root_certificates(roots)
-        .with_no_client_auth())
+    // Loading the system's roots takes longer than a plain request does.
+    if !is_used {
+        return Ok(eip_tls::trusting(rustls::RootCertStore::empty()));
+    }
+    eip_tls::client(more)
+        .map_err(|cause| Error::Invalid(format!("a certificate to trust is not valid: {cause}")))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::ServerConfig;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::Error;
@@ -27,7 +27,7 @@ impl ServerTls {
         // The parser's own errors quote the file.
         let key = PrivateKeyDer::from_pem_slice(&read_pem(key_path)?)
             .map_err(|_| Error(format!("{key_path:?} holds no private key in PEM form")))?;
-        let config = ServerConfig::builder_with_provider(provider())
+        let config = ServerConfig::builder_with_provider(eip_tls::provider())
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
             .map_err(Error::during("cannot use the TLS certificate and key"))?;
@@ -37,25 +37,9 @@ impl ServerTls {
 
 /// Trusts the system's roots, and those in `ca_file`.
 pub(super) fn connector(ca_file: Option<&Path>) -> Result<TlsConnector, Error> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    if let Some(path) = ca_file {
-        for certificate in certificates(path)? {
-            roots.add(certificate).map_err(Error::during(format_args!("{path:?}")))?;
-        }
-    }
-    let builder = ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .map_err(Error::during("cannot set up TLS"))?;
-    Ok(Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into())
-}
-
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but is small and builds anywhere"
-)]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let more = ca_file.map(certificates).transpose()?.unwrap_or_default();
+    let config = eip_tls::client(more).map_err(Error::during("cannot use the CA file"))?;
+    Ok(Arc::new(config).into())
 }
 
 fn read_pem(path: &Path) -> Result<Vec<u8>, Error> {

@@ -158,6 +158,6 @@ fn innermost(cause: &Cause) -> String {
     match cause {
         Cause::DockerResponseServerError { message, .. }
         | Cause::DockerStreamError { error: message } => message.trim().into(),
-        _ => crate::error::innermost(cause),
+        _ => eip_tls::explain(cause),
     }
 }

@@ -14,7 +14,6 @@ use tokio::io::{AsyncReadExt, DuplexStream};
 
 use super::api::{Api, Sandbox, complaint, secret, with_json};
 use super::config::Config;
-use crate::error::innermost;
 use crate::guest::{Guest, Pipes, Printed};
 use crate::{Error, Result};
 
@@ -212,7 +211,7 @@ impl Guest for Agent {
 fn unreachable(cause: reqwest::Error) -> Error {
     Error::unavailable(format_args!(
         "cannot reach the sandbox: {}",
-        innermost(&cause.without_url())
+        eip_tls::explain(&cause.without_url())
     ))
 }
 

@@ -10,7 +10,6 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::error::innermost;
 use crate::{Certainty, Error, Recovery, Result};
 
 const ATTEMPTS: u32 = 4;
@@ -218,7 +217,7 @@ impl Api {
                         format!(
                             "no answer from {}: {}",
                             self.origin,
-                            innermost(&cause.without_url())
+                            eip_tls::explain(&cause.without_url())
                         ),
                         false,
                     )
@@ -283,7 +282,7 @@ async fn succeeded(task: &str, response: Response) -> Result<Response> {
 async fn read<T: DeserializeOwned>(task: &str, response: Response) -> Result<T> {
     let body = succeeded(task, response).await?.bytes().await;
     let body = body.map_err(|cause| {
-        Error::unavailable(format_args!("cannot {task}: {}", innermost(&cause.without_url())))
+        Error::unavailable(format_args!("cannot {task}: {}", eip_tls::explain(&cause.without_url())))
     })?;
     serde_json::from_slice(&body).map_err(|_| {
         Error::failure(format_args!("cannot {task}: E2B's answer has an unknown form"))

@@ -12,7 +12,6 @@ use kube::{Api, Client};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::error::innermost;
 use crate::settings::HostPath;
 use crate::{Certainty, Error, Recovery, Result};
 
@@ -170,7 +169,7 @@ impl Slot {
                 (status.as_u16(), status.to_string())
             }
             kube::Error::Auth(_) => (401, "the credentials cannot be got".into()),
-            _ => (0, innermost(&cause)),
+            _ => (0, eip_tls::explain(&cause)),
         };
         let why = format!("cannot {verb} Pod {self}: {reason:.1000}");
         match code {

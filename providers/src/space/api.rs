@@ -12,7 +12,6 @@ use url::Url;
 
 use super::broken;
 use super::events::Events;
-use crate::error::innermost;
 use crate::{Error, Recovery, Result, settings, web};
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
@@ -173,5 +172,5 @@ async fn send(request: RequestBuilder) -> Result<Response> {
 }
 
 pub(super) fn unreachable(cause: reqwest::Error) -> Error {
-    Error::unavailable(format_args!("cannot reach SPACE: {}", innermost(&cause.without_url())))
+    Error::unavailable(format_args!("cannot reach SPACE: {}", eip_tls::explain(&cause.without_url())))
 }
