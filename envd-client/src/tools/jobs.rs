@@ -25,7 +25,33 @@ const INPUT_PATIENCE: Duration = Duration::from_secs(30);
 /// What a terminal keeps of one line, unless the daemon hands it over in pieces.
 const TERMINAL_LINE_BYTES: usize = 4095;
 
-pub(super) struct Job {
+/// An id is never used again, so that an old one cannot reach a job of a later Session.
+#[derive(Default)]
+pub(super) struct Jobs {
+    /// How many ids earlier Sessions used.
+    lost: usize,
+    started: Vec<Arc<Job>>,
+}
+
+impl Jobs {
+    pub(super) fn successor(&self) -> Self {
+        Self { lost: self.last_id(), started: Vec::new() }
+    }
+
+    fn last_id(&self) -> usize {
+        self.lost + self.started.len()
+    }
+
+    fn get(&self, id: usize) -> Answer<Arc<Job>> {
+        if (1..=self.lost).contains(&id) {
+            return Err(format!("job {id} ended when the environment was entered again").into());
+        }
+        let found = id.checked_sub(self.lost + 1).and_then(|at| self.started.get(at));
+        found.cloned().ok_or_else(|| format!("there is no job {id}").into())
+    }
+}
+
+struct Job {
     child: Child,
     has_terminal: bool,
     stdin: Mutex<Option<ChildStdin>>,
@@ -71,8 +97,8 @@ impl Workbench {
             self.in_directory(|place| self.spawn_job(&command, place, terminal)).await?;
         let stdin = child.stdin.take().into();
         let mut jobs = self.jobs.lock();
-        jobs.push(Arc::new(Job { child, has_terminal: terminal, stdin, told: 0.into() }));
-        Ok(with_notes(format!("Started job {}.", jobs.len()), moved))
+        jobs.started.push(Arc::new(Job { child, has_terminal: terminal, stdin, told: 0.into() }));
+        Ok(with_notes(format!("Started job {}.", jobs.last_id()), moved))
     }
 
     async fn spawn_job(&self, script: &str, place: Place, has_terminal: bool) -> Result<Child> {
@@ -158,7 +184,6 @@ impl Workbench {
     }
 
     fn job(&self, id: usize) -> Answer<Arc<Job>> {
-        let found = id.checked_sub(1).and_then(|at| self.jobs.lock().get(at).cloned());
-        found.ok_or_else(|| format!("there is no job {id}").into())
+        self.jobs.lock().get(id)
     }
 }

@@ -1,7 +1,5 @@
 //! What the tools hold within one Session.
 
-use std::sync::Arc;
-
 use eip_spec::types::FilePath;
 use parking_lot::Mutex;
 
@@ -14,7 +12,7 @@ pub(super) struct Workbench {
     pub(super) session: Session,
     pub(super) directory: FilePath,
     pub(super) survey: Survey,
-    pub(super) jobs: Mutex<Vec<Arc<jobs::Job>>>,
+    pub(super) jobs: Mutex<jobs::Jobs>,
     /// Patches take turns, so that they do not make each other start again.
     pub(super) changing: tokio::sync::Mutex<()>,
 }
@@ -28,7 +26,8 @@ impl Workbench {
 
     /// In the same folder, even if that is gone, so that a command can make it again.
     pub(super) async fn succeeded_in(&self, session: Session, tools: &[Tool]) -> Result<Self> {
-        Self::open(session, self.directory.as_str(), tools).await
+        let next = Self::open(session, self.directory.as_str(), tools).await?;
+        Ok(Self { jobs: self.jobs.lock().successor().into(), ..next })
     }
 
     pub(super) fn resolve(&self, path: &str) -> Result<FilePath, Failure> {

@@ -55,6 +55,18 @@ async fn a_lost_session_is_told_once_and_no_call_counts_on_its_shell_unawares() 
 }
 
 #[tokio::test]
+async fn a_lost_jobs_id_reaches_no_later_job() {
+    let agent = Agent::new("").await;
+    let start = json!({ "command": "sleep 600" });
+    assert_eq!(agent.call("job_start", start.clone()).await, "Started job 1.");
+    expire(&agent.toolbox).await;
+    assert!(agent.call("job_start", start).await.starts_with("Started job 2."));
+    let reply = agent.call("job_kill", json!({ "id": 1 })).await;
+    assert_eq!(reply, "!job 1 ended when the environment was entered again");
+    assert!(agent.call("job_output", json!({ "id": 2 })).await.ends_with("[Still running]"));
+}
+
+#[tokio::test]
 async fn the_tools_go_on_after_their_daemon_restarts() {
     for carrier in CARRIERS {
         let mut rig = Rig::new(carrier).await;
