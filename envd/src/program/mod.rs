@@ -129,6 +129,7 @@ fn until_signalled(
     // One thread moves all messages. Whatever may block gets a thread of its own, for a short while.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
+        .max_blocking_threads(Engine::MAX_THREADS)
         .thread_keep_alive(Duration::from_secs(2))
         .build()
         .map_err(Error::during("cannot start"))?;
