@@ -48,8 +48,8 @@ pub(crate) struct Target {
     /// Let the sandbox read this folder too
     #[arg(long, global = true, value_name = "DIR", requires = "sandbox", value_parser = host_path())]
     pub(crate) allow_read: Vec<PathBuf>,
-    /// Let the sandbox write this folder too
-    #[arg(long, global = true, value_name = "DIR", requires = "sandbox", value_parser = host_path())]
+    /// Let the sandbox write this folder too, or a path that it guards, such as .git/hooks
+    #[arg(long, global = true, value_name = "PATH", requires = "sandbox", value_parser = host_path())]
     pub(crate) allow_write: Vec<PathBuf>,
     /// For local: no network but a loopback of its own
     #[arg(long, global = true)]

@@ -42,7 +42,7 @@ pub use digest::request_digest;
 pub use error::{DispatchStage, Error, ErrorData, ErrorType, RetryHint};
 pub use method::{Call, Class, Method, Repeat, Scope};
 pub use scalar::{Data, DevicePath, InvalidPath, Sha256Digest, Timestamp};
-pub use token::{InvalidToken, Token};
+pub use token::{InvalidToken, InvalidTokenHash, Token, TokenHash};
 
 /// The version of the protocol that these types describe.
 pub const PROTOCOL_VERSION: &str = "0.3";

@@ -196,18 +196,24 @@ impl Serialize for Sha256Digest {
     }
 }
 
-impl<'de> Deserialize<'de> for Sha256Digest {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+impl Sha256Digest {
+    /// Takes 64 lower-case digits.
+    pub(crate) fn from_hex(text: &str) -> Option<Self> {
         let nibble = |digit: u8| match digit {
             b'0'..=b'9' => Some(digit - b'0'),
             b'a'..=b'f' => Some(digit - b'a' + 10),
             _ => None,
         };
-        let text = String::deserialize(deserializer)?;
         let bytes: Option<Vec<u8>> = (text.as_bytes().chunks(2))
             .map(|pair| Some(nibble(pair[0])? << 4 | nibble(*pair.get(1)?)?))
             .collect();
-        (bytes.and_then(|bytes| bytes.try_into().ok()).map(Self))
+        bytes?.try_into().ok().map(Self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Sha256Digest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_hex(&String::deserialize(deserializer)?)
             .ok_or_else(|| de::Error::custom("must be 64 lower-case hexadecimal digits"))
     }
 }

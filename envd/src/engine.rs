@@ -6,7 +6,7 @@ use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::net::TcpListener;
 
 use crate::device::Device;
-use crate::{Config, Dial, Error, ServerTls, Token, carrier};
+use crate::{Config, Dial, Error, Gate, ServerTls, carrier};
 
 /// One EIP Device. Serve it on any number of carriers.
 ///
@@ -64,14 +64,15 @@ impl Engine {
         carrier::pipe::serve(self.device.clone(), input, output, carrier::pipe::AtEnd::KeepSessions)
     }
 
-    /// Serves HTTP, or HTTPS with `tls`, until the engine shuts down.
-    pub fn serve_http(
+    /// Serves HTTP, or HTTPS with `tls`, until the engine shuts down. `gate` is usually a
+    /// [`Token`](crate::Token).
+    pub fn serve_http<G: Into<Gate>>(
         &self,
         listener: TcpListener,
-        token: Token,
+        gate: G,
         tls: Option<ServerTls>,
-    ) -> impl Future<Output = ()> + use<> {
-        carrier::http::serve(self.device.clone(), listener, token, tls)
+    ) -> impl Future<Output = ()> + use<G> {
+        carrier::http::serve(self.device.clone(), listener, gate.into(), tls)
     }
 
     /// Dials a host over WebSocket, and again whenever the connection is lost. It ends when the

@@ -46,9 +46,9 @@ mod threads;
 mod transfer;
 mod worker;
 
-pub use carrier::{Dial, ServerTls};
+pub use carrier::{Dial, Gate, ServerTls};
 pub use config::Config;
-pub use eip_spec::Token;
+pub use eip_spec::{Token, TokenHash};
 pub use engine::Engine;
 pub use program::main;
 

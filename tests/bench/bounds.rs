@@ -86,7 +86,10 @@ fn peaks_around(daemon: &Path, tool: &str, arguments: &Value, expected: &str) ->
         replies.next().unwrap().unwrap()
     };
     let about = json!({ "name": "bench", "version": "1" });
-    ask("initialize", json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": about }));
+    ask(
+        "initialize",
+        json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": about }),
+    );
     let before = peak(&server).unwrap();
     let reply = ask("tools/call", json!({ "name": tool, "arguments": arguments }));
     assert!(reply.contains(expected), "{reply:.600}");
@@ -137,7 +140,8 @@ fn stat_beside_flood(_: &Fixture, daemon: &Path) -> f64 {
     subject.open_session();
     let (began, mut slowest) = (Instant::now(), 0_f64);
     while began.elapsed() < Duration::from_secs(2) {
-        slowest = slowest.max(timed(|| subject.call("file.stat", json!({ "path": { "path": "/" } }))));
+        slowest =
+            slowest.max(timed(|| subject.call("file.stat", json!({ "path": { "path": "/" } }))));
     }
     slowest
 }

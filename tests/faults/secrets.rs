@@ -10,7 +10,7 @@ use crate::rig::*;
 use crate::{Suite, cases};
 
 pub(crate) fn add(suite: &mut Suite) {
-    cases!(suite => the_token_reaches_no_log_error_child_or_file, a_token_in_a_variable_is_served_and_then_gone_from_it, a_malformed_message_is_not_quoted);
+    cases!(suite => the_token_reaches_no_log_error_child_or_file, a_token_in_a_variable_is_served_and_then_gone_from_it, a_malformed_message_is_not_quoted, a_file_of_hashes_rotates_the_token);
 }
 
 async fn the_token_reaches_no_log_error_child_or_file() {
@@ -75,6 +75,44 @@ async fn a_token_in_a_variable_is_served_and_then_gone_from_it() {
     let started_with = sh(&session, &format!("cat /proc/{}/environ; true", daemon.pid)).await;
     assert_eq!(started_with.contains("OTHER=kept"), nix::unistd::geteuid().is_root());
     assert!(!started_with.contains(TOKEN));
+}
+
+async fn a_file_of_hashes_rotates_the_token() {
+    let scratch = Scratch::new(json!({}));
+    let save = async |script: &str| {
+        let mut shell = tokio::process::Command::new("sh");
+        shell.args(["-c", script]).current_dir(scratch.join(""));
+        assert!(shell.status().await.unwrap().success());
+    };
+    save("echo first | sha256sum > hashes").await;
+    let arguments = ["serve", "--listen", "127.0.0.1:0", "--token-sha256-file", "hashes"];
+    let mut daemon = scratch.command("exec", &arguments).spawn().unwrap();
+    let mut lines = BufReader::new(daemon.stdout.take().unwrap()).lines();
+    let line = lines.next_line().await.unwrap().unwrap();
+    let url = format!("http://{}", line.split(' ').nth(2).unwrap().trim_end_matches('.'));
+    let taken = async || {
+        let mut taken = Vec::new();
+        for name in ["unlisted", "first", "second"] {
+            let token: envd_client::Token = name.parse().unwrap();
+            match Device::connect(Endpoint::http(&url, token)).await {
+                Ok(_) => taken.push(name),
+                Err(error) => assert!(matches!(error, envd_client::Error::Unauthorized)),
+            }
+        }
+        taken
+    };
+    assert_eq!(taken().await, ["first"]);
+    save(r"printf '\n# The next one.\r\n' >> hashes; printf second | sha256sum >> hashes").await;
+    assert_eq!(taken().await, ["first", "second"]);
+    save("echo a-pasted-secret > hashes").await;
+    assert_eq!(taken().await, ["first", "second"]);
+    save("echo second | sha256sum > hashes").await;
+    assert_eq!(taken().await, ["second"]);
+
+    let warning = BufReader::new(daemon.stderr.take().unwrap()).lines().next_line().await;
+    let warning = warning.unwrap().unwrap();
+    assert!(warning.contains("line 1: a token's hash must") && !warning.contains("-secret"));
+    assert!(!scratch.join("state/token").exists());
 }
 
 async fn a_malformed_message_is_not_quoted() {

@@ -12,7 +12,10 @@ use rustls::pki_types::CertificateDer;
 use rustls::{CertificateError, ClientConfig, RootCertStore};
 
 /// Ring, whichever provider the rest of the process uses.
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but is small and builds anywhere")]
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but is small and builds anywhere"
+)]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use eip_spec::Token;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Empty, Full};
 use hyper::body::{Body as _, Incoming};
@@ -23,7 +22,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{Origin, ServerTls, http_transfer};
+use super::{Gate, Origin, ServerTls, http_transfer};
 use crate::device::Device;
 use crate::dialect::{Conversation, Hint};
 use crate::metrics;
@@ -40,16 +39,16 @@ pub(super) type Response = hyper::Response<UnsyncBoxBody<Bytes, io::Error>>;
 
 struct Server {
     device: Arc<Device>,
-    token: Token,
+    gate: Gate,
 }
 
 pub(crate) async fn serve(
     device: Arc<Device>,
     listener: TcpListener,
-    token: Token,
+    gate: Gate,
     tls: Option<ServerTls>,
 ) {
-    let server = Arc::new(Server { device, token });
+    let server = Arc::new(Server { device, gate });
     // Ends the connections that have not yet shown the token, so that they cannot keep a host out.
     let (connections, mut strangers) = (TaskTracker::new(), CancellationToken::new());
     while let Some(accepted) = server.device.stopping.run_until_cancelled(listener.accept()).await {
@@ -140,9 +139,8 @@ impl Server {
         if request.uri().query().is_some() || is_foreign {
             return Err(StatusCode::BAD_REQUEST);
         }
-        if !single_header(&request, "authorization")
-            .is_some_and(|value| self.token.authorizes(value.as_bytes()))
-        {
+        let authorization = single_header(&request, "authorization").unwrap_or_default();
+        if !self.gate.admits(authorization.as_bytes()).await {
             return Err(StatusCode::UNAUTHORIZED);
         }
         is_known.store(true, Relaxed);

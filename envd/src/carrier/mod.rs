@@ -1,5 +1,6 @@
 //! Carriers move messages and frames between a peer and the Device. None of them knows a method.
 
+mod gate;
 pub(crate) mod http;
 mod http_transfer;
 mod link;
@@ -13,6 +14,7 @@ use std::path::Path;
 
 use eip_spec::Token;
 
+pub use self::gate::Gate;
 pub(crate) use self::link::{Incoming, Origin};
 pub(crate) use self::outbox::{Outbox, Outgoing, outbox};
 pub use self::tls::ServerTls;

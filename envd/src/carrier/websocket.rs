@@ -160,7 +160,9 @@ impl From<WsError> for Failure {
                 Self::Lasting("the host did not select the subprotocol `eip.v1`".into())
             }
             WsError::Io(cause) => match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
-                Some(rustls::Error::InvalidCertificate(_)) => Self::Lasting(eip_tls::explain(cause)),
+                Some(rustls::Error::InvalidCertificate(_)) => {
+                    Self::Lasting(eip_tls::explain(cause))
+                }
                 _ => Self::Passing(eip_tls::explain(cause)),
             },
             _ => Self::Passing(error.to_string()),

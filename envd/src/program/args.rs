@@ -122,6 +122,12 @@ pub(super) struct ServeArgs {
     /// The token that hosts must present [default: the variable EIP_TOKEN, or else one that is made and kept]
     #[arg(long, value_name = "FILE", value_parser = path())]
     pub(super) token_file: Option<PathBuf>,
+    /// Take the token that has this SHA-256, so that it need not be on this machine
+    #[arg(long, value_name = "HEX", conflicts_with = "token_file")]
+    pub(super) token_sha256: Option<String>,
+    /// Take each token whose SHA-256 has a line in this file, which may change meanwhile
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["token_file", "token_sha256"], value_parser = path())]
+    pub(super) token_sha256_file: Option<PathBuf>,
     /// Serve HTTPS with this PEM certificate chain
     #[arg(long, value_name = "FILE", requires = "tls_key", value_parser = path())]
     pub(super) tls_cert: Option<PathBuf>,

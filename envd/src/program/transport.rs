@@ -13,7 +13,7 @@ use super::layers::user_state_directory;
 use super::variables::{Variables, invalid};
 use crate::carrier::pipe::{self, AtEnd};
 use crate::carrier::read_token;
-use crate::{Dial, Engine, Error, ServerTls, Token, config, sys};
+use crate::{Dial, Engine, Error, Gate, ServerTls, Token, TokenHash, config, sys};
 
 pub(super) enum Transport {
     Stdio,
@@ -25,7 +25,7 @@ pub(super) enum Transport {
 
 pub(super) struct Listener {
     address: SocketAddr,
-    token: Token,
+    gate: Gate,
     tls: Option<ServerTls>,
     secret_files: Vec<PathBuf>,
     /// Present if a person is to be told how to connect.
@@ -35,6 +35,8 @@ pub(super) struct Listener {
 enum TokenSource {
     File(PathBuf),
     Variable,
+    /// The daemon has only its hash.
+    Elsewhere,
 }
 
 impl Transport {
@@ -99,29 +101,13 @@ impl Listener {
                  give --tls-cert and --tls-key, or --allow-plaintext on a network that you trust"
             )));
         }
+        let (gate, source) = gate_from_args(args, token)?;
         let mut secret_files = Vec::from_iter(args.tls_key.clone());
-        let path = match (&args.token_file, token) {
-            (Some(path), _) => std::path::absolute(path).map_err(Error::during("--token-file"))?,
-            (None, Some(token)) => {
-                let token = parse_token(token)?;
-                let advertised_token = Some(TokenSource::Variable);
-                return Ok(Self { address, token, tls, secret_files, advertised_token });
-            }
-            (None, None) => {
-                let path = user_state_directory()?.join("token");
-                config::read_or_create(&path, || crate::random_name() + &crate::random_name())
-                    .map_err(Error::during(format_args!("cannot keep a token in {path:?}")))?;
-                path
-            }
-        };
-        secret_files.push(path.clone());
-        Ok(Self {
-            address,
-            token: read_token(&path)?,
-            tls,
-            secret_files,
-            advertised_token: Some(TokenSource::File(path)),
-        })
+        secret_files.extend(args.token_sha256_file.clone());
+        if let TokenSource::File(path) = &source {
+            secret_files.push(path.clone());
+        }
+        Ok(Self { address, gate, tls, secret_files, advertised_token: Some(source) })
     }
 
     fn from_variables(variables: &mut Variables) -> Result<Self, Error> {
@@ -129,7 +115,7 @@ impl Listener {
         let address: SocketAddr = (variables.require("HTTP_BIND")?.parse())
             .map_err(|_| invalid("HTTP_BIND", "must be a numeric IP address and a port"))?;
         let token_file = variables.require_path("HTTP_CREDENTIAL_FILE")?;
-        let token = read_token(&token_file)?;
+        let gate = read_token(&token_file)?.into();
         let (chain, key) =
             (variables.path("HTTP_TLS_CERT_FILE")?, variables.path("HTTP_TLS_KEY_FILE")?);
         let secret_files = key.iter().cloned().chain([token_file]).collect();
@@ -154,7 +140,7 @@ impl Listener {
                 ));
             }
         };
-        Ok(Self { address, token, tls, secret_files, advertised_token: None })
+        Ok(Self { address, gate, tls, secret_files, advertised_token: None })
     }
 
     async fn serve(self, engine: &Engine) -> Result<(), Error> {
@@ -184,14 +170,39 @@ impl Listener {
                     TokenSource::Variable => {
                         format!("Connect, with the same EIP_TOKEN:\n  eip --on {url} info")
                     }
+                    TokenSource::Elsewhere => {
+                        format!("Connect, with the token in EIP_TOKEN:\n  eip --on {url} info")
+                    }
                 };
                 _ = writeln!(std::io::stdout(), "Listening on {listening}. {advice}");
             }
             None => tracing::info!(%address, "listening"),
         }
-        engine.serve_http(listener, self.token, self.tls).await;
+        engine.serve_http(listener, self.gate, self.tls).await;
         Ok(())
     }
+}
+
+fn gate_from_args(args: &ServeArgs, token: Option<&OsStr>) -> Result<(Gate, TokenSource), Error> {
+    // Clap would quote a mistaken value, which may be the token itself.
+    if let Some(hash) = &args.token_sha256 {
+        let hash: TokenHash = hash.parse().map_err(Error::during("--token-sha256"))?;
+        return Ok((hash.into(), TokenSource::Elsewhere));
+    }
+    if let Some(path) = &args.token_sha256_file {
+        return Ok((Gate::from_hash_file(path)?, TokenSource::Elsewhere));
+    }
+    let path = match (&args.token_file, token) {
+        (Some(path), _) => std::path::absolute(path).map_err(Error::during("--token-file"))?,
+        (None, Some(token)) => return Ok((parse_token(token)?.into(), TokenSource::Variable)),
+        (None, None) => {
+            let path = user_state_directory()?.join("token");
+            config::read_or_create(&path, || crate::random_name() + &crate::random_name())
+                .map_err(Error::during(format_args!("cannot keep a token in {path:?}")))?;
+            path
+        }
+    };
+    Ok((read_token(&path)?.into(), TokenSource::File(path)))
 }
 
 fn parse_token(variable: &OsStr) -> Result<Token, Error> {

@@ -282,7 +282,10 @@ async fn succeeded(task: &str, response: Response) -> Result<Response> {
 async fn read<T: DeserializeOwned>(task: &str, response: Response) -> Result<T> {
     let body = succeeded(task, response).await?.bytes().await;
     let body = body.map_err(|cause| {
-        Error::unavailable(format_args!("cannot {task}: {}", eip_tls::explain(&cause.without_url())))
+        Error::unavailable(format_args!(
+            "cannot {task}: {}",
+            eip_tls::explain(&cause.without_url())
+        ))
     })?;
     serde_json::from_slice(&body).map_err(|_| {
         Error::failure(format_args!("cannot {task}: E2B's answer has an unknown form"))

@@ -172,5 +172,8 @@ async fn send(request: RequestBuilder) -> Result<Response> {
 }
 
 pub(super) fn unreachable(cause: reqwest::Error) -> Error {
-    Error::unavailable(format_args!("cannot reach SPACE: {}", eip_tls::explain(&cause.without_url())))
+    Error::unavailable(format_args!(
+        "cannot reach SPACE: {}",
+        eip_tls::explain(&cause.without_url())
+    ))
 }
