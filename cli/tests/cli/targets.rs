@@ -57,7 +57,9 @@ fn tls_needs_a_certificate_that_is_trusted() {
         "envd serve --listen 127.0.0.1:0 --token-file token --tls-cert cert.pem --tls-key key.pem",
     );
     let line = line_from(envd.0.stdout.as_mut(), "eip --on");
-    folder.fails(&line, 2, "certificate");
+    folder.fails(&line, 2, "give that one with --ca-file");
+    let by_name = line.replace("127.0.0.1", "localhost");
+    folder.fails(&format!("{by_name} --ca-file cert.pem"), 2, "is not for the name in the URL");
     exercise(&folder, &line.replace(" info", " --ca-file cert.pem"));
 
     // It is no host, so a daemon that gets through TLS is refused by HTTP.
@@ -65,8 +67,17 @@ fn tls_needs_a_certificate_that_is_trusted() {
         "envd dial {} --token-file token",
         line.split(' ').nth(2).unwrap().replace("https", "wss")
     );
-    folder.fails(&dial, 1, "certificate");
+    folder.fails(&dial, 1, "give that one with --ca-file");
     folder.fails(&format!("{dial} --ca-file cert.pem"), 1, "405");
+}
+
+#[test]
+fn a_certificate_of_an_authority_is_named_as_one() {
+    let folder = Folder::new();
+    folder.ok("openssl req -x509 -newkey ed25519 -nodes -subj /CN=a -keyout key -out cert 2>&1");
+    let mut envd = folder.start("envd serve --listen 127.0.0.1:0 --tls-cert cert --tls-key key");
+    let line = line_from(envd.0.stdout.as_mut(), "eip --on");
+    folder.fails(&format!("{line} --ca-file cert"), 2, "-addext basicConstraints");
 }
 
 #[test]
