@@ -16,9 +16,9 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use self::guards::{
-    a_guard_comes_back_when_the_host_replaces_its_file, an_unguarded_path_is_writable_and_no_other,
-    ordinary_git_work_goes_on, the_last_sandbox_takes_the_placeholders_away,
-    what_git_would_run_is_read_only,
+    a_guard_comes_back_when_the_host_replaces_its_file, a_new_repository_is_disarmed,
+    an_unguarded_path_is_writable_and_no_other, ordinary_git_work_goes_on,
+    the_last_sandbox_takes_the_placeholders_away, what_git_would_run_is_read_only,
 };
 use self::sockets::{
     a_socket_is_reached_only_in_a_grant_for_writing,
@@ -64,6 +64,7 @@ pub(crate) fn add(suite: &mut Suite) {
         a_replaced_token_stays_hidden,
         what_git_would_run_is_read_only,
         ordinary_git_work_goes_on,
+        a_new_repository_is_disarmed,
         the_last_sandbox_takes_the_placeholders_away,
         a_guard_comes_back_when_the_host_replaces_its_file,
         an_unguarded_path_is_writable_and_no_other,

@@ -187,8 +187,9 @@ impl Link {
         }
         self.routes.lock().reset_all();
         let calls = self.calls.lock().take();
-        *self.complaint.lock() =
-            tokio::task::spawn_blocking(|| process.finish()).await.unwrap_or_default();
+        let said = tokio::task::spawn_blocking(|| process.finish()).await.unwrap_or_default();
+        said.lines().for_each(|line| tracing::warn!("{line}"));
+        *self.complaint.lock() = said;
         // Only now can nothing more come of them.
         drop(calls);
         self.ended.cancel();

@@ -100,6 +100,25 @@ pub(super) async fn ordinary_git_work_goes_on(launcher: &str) {
     assert_eq!(on_host(&scratch, "git log --format=%s"), "topic\nouter\nsub\nfirst\n");
 }
 
+pub(super) async fn a_new_repository_is_disarmed(launcher: &str) {
+    let scratch = restricted(json!({}));
+    on_host(&scratch, &format!("{REPOSITORY}; git config alias.mine '!echo kept'"));
+    let (_daemon, session) = scratch.stdio(launcher).await;
+    let plant = r#"git clone -q . plain; git clone -q . sub; git add sub 2> /dev/null
+        git clone -q --separate-git-dir .git/nest . apart; git add apart 2> /dev/null
+        printf '#!/bin/sh\ntouch %s/ran; false' "$PWD" > payload; chmod +x payload
+        for new in sub apart; do git -C $new config core.fsmonitor "$PWD/payload"; done
+        cp payload sub/.git/hooks/pre-commit; git status -s > /dev/null; rm ran; cat plain/.git/config"#;
+    let plain = sh(&session, &format!("{GIT}; {plant}")).await;
+    session.close().await.unwrap();
+    on_host(&scratch, "git status; git -C sub commit --allow-empty -m later; test ! -e ran");
+    assert_eq!(on_host(&scratch, "git mine; cat plain/.git/config"), format!("kept\n{plain}"));
+    on_host(
+        &scratch,
+        "grep payload sub/.git/config; test -x sub/.git/hooks.from-sandbox/pre-commit",
+    );
+}
+
 pub(super) async fn the_last_sandbox_takes_the_placeholders_away(launcher: &str) {
     let scratch = restricted(json!({}));
     let (mut daemon, first) = scratch.stdio(launcher).await;

@@ -7,8 +7,10 @@
 //!
 //! A boundary that only changes the identity needs no namespace, and there the daemon's child is the worker.
 
+mod disarm;
 mod filters;
 mod guards;
+mod harmless;
 mod placeholder;
 mod privilege;
 mod repositories;

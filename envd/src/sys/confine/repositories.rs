@@ -208,7 +208,7 @@ fn path_in(file: &Path, prefix: &str) -> Option<PathBuf> {
 }
 
 /// An earlier Session may have left anything here, such as a pipe or an endless file.
-fn content(file: &Path) -> Option<Vec<u8>> {
+pub(super) fn content(file: &Path) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     let file = file.is_file().then(|| File::open(file))?.ok()?;
     file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;

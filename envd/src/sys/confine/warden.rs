@@ -2,7 +2,8 @@
 //!
 //! A guard is a mount, and the kernel drops a mount when the host replaces the file under it, as
 //! `git config` does. The warden shares the worker's mounts and keeps the right to change them, so it
-//! mounts the guard again. When the worker has gone, it removes the placeholders.
+//! mounts the guard again. When the worker has gone, it disarms new repositories, and removes the
+//! placeholders.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -20,10 +21,10 @@ use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxAttributes, StatxFlags, i
 use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::{PidfdFlags, pidfd_open};
 
-use super::Confinement;
 use super::guards::Guard;
 use super::placeholder::Placeholder;
 use super::view::{READ_ONLY, Tree, WRITABLE};
+use super::{Confinement, disarm};
 use crate::Error;
 use crate::sys::reexec::exit;
 
@@ -32,6 +33,8 @@ const CALM_MS: u16 = 500;
 /// A mount fails while the host is in the middle of replacing its file.
 const RETRY_MS: u16 = 5;
 const MAX_RETRIES: u32 = 400;
+/// The daemon reads only after we have exited, so this must fit in a pipe.
+const MAX_NEWS_CHARS: usize = 1000;
 const GUARDED: &str = "guarded";
 
 /// The worker's line to its warden.
@@ -67,6 +70,7 @@ pub(super) fn leave(
         _ = kill(child, Signal::SIGKILL);
     }
     let status = waitpid(child, None);
+    warden.disarm_new_repositories(confinement);
     warden.release();
     exit((status != Ok(WaitStatus::Exited(child, 0))).into())
 }
@@ -201,6 +205,19 @@ impl Warden {
             }
             _ => Ok(()),
         }
+    }
+
+    fn disarm_new_repositories(&self, confinement: &Confinement) {
+        let is_trusted = |path: &Path| {
+            let mut guards = path.ancestors().filter_map(|folder| self.guards.get(folder));
+            guards.any(|guard| matches!(guard, Guard::ReadOnly(_)))
+                || confinement.unguarded.iter().any(|unguarded| path.starts_with(unguarded))
+                || self.guards.get(path) == Some(&Guard::Pinned)
+        };
+        let grants = self.beneath.iter().map(|(grant, _)| grant);
+        let news: Vec<_> = grants.flat_map(|grant| disarm::grant(grant, is_trusted)).collect();
+        // The daemon logs this, unless it has gone.
+        _ = write!(io::stderr(), "{:.MAX_NEWS_CHARS$}", news.join("\n"));
     }
 
     fn release(self) {
