@@ -50,7 +50,8 @@ impl Operand {
         let real = Self::target(op.fence(), field, spelled.clone())
             .and_then(|link| fs::canonicalize(link.path()).map_err(|cause| link.failed(cause)));
         let real = real.map_err(|error| match error.kind() {
-            ErrorType::NotFoundOrDenied => {
+            // Behind a fence, that would tell what exists beyond it.
+            ErrorType::NotFoundOrDenied if op.fence().rules().is_none() => {
                 entry.refuse(ErrorType::Denied, "is a link that leads to no file")
             }
             _ => error,
