@@ -97,7 +97,7 @@ def test_the_tools_go_on_whatever_becomes_of_their_container(target, tmp_path, f
             subprocess.run(["docker", *fate, container], check=True, capture_output=True)
             text, _ = await call(client, "read", path="note")
             assert "entered again" in text
-            assert "made anew" in text if "rm" in fate else text.startswith("kept")
+            assert text.startswith("kept") if "restart" in fate else "made anew" in text
             assert await call(client, "bash", command="echo on") == ("on", False)
 
     asyncio.run(work())

@@ -189,8 +189,9 @@ async fn teardown_follows_every_setup(rig: &mut Rig) {
             Err(error) => assert!(!connects, "{error}"),
         }
     }
+    // A first connection that is cut is made three more times.
     assert_eq!(
         std::fs::read_to_string(rig.path("work/steps")).unwrap(),
-        "setup\nconnect\nteardown\n".repeat(2)
+        format!("setup\nconnect\nteardown\nsetup\n{}teardown\n", "connect\n".repeat(4))
     );
 }

@@ -223,3 +223,17 @@ async fn a_paced_terminal_and_a_watch_lose_nothing_across_breaks() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_proxys_limit_on_bodies_is_not_blamed_on_the_daemon() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let proxy = axum::Router::new().fallback(async || axum::http::StatusCode::PAYLOAD_TOO_LARGE);
+    tokio::spawn(async { axum::serve(listener, proxy).await });
+    let endpoint = envd_client::Endpoint::http(url, crate::rig::token());
+    let refusal = envd_client::Device::connect(endpoint).await.unwrap_err().to_string();
+    assert!(
+        refusal.contains("a proxy at") && refusal.contains("client_max_body_size"),
+        "{refusal}"
+    );
+}

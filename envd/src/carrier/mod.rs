@@ -1,5 +1,6 @@
 //! Carriers move messages and frames between a peer and the Device. None of them knows a method.
 
+mod backoff;
 mod gate;
 pub(crate) mod http;
 mod http_transfer;

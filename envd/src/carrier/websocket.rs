@@ -22,6 +22,7 @@ use tokio_tungstenite::tungstenite::error::{Error as WsError, ProtocolError};
 use tokio_tungstenite::tungstenite::protocol::{Message as WsMessage, WebSocketConfig};
 use tokio_util::either::Either;
 
+use super::backoff::Backoff;
 use super::link::{Incoming, Link};
 use super::outbox::Outgoing;
 use super::pulse::{Pulse, Watched};
@@ -33,10 +34,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 /// A ping, and ten seconds for its answer.
 const SILENCE: Duration = Duration::from_secs(30);
-const FIRST_DELAY: Duration = Duration::from_millis(250);
-const LONGEST_DELAY: Duration = Duration::from_secs(30);
-/// While a Session waits out its grace, no longer than this passes between attempts.
-const LONGEST_URGENT_DELAY: Duration = Duration::from_secs(1);
 
 type Socket = WebSocketStream<Either<Watched<TcpStream>, Box<TlsStream<Watched<TcpStream>>>>>;
 
@@ -174,7 +171,8 @@ pub(crate) async fn serve(device: Arc<Device>, dial: Dial) -> Result<(), Error> 
     let tls = dial.is_secure().then(|| tls::connector(dial.ca_file.as_deref())).transpose()?;
     let (limits, stopping) = (&device.settings.limits, &device.stopping);
     let max_message = size(limits.max_request_bytes.max(limits.max_transfer_frame_bytes));
-    let (mut longest_delay, pulse) = (FIRST_DELAY, Pulse::new());
+    let mut backoff = Backoff::new();
+    let pulse = Pulse::new();
     loop {
         let connecting = timeout(CONNECT_TIMEOUT, dial.connect(tls.as_ref(), max_message, &pulse));
         let Some(connected) = stopping.run_until_cancelled(connecting).await else { return Ok(()) };
@@ -183,7 +181,7 @@ pub(crate) async fn serve(device: Arc<Device>, dial: Dial) -> Result<(), Error> 
         {
             Ok(socket) => {
                 if converse(&device, socket, &pulse).await {
-                    longest_delay = FIRST_DELAY;
+                    backoff = Backoff::new();
                 }
             }
             Err(Failure::Passing(cause)) => {
@@ -193,13 +191,8 @@ pub(crate) async fn serve(device: Arc<Device>, dial: Dial) -> Result<(), Error> 
                 return Err(Error(format!("cannot dial {}: {cause}", dial.url)));
             }
         }
-        if device.has_unparked_sessions() {
-            longest_delay = longest_delay.min(LONGEST_URGENT_DELAY);
-        }
-        // At random, so that the daemons of a host that restarts do not all come back at once.
-        let delay = longest_delay * u32::from(u8::from_ne_bytes(crate::random())) / 256;
+        let delay = backoff.next(device.has_unparked_sessions());
         stopping.run_until_cancelled(tokio::time::sleep(delay)).await;
-        longest_delay = LONGEST_DELAY.min(longest_delay * 2);
     }
 }
 

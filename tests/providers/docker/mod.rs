@@ -1,5 +1,6 @@
 //! `docker`, on a real engine.
 
+mod deployment;
 pub(crate) mod engine;
 mod throwaway;
 
@@ -16,6 +17,7 @@ use crate::stand_in::registry;
 use crate::{Suite, cases};
 
 pub(crate) fn add(suite: &mut Suite) {
+    deployment::add(suite);
     throwaway::add(suite);
     cases!(suite, [Kind::Docker] =>
         a_container_of_the_first_release_keeps_its_daemon_and_takes_more,
@@ -30,6 +32,7 @@ pub(crate) fn add(suite: &mut Suite) {
         a_lost_create_reply_makes_one_container,
         a_foreign_container_under_our_name_is_left_alone,
         a_missing_image_is_pulled,
+        at_its_pids_limit_a_read_names_the_limit,
         what_cannot_work_is_refused_before_anything_is_made,
     );
 }
@@ -268,4 +271,22 @@ async fn what_cannot_work_is_refused_before_anything_is_made(rig: &mut Rig) {
     rig.options.backend =
         json!({ "docker_host": format!("unix://{}", rig.path("no.sock").display()) });
     assert_eq!(rig.environment().reconcile().await.unwrap_err().category(), Category::Unavailable);
+}
+
+async fn at_its_pids_limit_a_read_names_the_limit(rig: &mut Rig) {
+    rig.configuration = json!({ "image": engine::image(), "pids_limit": 40 });
+    let entered = rig.enter().await;
+    let session = entered.session();
+    session.write("note", "there").await.unwrap();
+    docker(&["update", "--pids-limit", "1", &name(rig)]);
+    // A thread that the daemon has already serves until it has been idle for two seconds.
+    let refusal = loop {
+        tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+        if let Err(refusal) = session.stat("note").await {
+            break refusal;
+        }
+    };
+    assert!(refusal.to_string().contains("pids_limit"), "{refusal}");
+    docker(&["update", "--pids-limit", "40", &name(rig)]);
+    assert_eq!(session.read("note").await.unwrap(), b"there");
 }
