@@ -1,4 +1,4 @@
-//! What the published clients of older dialects would never send. `tests/interop` runs those clients.
+//! What the published client of the mount dialect would never send. `tests/interop` runs that client.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -19,7 +19,7 @@ pub(crate) fn add(suite: &mut Suite) {
         a_mount_has_its_own_rights,
         the_default_mount_hides_the_daemons_files,
         commands_outlive_a_mount_session,
-        the_newest_shared_version_is_chosen,
+        an_older_client_is_told_what_to_install,
     );
 }
 
@@ -216,16 +216,13 @@ async fn commands_outlive_a_mount_session() {
     );
 }
 
-async fn the_newest_shared_version_is_chosen() {
-    for (offered, chosen) in [
-        (&["1.0", "0.1", "0.2"][..], json!("0.2")),
-        (&["0.1", "0.3"], json!("0.3")),
-        (&["1.0"], Value::Null),
-    ] {
+async fn an_older_client_is_told_what_to_install() {
+    let greet = async |offered: &[&str]| {
         let scratch = Scratch::new(json!({}));
-        assert_eq!(
-            Peer::new(&scratch).send("initialize", hello(offered)).await["protocol_version"],
-            chosen
-        );
-    }
+        Peer::new(&scratch).send("initialize", hello(offered)).await
+    };
+    assert_eq!(greet(&["0.1", "0.3"]).await["protocol_version"], "0.3");
+    let refusal = greet(&["1.0", "0.1", "0.2"]).await;
+    assert_eq!(refusal["data"]["error_type"], "protocol_incompatible");
+    assert!(refusal["message"].as_str().unwrap().contains("a13n-envd-client 0.5 or later"));
 }

@@ -1,7 +1,6 @@
 """Drives envd with the published Python client, which rejects whatever it does not expect.
 
-It suits every release of that client: `run` tries one for each dialect. ENVD names the binary; the
-default is the debug build.
+It suits both dialects, and `run` tries each. ENVD names the binary; the default is the debug build.
 """
 
 import asyncio
@@ -117,7 +116,7 @@ def test_files_and_commands(carrier, is_confined, tmp_path):
         async with device, await device.open_session() as session:
             await round_trip(session, tmp_path)
             await device.describe()
-            while hasattr(device, "metrics") and not (await device.metrics()).sample:
+            while not (await device.metrics()).sample:
                 pass
 
     async def run():

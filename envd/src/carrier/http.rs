@@ -24,7 +24,7 @@ use tokio_util::task::TaskTracker;
 
 use super::{Gate, Origin, ServerTls, http_transfer};
 use crate::device::Device;
-use crate::dialect::{Conversation, Hint};
+use crate::dialect::Conversation;
 use crate::metrics;
 use crate::session::Hold;
 
@@ -89,9 +89,9 @@ impl Server {
     }
 
     async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin, is_known: &AtomicBool) {
-        let (_counted, hint) = (self.device.metrics.count_connection(), Arc::default());
+        let _counted = self.device.metrics.count_connection();
         let service = hyper::service::service_fn(async |request| {
-            Ok::<_, Infallible>(self.respond(request, is_known, &hint).await)
+            Ok::<_, Infallible>(self.respond(request, is_known).await)
         });
         let mut connection = pin!(
             http1::Builder::new()
@@ -106,8 +106,8 @@ impl Server {
         }
     }
 
-    async fn respond(&self, request: Request, is_known: &AtomicBool, hint: &Arc<Hint>) -> Response {
-        let mut response = self.route(request, is_known, hint).await.unwrap_or_else(|status| {
+    async fn respond(&self, request: Request, is_known: &AtomicBool) -> Response {
+        let mut response = self.route(request, is_known).await.unwrap_or_else(|status| {
             let mut refusal = empty(status);
             // Its body may be unread, and then nothing more can be read from this connection.
             if status != StatusCode::TOO_MANY_REQUESTS {
@@ -119,12 +119,7 @@ impl Server {
         response
     }
 
-    async fn route(
-        &self,
-        request: Request,
-        is_known: &AtomicBool,
-        hint: &Arc<Hint>,
-    ) -> Result<Response, StatusCode> {
+    async fn route(&self, request: Request, is_known: &AtomicBool) -> Result<Response, StatusCode> {
         let (verb, path, headers) = (request.method(), request.uri().path(), request.headers());
         let is_allowed = match path {
             "/metrics" => verb == Method::GET,
@@ -145,7 +140,7 @@ impl Server {
         }
         is_known.store(true, Relaxed);
         match path {
-            "/eip/control" => self.control(request, hint).await,
+            "/eip/control" => self.control(request).await,
             "/metrics" => metrics::scrape(&self.device)
                 .map(|page| whole(page, "text/plain; version=0.0.4; charset=utf-8"))
                 .ok_or(StatusCode::NOT_FOUND),
@@ -167,13 +162,13 @@ impl Server {
         Ok(empty(StatusCode::NO_CONTENT))
     }
 
-    async fn control(&self, request: Request, hint: &Arc<Hint>) -> Result<Response, StatusCode> {
-        let mut conversation = Conversation::stateless(self.device.clone(), hint.clone());
+    async fn control(&self, request: Request) -> Result<Response, StatusCode> {
+        let mut conversation = Conversation::stateless(self.device.clone());
         if request.headers().contains_key("eip-session") {
             let selector = single_header(&request, "eip-session").ok_or(StatusCode::BAD_REQUEST)?;
             if !conversation.resume(selector) {
-                // The Device dialects never send this header here.
-                let is_stale = self.device.dialects.may_have_given(selector);
+                // EIP 0.3 never sends this header here.
+                let is_stale = self.device.mounted.may_have_given(selector);
                 return Err(if is_stale { StatusCode::CONFLICT } else { StatusCode::BAD_REQUEST });
             }
         }

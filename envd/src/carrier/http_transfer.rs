@@ -27,7 +27,7 @@ pub(super) async fn respond(device: &Device, request: Request) -> Result<Respons
     }
     let required = |name| single_header(&request, name).ok_or(StatusCode::BAD_REQUEST);
     let named = required("eip-session")?;
-    let selected = device.dialects.session_behind(named);
+    let selected = device.mounted.session_behind(named);
     let address =
         Address::new(selected.as_deref().unwrap_or(named), required("eip-transfer-handle")?);
     let address = address.map_err(|_| StatusCode::BAD_REQUEST)?;

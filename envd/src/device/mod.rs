@@ -17,7 +17,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::command::Keepers;
 use crate::config::Settings;
-use crate::dialect::Dialects;
+use crate::dialect::Mounted;
 use crate::metrics::Metrics;
 use crate::quota::Account;
 use crate::runtime_dir::RuntimeDir;
@@ -44,7 +44,7 @@ pub(crate) struct Device {
     /// The real paths of the daemon's own files.
     pub(crate) private_files: Vec<PathBuf>,
     pub(crate) metrics: Metrics,
-    pub(crate) dialects: Dialects,
+    pub(crate) mounted: Mounted,
     /// In a worker: the account of its one Session.
     pub(crate) assigned: Option<Arc<Account>>,
     serial: AtomicU64,
@@ -103,7 +103,7 @@ impl Device {
             cleanup_failed: AtomicBool::new(false),
             private_files: Vec::new(),
             metrics: Metrics::default(),
-            dialects: Dialects::default(),
+            mounted: Mounted::default(),
             assigned: None,
             serial: AtomicU64::new(1),
             settings,

@@ -1,77 +1,42 @@
-//! Older clients. Their messages are translated here, so the engine knows only the current protocol.
-//!
-//! The Device dialects differ in what a client must not be shown: see [`revision`]. The [`mount`] dialect
-//! has other paths, Sessions and frames.
+//! Which dialect a peer speaks. The [`mount`] dialect is translated here, so the engine knows only EIP 0.3.
 
 mod mount;
-mod revision;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use eip_spec::envelope::{self, Malformed, Request};
 use eip_spec::frame::{Frame, Kind, Reset};
 use eip_spec::{Error, ErrorType, Method};
-use parking_lot::Mutex;
 use serde_json::Value;
 
+pub(crate) use self::mount::Mounted;
 use self::mount::Visit;
-pub(crate) use self::revision::Hint;
-use self::revision::Revision;
 use crate::Outcome;
 use crate::carrier::{Origin, Outbox};
 use crate::device::Device;
 use crate::dispatch::{self, Admission, Handshake, Reply};
-
-/// What the Device remembers of older clients.
-#[derive(Debug, Default)]
-pub(crate) struct Dialects {
-    /// The Sessions that were not opened in the current one.
-    sessions: Mutex<HashMap<String, Revision>>,
-    listener: Hint,
-    mounted: mount::Mounted,
-}
-
-impl Dialects {
-    pub(crate) fn may_have_given(&self, selector: &str) -> bool {
-        selector.starts_with(mount::SELECTOR_PREFIX) || self.mounted.was_visited()
-    }
-
-    /// The Session that a selector of the mount dialect stands for.
-    pub(crate) fn session_behind(&self, selector: &str) -> Option<String> {
-        Some(self.mounted.visit(selector)?.session().ok()?.id.clone())
-    }
-}
 
 /// One framed connection, or one HTTP request.
 pub(crate) struct Conversation {
     device: Arc<Device>,
     origin: Origin,
     handshake: Handshake,
-    hint: Arc<Hint>,
     /// In the mount dialect. It stays after its close, until the next `initialize`.
     visit: Option<Arc<Visit>>,
 }
 
 impl Conversation {
     pub(crate) fn framed(device: Arc<Device>, origin: Origin) -> Self {
-        Self { device, origin, handshake: Handshake::Awaited, hint: Arc::default(), visit: None }
+        Self { device, origin, handshake: Handshake::Awaited, visit: None }
     }
 
-    /// `hint` is that of the request's TCP connection.
-    pub(crate) fn stateless(device: Arc<Device>, hint: Arc<Hint>) -> Self {
-        Self {
-            device,
-            origin: Origin::STATELESS,
-            handshake: Handshake::Optional,
-            hint,
-            visit: None,
-        }
+    pub(crate) fn stateless(device: Arc<Device>) -> Self {
+        Self { device, origin: Origin::STATELESS, handshake: Handshake::Optional, visit: None }
     }
 
     /// Tells whether the selector is that of an open Session.
     pub(crate) fn resume(&mut self, selector: &str) -> bool {
-        self.visit = self.device.dialects.mounted.visit(selector);
+        self.visit = self.device.mounted.visit(selector);
         self.visit.is_some()
     }
 
@@ -105,17 +70,14 @@ impl Conversation {
         if begins_visit || self.visit.is_some() {
             return self.receive_mounted(method, &request, respond);
         }
-        if self.device.settings.mounts.is_some() {
+        let admission = if self.device.settings.mounts.is_some() {
             let why =
                 "this daemon is configured with `mounts`, and serves only that dialect of EIP 0.1";
-            return dispatch::conclude(
-                &self.device,
-                &request,
-                Err(Error::new(ErrorType::ProtocolIncompatible, why)),
-                respond,
-            );
-        }
-        self.receive_revised(method, &request, respond);
+            Err(Error::new(ErrorType::ProtocolIncompatible, why))
+        } else {
+            dispatch::admit(&self.device, &self.origin, &mut self.handshake, &request)
+        };
+        dispatch::conclude(&self.device, &request, admission, respond);
     }
 
     pub(crate) async fn receive_frame(&mut self, frame: Frame, outbox: &Outbox) {
@@ -131,21 +93,11 @@ impl Conversation {
     }
 
     /// Admits `request` as if it had been sent with these.
-    fn admit_as(
-        &self,
-        handshake: &mut Handshake,
-        request: &Request,
-        session: Option<&str>,
-        params: &Value,
-    ) -> Outcome<Admission> {
+    fn admit_as(&self, request: &Request, session: &str, params: &Value) -> Outcome<Admission> {
         let params = serde_json::value::to_raw_value(params).map_err(|_| dispatch::panicked())?;
-        let text = envelope::request(&request.id, &request.method, session, &params);
-        dispatch::admit(
-            &self.device,
-            &self.origin,
-            handshake,
-            &Request::parse(&text).map_err(|malformed| malformed.error)?,
-        )
+        let text = envelope::request(&request.id, &request.method, Some(session), &params);
+        let request = Request::parse(&text).map_err(|malformed| malformed.error)?;
+        dispatch::admit(&self.device, &self.origin, &mut Handshake::Optional, &request)
     }
 }
 

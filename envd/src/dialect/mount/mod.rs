@@ -22,15 +22,15 @@ use super::{Conversation, edited, params_of};
 use crate::Outcome;
 use crate::config::Mounts;
 use crate::device::Device;
-use crate::dispatch::{self, Admission, Handshake, Reply, answer};
+use crate::dispatch::{self, Admission, Reply, answer};
 use crate::files::Fence;
 use crate::session::Session;
 
-pub(super) const SELECTOR_PREFIX: &str = "v-";
+const SELECTOR_PREFIX: &str = "v-";
 const VERSION: &str = "0.1";
 
 #[derive(Debug, Default)]
-pub(super) struct Mounted {
+pub(crate) struct Mounted {
     session: tokio::sync::Mutex<Weak<Session>>,
     /// There is one at a time. A new one ends the last, whose host may have crashed.
     visit: Mutex<Option<Arc<Visit>>>,
@@ -59,8 +59,13 @@ struct Hello {
 }
 
 impl Mounted {
-    pub(super) fn was_visited(&self) -> bool {
-        self.visit.lock().is_some()
+    pub(crate) fn may_have_given(&self, selector: &str) -> bool {
+        selector.starts_with(SELECTOR_PREFIX) || self.visit.lock().is_some()
+    }
+
+    /// The Session that a selector stands for.
+    pub(crate) fn session_behind(&self, selector: &str) -> Option<String> {
+        Some(self.visit(selector)?.session().ok()?.id.clone())
     }
 
     pub(super) fn visit(&self, selector: &str) -> Option<Arc<Visit>> {
@@ -121,7 +126,7 @@ impl Visit {
     }
 
     async fn begin(self: Arc<Self>, device: Arc<Device>, fence: Fence) -> Outcome<Value> {
-        let mounted = &device.dialects.mounted;
+        let mounted = &device.mounted;
         let mut lasting = mounted.session.lock().await;
         if lasting.upgrade().is_none_or(|session| session.closing.is_cancelled()) {
             let opened =
@@ -226,6 +231,6 @@ impl Conversation {
         let mut params = params_of(request);
         paths::to_engine(method, &mut params, &visit.mounts)?;
         descriptor::settle_network(&self.device, &mut params)?;
-        self.admit_as(&mut Handshake::Optional, request, Some(&session.id), &params)
+        self.admit_as(request, &session.id, &params)
     }
 }
