@@ -39,6 +39,41 @@ pub enum Repeat {
     Unsafe,
 }
 
+/// How long an answer may take, and so what a host may conclude from silence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// The daemon has nothing to wait for.
+    Prompt,
+    /// As long as its work takes.
+    Works,
+    /// Until something happens.
+    Waits,
+}
+
+/// What becomes of a call when its Session has as many in flight as it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenFull {
+    Refused,
+    /// It keeps the Session alive, or gives capacity back.
+    Passes,
+}
+
+/// What a Device must have in order to offer a method.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Needs {
+    Nothing,
+    Commands,
+    Desktop,
+    /// Leave to list folders outside a Session.
+    Discovery,
+    /// Control of the network.
+    Egress,
+    Monitoring,
+    /// A life beyond its connection.
+    Parking,
+}
+
 /// The params of a method, apart from their `context`.
 pub trait Call: Serialize + DeserializeOwned + Send + Sync + 'static {
     const METHOD: Method;
@@ -46,7 +81,10 @@ pub trait Call: Serialize + DeserializeOwned + Send + Sync + 'static {
 }
 
 macro_rules! methods {
-    ($($name:literal $scope:ident $class:ident $repeat:ident $params:ident -> $result:ident;)*) => {
+    ($(
+        $name:literal $scope:ident $class:ident $repeat:ident $pace:ident $full:ident $needs:ident
+        $params:ident -> $result:ident;
+    )*) => {
         /// Every method of EIP 0.3, and the `x.` extensions. Each has the name of its params type.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
@@ -80,6 +118,18 @@ macro_rules! methods {
                 match self { $(Self::$params => Repeat::$repeat,)* }
             }
 
+            pub const fn pace(self) -> Pace {
+                match self { $(Self::$params => Pace::$pace,)* }
+            }
+
+            pub const fn when_full(self) -> WhenFull {
+                match self { $(Self::$params => WhenFull::$full,)* }
+            }
+
+            pub const fn needs(self) -> Needs {
+                match self { $(Self::$params => Needs::$needs,)* }
+            }
+
             /// The schemas of the params and of the result.
             #[cfg(test)]
             pub(crate) fn schemas(
@@ -103,110 +153,91 @@ macro_rules! methods {
 }
 
 methods! {
-    "initialize"                 Device  Exempt   Harmless Initialize -> InitializeResult;
-    "device.describe"            Device  Exempt   Harmless DeviceDescribe -> DeviceDescribeResult;
-    "device.metrics"             Device  Exempt   Harmless DeviceMetrics -> DeviceMetricsResult;
-    "directory.list"             Device  Exempt   Harmless DirectoryList -> DirectoryListResult;
-    "session.open"               Device  Exempt   Opens    SessionOpen -> SessionResult;
-    "session.attach"             Session Exempt   Harmless SessionAttach -> SessionResult;
-    "session.keepalive"          Session Exempt   Harmless SessionKeepalive -> SessionKeepaliveResult;
-    "session.close"              Session Exempt   Harmless SessionClose -> SessionCloseResult;
-    "egress.update"              Session Exempt   Unsafe   EgressUpdate -> EgressUpdateResult;
-    "environment.readiness"      Session Active   Harmless EnvironmentReadiness -> EnvironmentReadinessResult;
-    "environment.describe"       Session Active   Harmless EnvironmentDescribe -> SessionResult;
-    "operation.cancel"           Session Active   Harmless OperationCancel -> OperationCancelResult;
-    "receipt.get"                Session Active   Harmless ReceiptGet -> ReceiptGetResult;
-    "port.inspect"               Session Active   Harmless PortInspect -> PortResult;
-    "port.wait"                  Session Active   Harmless PortWait -> PortResult;
-    "file.stat"                  Session Active   Harmless FileStat -> FileStatResult;
-    "file.read_text"             Session Active   Harmless FileReadText -> FileReadTextResult;
-    "file.list"                  Session Active   Harmless FileList -> FileListResult;
-    "file.find"                  Session Active   Harmless FileFind -> FileListResult;
-    "file.search"                Session Active   Harmless FileSearch -> FileSearchResult;
-    "file.write_text"            Session Replayed Replayed FileWriteText -> FileWriteTextResult;
-    "file.patch_text"            Session Replayed Replayed FilePatchText -> FilePatchTextResult;
-    "file.mkdir"                 Session Replayed Replayed FileMkdir -> FileMkdirResult;
-    "file.copy"                  Session Replayed Replayed FileCopy -> FileCopyResult;
-    "file.move"                  Session Replayed Replayed FileMove -> FileMoveResult;
-    "file.remove"                Session Replayed Replayed FileRemove -> FileRemoveResult;
-    "file.open_reader"           Session Active   Opens    FileOpenReader -> FileOpenReaderResult;
-    "file.close_reader"          Session Active   Harmless FileCloseReader -> FileCloseReaderResult;
-    "file.open_writer"           Session Active   Opens    FileOpenWriter -> FileOpenWriterResult;
-    "file.abort_writer"          Session Active   Harmless FileAbortWriter -> FileAbortWriterResult;
-    "file.commit_writer"         Session Replayed Replayed FileCommitWriter -> FileCommitWriterResult;
-    "shell.exec"                 Session Replayed Replayed ShellExec -> ShellExecResult;
-    "process.start"              Session Replayed Replayed ProcessStart -> ProcessChangeResult;
-    "process.inspect"            Session Active   Harmless ProcessInspect -> ProcessResult;
-    "process.wait"               Session Active   Harmless ProcessWait -> ProcessResult;
-    "process.write_stdin"        Session Replayed Replayed ProcessWriteStdin -> ProcessWriteStdinResult;
-    "process.close_stdin"        Session Replayed Replayed ProcessCloseStdin -> ProcessCloseStdinResult;
-    "process.signal"             Session Replayed Replayed ProcessSignal -> ProcessSignalResult;
-    "process.kill"               Session Replayed Replayed ProcessKill -> ProcessChangeResult;
-    "process.release"            Session Replayed Replayed ProcessRelease -> ReleaseResult;
-    "output.read"                Session Active   Harmless OutputRead -> OutputReadResult;
-    "output.release"             Session Replayed Replayed OutputRelease -> ReleaseResult;
-    "computer.describe"          Session Active   Harmless ComputerDescribe -> ComputerDescribeResult;
-    "computer.observe"           Session Active   Opens    ComputerObserve -> ComputerObserveResult;
-    "computer.zoom"              Session Active   Opens    ComputerZoom -> ComputerZoomResult;
-    "computer.close_observation" Session Active   Harmless ComputerCloseObservation -> FileCloseReaderResult;
-    "computer.read_clipboard"    Session Active   Harmless ComputerReadClipboard -> ComputerReadClipboardResult;
-    "computer.click"             Session Replayed Replayed ComputerClick -> ComputerActionResult;
-    "computer.move"              Session Replayed Replayed ComputerMove -> ComputerActionResult;
-    "computer.drag"              Session Replayed Replayed ComputerDrag -> ComputerActionResult;
-    "computer.scroll"            Session Replayed Replayed ComputerScroll -> ComputerActionResult;
-    "computer.type_text"         Session Replayed Replayed ComputerTypeText -> ComputerActionResult;
-    "computer.press_keys"        Session Replayed Replayed ComputerPressKeys -> ComputerActionResult;
-    "computer.write_clipboard"   Session Replayed Replayed ComputerWriteClipboard -> ComputerWriteClipboardResult;
-    "x.describe"                 Device  Exempt   Harmless XDescribe -> XDescribeResult;
-    "x.session.list"             Device  Exempt   Harmless XSessionList -> XSessionListResult;
-    "x.session.park"             Session Exempt   Harmless XSessionPark -> XDone;
-    "x.process.list"             Session Active   Harmless XProcessList -> XProcessListResult;
-    "x.process.start"            Session Replayed Replayed XProcessStart -> ProcessChangeResult;
-    "x.process.explain"          Session Active   Harmless XProcessExplain -> XProcessExplainResult;
-    "x.output.save"              Session Replayed Replayed XOutputSave -> XOutputSaveResult;
-    "x.terminal.resize"          Session Active   Harmless XTerminalResize -> XDone;
-    "x.terminal.screen"          Session Active   Harmless XTerminalScreen -> Screen;
-    "x.shell.run"                Session Replayed Replayed XShellRun -> XShellRunResult;
-    "x.shell.close"              Session Replayed Replayed XShellClose -> XDone;
-    "x.watch.open"               Session Replayed Replayed XWatchOpen -> XWatchOpenResult;
-    "x.watch.read"               Session Active   Harmless XWatchRead -> XWatchReadResult;
-    "x.watch.close"              Session Active   Harmless XWatchClose -> XDone;
-    "x.file.find"                Session Active   Harmless XFileFind -> XFileFindResult;
-    "x.file.search"              Session Active   Harmless XFileSearch -> XFileSearchResult;
-    "x.file.grep"                Session Active   Harmless XFileGrep -> XFileGrepResult;
-    "x.port.connect"             Session Active   Unsafe   XPortConnect -> XPortConnectResult;
-    "x.archive.open_reader"      Session Active   Opens    XArchiveOpenReader -> XArchiveOpenReaderResult;
-    "x.archive.open_writer"      Session Active   Opens    XArchiveOpenWriter -> FileOpenWriterResult;
-    "x.file.open_writer"         Session Active   Opens    XFileOpenWriter -> FileOpenWriterResult;
-    "x.file.save"                Session Replayed Replayed XFileSave -> XFileSaved;
-    "x.file.copy"                Session Replayed Replayed XFileCopy -> XFileSaved;
-    "x.file.stat"                Session Active   Harmless XFileStat -> XFileStatResult;
+    // Name                      Scope   Class    Repeat   Pace   If full Needs      Params and result
+    "initialize"                 Device  Exempt   Harmless Prompt Refused Nothing    Initialize -> InitializeResult;
+    "device.describe"            Device  Exempt   Harmless Prompt Refused Nothing    DeviceDescribe -> DeviceDescribeResult;
+    "device.metrics"             Device  Exempt   Harmless Prompt Refused Monitoring DeviceMetrics -> DeviceMetricsResult;
+    "directory.list"             Device  Exempt   Harmless Works  Refused Discovery  DirectoryList -> DirectoryListResult;
+    "session.open"               Device  Exempt   Opens    Prompt Refused Nothing    SessionOpen -> SessionResult;
+    "session.attach"             Session Exempt   Harmless Prompt Passes  Nothing    SessionAttach -> SessionResult;
+    "session.keepalive"          Session Exempt   Harmless Prompt Passes  Nothing    SessionKeepalive -> SessionKeepaliveResult;
+    "session.close"              Session Exempt   Harmless Prompt Passes  Nothing    SessionClose -> SessionCloseResult;
+    "egress.update"              Session Exempt   Unsafe   Works  Refused Egress     EgressUpdate -> EgressUpdateResult;
+    "environment.readiness"      Session Active   Harmless Prompt Refused Nothing    EnvironmentReadiness -> EnvironmentReadinessResult;
+    "environment.describe"       Session Active   Harmless Works  Refused Nothing    EnvironmentDescribe -> SessionResult;
+    "operation.cancel"           Session Active   Harmless Works  Passes  Nothing    OperationCancel -> OperationCancelResult;
+    "receipt.get"                Session Active   Harmless Works  Refused Nothing    ReceiptGet -> ReceiptGetResult;
+    "port.inspect"               Session Active   Harmless Works  Refused Nothing    PortInspect -> PortResult;
+    "port.wait"                  Session Active   Harmless Waits  Refused Nothing    PortWait -> PortResult;
+    "file.stat"                  Session Active   Harmless Works  Refused Nothing    FileStat -> FileStatResult;
+    "file.read_text"             Session Active   Harmless Works  Refused Nothing    FileReadText -> FileReadTextResult;
+    "file.list"                  Session Active   Harmless Works  Refused Nothing    FileList -> FileListResult;
+    "file.find"                  Session Active   Harmless Works  Refused Nothing    FileFind -> FileListResult;
+    "file.search"                Session Active   Harmless Works  Refused Nothing    FileSearch -> FileSearchResult;
+    "file.write_text"            Session Replayed Replayed Works  Refused Nothing    FileWriteText -> FileWriteTextResult;
+    "file.patch_text"            Session Replayed Replayed Works  Refused Nothing    FilePatchText -> FilePatchTextResult;
+    "file.mkdir"                 Session Replayed Replayed Works  Refused Nothing    FileMkdir -> FileMkdirResult;
+    "file.copy"                  Session Replayed Replayed Works  Refused Nothing    FileCopy -> FileCopyResult;
+    "file.move"                  Session Replayed Replayed Works  Refused Nothing    FileMove -> FileMoveResult;
+    "file.remove"                Session Replayed Replayed Works  Refused Nothing    FileRemove -> FileRemoveResult;
+    "file.open_reader"           Session Active   Opens    Works  Refused Nothing    FileOpenReader -> FileOpenReaderResult;
+    "file.close_reader"          Session Active   Harmless Works  Passes  Nothing    FileCloseReader -> FileCloseReaderResult;
+    "file.open_writer"           Session Active   Opens    Works  Refused Nothing    FileOpenWriter -> FileOpenWriterResult;
+    "file.abort_writer"          Session Active   Harmless Works  Passes  Nothing    FileAbortWriter -> FileAbortWriterResult;
+    "file.commit_writer"         Session Replayed Replayed Works  Refused Nothing    FileCommitWriter -> FileCommitWriterResult;
+    "shell.exec"                 Session Replayed Replayed Works  Refused Commands   ShellExec -> ShellExecResult;
+    "process.start"              Session Replayed Replayed Works  Refused Commands   ProcessStart -> ProcessChangeResult;
+    "process.inspect"            Session Active   Harmless Works  Refused Commands   ProcessInspect -> ProcessResult;
+    "process.wait"               Session Active   Harmless Waits  Refused Commands   ProcessWait -> ProcessResult;
+    "process.write_stdin"        Session Replayed Replayed Works  Refused Commands   ProcessWriteStdin -> ProcessWriteStdinResult;
+    "process.close_stdin"        Session Replayed Replayed Works  Refused Commands   ProcessCloseStdin -> ProcessCloseStdinResult;
+    "process.signal"             Session Replayed Replayed Works  Refused Commands   ProcessSignal -> ProcessSignalResult;
+    "process.kill"               Session Replayed Replayed Works  Passes  Commands   ProcessKill -> ProcessChangeResult;
+    "process.release"            Session Replayed Replayed Works  Passes  Commands   ProcessRelease -> ReleaseResult;
+    "output.read"                Session Active   Harmless Waits  Refused Commands   OutputRead -> OutputReadResult;
+    "output.release"             Session Replayed Replayed Works  Passes  Commands   OutputRelease -> ReleaseResult;
+    "computer.describe"          Session Active   Harmless Works  Refused Desktop    ComputerDescribe -> ComputerDescribeResult;
+    "computer.observe"           Session Active   Opens    Works  Refused Desktop    ComputerObserve -> ComputerObserveResult;
+    "computer.zoom"              Session Active   Opens    Works  Refused Desktop    ComputerZoom -> ComputerZoomResult;
+    "computer.close_observation" Session Active   Harmless Works  Refused Desktop    ComputerCloseObservation -> FileCloseReaderResult;
+    "computer.read_clipboard"    Session Active   Harmless Works  Refused Desktop    ComputerReadClipboard -> ComputerReadClipboardResult;
+    "computer.click"             Session Replayed Replayed Works  Refused Desktop    ComputerClick -> ComputerActionResult;
+    "computer.move"              Session Replayed Replayed Works  Refused Desktop    ComputerMove -> ComputerActionResult;
+    "computer.drag"              Session Replayed Replayed Works  Refused Desktop    ComputerDrag -> ComputerActionResult;
+    "computer.scroll"            Session Replayed Replayed Works  Refused Desktop    ComputerScroll -> ComputerActionResult;
+    "computer.type_text"         Session Replayed Replayed Works  Refused Desktop    ComputerTypeText -> ComputerActionResult;
+    "computer.press_keys"        Session Replayed Replayed Works  Refused Desktop    ComputerPressKeys -> ComputerActionResult;
+    "computer.write_clipboard"   Session Replayed Replayed Works  Refused Desktop    ComputerWriteClipboard -> ComputerWriteClipboardResult;
+    "x.describe"                 Device  Exempt   Harmless Prompt Refused Nothing    XDescribe -> XDescribeResult;
+    "x.session.list"             Device  Exempt   Harmless Prompt Refused Parking    XSessionList -> XSessionListResult;
+    "x.session.park"             Session Exempt   Harmless Prompt Passes  Parking    XSessionPark -> XDone;
+    "x.process.list"             Session Active   Harmless Works  Refused Commands   XProcessList -> XProcessListResult;
+    "x.process.start"            Session Replayed Replayed Works  Refused Commands   XProcessStart -> ProcessChangeResult;
+    "x.process.explain"          Session Active   Harmless Works  Refused Commands   XProcessExplain -> XProcessExplainResult;
+    "x.output.save"              Session Replayed Replayed Works  Refused Commands   XOutputSave -> XOutputSaveResult;
+    "x.terminal.resize"          Session Active   Harmless Works  Refused Commands   XTerminalResize -> XDone;
+    "x.terminal.screen"          Session Active   Harmless Works  Refused Commands   XTerminalScreen -> Screen;
+    "x.shell.run"                Session Replayed Replayed Works  Refused Commands   XShellRun -> XShellRunResult;
+    "x.shell.close"              Session Replayed Replayed Works  Passes  Commands   XShellClose -> XDone;
+    "x.watch.open"               Session Replayed Replayed Works  Refused Nothing    XWatchOpen -> XWatchOpenResult;
+    "x.watch.read"               Session Active   Harmless Waits  Refused Nothing    XWatchRead -> XWatchReadResult;
+    "x.watch.close"              Session Active   Harmless Works  Passes  Nothing    XWatchClose -> XDone;
+    "x.file.find"                Session Active   Harmless Works  Refused Nothing    XFileFind -> XFileFindResult;
+    "x.file.search"              Session Active   Harmless Works  Refused Nothing    XFileSearch -> XFileSearchResult;
+    "x.file.grep"                Session Active   Harmless Works  Refused Nothing    XFileGrep -> XFileGrepResult;
+    "x.port.connect"             Session Active   Unsafe   Works  Refused Nothing    XPortConnect -> XPortConnectResult;
+    "x.archive.open_reader"      Session Active   Opens    Works  Refused Nothing    XArchiveOpenReader -> XArchiveOpenReaderResult;
+    "x.archive.open_writer"      Session Active   Opens    Works  Refused Nothing    XArchiveOpenWriter -> FileOpenWriterResult;
+    "x.file.open_writer"         Session Active   Opens    Works  Refused Nothing    XFileOpenWriter -> FileOpenWriterResult;
+    "x.file.save"                Session Replayed Replayed Works  Refused Nothing    XFileSave -> XFileSaved;
+    "x.file.copy"                Session Replayed Replayed Works  Refused Nothing    XFileCopy -> XFileSaved;
+    "x.file.stat"                Session Active   Harmless Works  Refused Nothing    XFileStat -> XFileStatResult;
 }
 
 impl Method {
     /// Whether this goes beyond EIP 0.3. Extensions never appear in `available_methods`.
     pub fn is_extension(self) -> bool {
         self.name().starts_with("x.")
-    }
-
-    /// Whether this keeps a Session alive or gives capacity back, and so must pass when the Session
-    /// is saturated.
-    pub fn has_reserved_capacity(self) -> bool {
-        matches!(
-            self,
-            Self::SessionAttach
-                | Self::SessionKeepalive
-                | Self::SessionClose
-                | Self::XSessionPark
-                | Self::XShellClose
-                | Self::XWatchClose
-                | Self::OperationCancel
-                | Self::ProcessKill
-                | Self::ProcessRelease
-                | Self::OutputRelease
-                | Self::FileAbortWriter
-                | Self::FileCloseReader
-        )
     }
 }
 

@@ -7,7 +7,7 @@ use schemars::SchemaGenerator;
 use serde_json::{Map, json};
 
 use crate::types::Context;
-use crate::{Class, Error, Method, PROTOCOL_VERSION};
+use crate::{Class, Error, Method, PROTOCOL_VERSION, WhenFull};
 
 fn ensure_fresh(name: &str, generated: &str) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("spec").join(name);
@@ -62,7 +62,7 @@ fn the_method_list_is_fresh() {
     for &method in Method::ALL {
         let [params, _] = method.schemas(&mut SchemaGenerator::default());
         let purpose = params.get("description").and_then(|text| text.as_str()).unwrap();
-        let mark = if method.has_reserved_capacity() { " †" } else { "" };
+        let mark = if method.when_full() == WhenFull::Passes { " †" } else { "" };
         let (scope, class) = (method.scope(), lower(method.class()));
         let repeat = lower(method.repeat());
         assert_eq!(class == "replayed", repeat == "replayed", "{method}");

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eip_spec::types::{Context, EnvironmentReadiness, ReceiptGet};
-use eip_spec::{Call, Class, ErrorType, Method, Repeat, envelope};
+use eip_spec::{Call, ErrorType, Method, Pace, Repeat, envelope};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
@@ -70,29 +70,15 @@ impl<'a> Exchange<'a> {
         Method::from_name(self.method).map_or(Repeat::Unsafe, Method::repeat)
     }
 
-    /// Whether the daemon has nothing to wait for, so that no answer means that it is not there.
-    fn is_prompt(&self) -> bool {
-        match Method::from_name(self.method) {
-            None | Some(Method::DirectoryList | Method::EgressUpdate) => false,
-            Some(method) => {
-                method.class() == Class::Exempt || method == Method::EnvironmentReadiness
-            }
-        }
-    }
-
-    fn is_wait(&self) -> bool {
-        let method = Method::from_name(self.method);
-        matches!(
-            method,
-            Some(Method::ProcessWait | Method::PortWait | Method::OutputRead | Method::XWatchRead)
-        )
+    fn pace(&self) -> Pace {
+        Method::from_name(self.method).map_or(Pace::Works, Method::pace)
     }
 
     /// Gives the result, and the connection that it came by.
     pub(crate) async fn run(self) -> Result<(Box<RawValue>, Arc<Link>)> {
-        match self.is_prompt() {
-            true => self.unless_silent(self.persist()).await,
-            false => self.persist().await,
+        match self.pace() {
+            Pace::Prompt => self.unless_silent(self.persist()).await,
+            Pace::Works | Pace::Waits => self.persist().await,
         }
     }
 
@@ -156,7 +142,8 @@ impl<'a> Exchange<'a> {
                         break error;
                     }
                     // A connection that held for a good while has ended the outage before it.
-                    if began.elapsed() > patience && (self.is_wait() || fresh_starts < FRESH_STARTS)
+                    if began.elapsed() > patience
+                        && (self.pace() == Pace::Waits || fresh_starts < FRESH_STARTS)
                     {
                         (outage_began, fresh_starts) = (None, fresh_starts.saturating_add(1));
                     }

@@ -1,21 +1,20 @@
 //! What the Device is, and what it offers.
 
 use eip_spec::types::*;
-use eip_spec::{DevicePath, Error, ErrorType, Method, PROTOCOL_VERSION, Scope};
+use eip_spec::{DevicePath, Error, ErrorType, Method, Needs, PROTOCOL_VERSION, Scope};
 
 use super::Device;
 use crate::{Outcome, session, sys};
 
 impl Device {
     pub(crate) fn offers(&self, method: Method) -> bool {
-        match method.name().trim_start_matches("x.").split('.').next() {
-            Some("shell" | "process" | "output" | "terminal") => self.settings.execution.is_some(),
-            Some("directory") => self.settings.directory_discovery,
-            Some("computer" | "egress") => false,
-            _ if matches!(method, Method::XSessionPark | Method::XSessionList) => {
-                !self.settings.ends_with_connection
-            }
-            _ => method != Method::DeviceMetrics || self.settings.monitoring.is_some(),
+        match method.needs() {
+            Needs::Nothing => true,
+            Needs::Commands => self.settings.execution.is_some(),
+            Needs::Discovery => self.settings.directory_discovery,
+            Needs::Monitoring => self.settings.monitoring.is_some(),
+            Needs::Parking => !self.settings.ends_with_connection,
+            _ => false,
         }
     }
 
@@ -130,6 +129,8 @@ impl Device {
 }
 
 pub(super) fn other_version(field: &str) -> Error {
-    let why = format!("this daemon speaks EIP {PROTOCOL_VERSION}");
+    let why = format!(
+        "this daemon speaks EIP {PROTOCOL_VERSION}; in Python, install a13n-envd-client 0.5 or later"
+    );
     Error::new(ErrorType::ProtocolIncompatible, why).with_field(field)
 }

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::{Arc, OnceLock, Weak};
 
 use eip_spec::types::{Context, Receipt, ReceiptOutcome, ReceiptStage};
-use eip_spec::{Class, DispatchStage, Error, ErrorType, Method, Sha256Digest};
+use eip_spec::{Class, DispatchStage, Error, ErrorType, Method, Sha256Digest, WhenFull};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
@@ -207,7 +207,7 @@ impl Operation {
 
     fn take(&self, resource: Resource) -> Result<Charge, Exhausted> {
         match self.session.reserve(resource, 1) {
-            Err(_) if self.method.has_reserved_capacity() => {
+            Err(_) if self.method.when_full() == WhenFull::Passes => {
                 Ok(self.session.account.overdraw(resource, 0))
             }
             charge => charge,
