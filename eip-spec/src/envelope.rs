@@ -123,7 +123,7 @@ impl<'a> Reply<'a> {
         let members: Members = serde_json::from_str(message)?;
         let outcome = match (members.result, members.error) {
             (Some(result), None) => Ok(result),
-            (None, Some(error)) => Err(serde_json::from_str(error.get())?),
+            (None, Some(error)) => Err(crate::read_tolerantly(error.get())?),
             _ => return Err(serde::de::Error::custom("a reply has either `result` or `error`")),
         };
         let (id, session) = (members.id.and_then(Id::parse), members.session.and_then(string));

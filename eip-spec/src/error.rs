@@ -1,8 +1,10 @@
 //! What a failed request carries.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::JsonSchema;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::types::{ProcessInfo, ProcessOutput, ProcessStatus, Receipt};
@@ -18,15 +20,15 @@ words! {
         Timeout, Cancelled, UnknownOutcome, OperationInProgress,
         ProviderUnavailable, ExecutionIsolationFailed, CleanupFailed, CommandStartFailed,
         Conflict, IntegrityMismatch,
-    }
+    } + Unrecognized
 
     /// What must change before another attempt can succeed.
     #[non_exhaustive]
-    enum RetryHint { Never, SameRequest, AfterRefresh, AfterCapacity, ReconcileFirst, }
+    enum RetryHint { Never, SameRequest, AfterRefresh, AfterCapacity, ReconcileFirst, } else Never
 
     /// How far a failed request got. Only `pre_dispatch` promises that nothing happened.
     #[non_exhaustive]
-    enum DispatchStage { PreDispatch, Dispatching, Dispatched, Completed, Unknown, }
+    enum DispatchStage { PreDispatch, Dispatching, Dispatched, Completed, Unknown, } else Unknown
 }
 
 impl ErrorType {
@@ -37,7 +39,7 @@ impl ErrorType {
             Self::InvalidRequest => -32600,
             Self::MethodNotFound => -32601,
             Self::InvalidParams => -32602,
-            Self::InternalError => -32603,
+            Self::InternalError | Self::Unrecognized => -32603,
             Self::NotInitialized => -32001,
             Self::AlreadyInitialized => -32002,
             Self::ProtocolIncompatible => -32003,
@@ -111,12 +113,14 @@ pub struct Error {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(inline)]
+#[schemars(inline, deny_unknown_fields)]
 struct WireError<Message, Data> {
     code: i32,
     message: Message,
     data: Data,
+    #[serde(flatten, skip_serializing)]
+    #[schemars(skip)]
+    unknown: BTreeMap<String, IgnoredAny>,
 }
 
 impl Error {
@@ -155,8 +159,13 @@ impl Error {
 
 impl Serialize for Error {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        WireError { code: self.kind().code(), message: &self.message, data: &self.data }
-            .serialize(serializer)
+        WireError {
+            code: self.kind().code(),
+            message: &self.message,
+            data: &self.data,
+            unknown: BTreeMap::new(),
+        }
+        .serialize(serializer)
     }
 }
 
@@ -164,7 +173,11 @@ impl TryFrom<WireError<String, Box<ErrorData>>> for Error {
     type Error = &'static str;
 
     fn try_from(wire: WireError<String, Box<ErrorData>>) -> Result<Self, Self::Error> {
-        if wire.code != wire.data.error_type.code() {
+        if !wire.unknown.is_empty() && !crate::tolerance::is_tolerant() {
+            return Err("an error has only `code`, `message` and `data`");
+        }
+        let kind = wire.data.error_type;
+        if kind != ErrorType::Unrecognized && wire.code != kind.code() {
             return Err("`code` does not match `error_type`");
         }
         Ok(Self { message: wire.message, data: wire.data })

@@ -36,6 +36,7 @@ mod scan;
 mod schema;
 pub mod stdio;
 mod token;
+mod tolerance;
 pub mod types;
 
 pub use digest::request_digest;
@@ -43,6 +44,7 @@ pub use error::{DispatchStage, Error, ErrorData, ErrorType, RetryHint};
 pub use method::{Call, Class, Method, Needs, Pace, Repeat, Scope, WhenFull};
 pub use scalar::{Data, DevicePath, InvalidPath, Sha256Digest, Timestamp};
 pub use token::{InvalidToken, InvalidTokenHash, Token, TokenHash};
+pub use tolerance::read_tolerantly;
 
 /// The version of the protocol that these types describe.
 pub const PROTOCOL_VERSION: &str = "0.3";

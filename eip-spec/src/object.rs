@@ -1,4 +1,4 @@
-//! The two macros that declare wire types.
+//! The macros that declare wire types.
 //!
 //! EIP asks more of an object than serde's derive gives: a field equal to its default is left out,
 //! bounds are checked, an array never stands in for an object, and an error names its field. One
@@ -65,7 +65,6 @@ macro_rules! objects {
                         f.write_str("an object")
                     }
 
-                    #[allow(clippy::never_loop)]
                     fn visit_map<A: serde::de::MapAccess<'de>>(
                         self,
                         mut map: A,
@@ -84,7 +83,7 @@ macro_rules! objects {
                                     read(&mut map, &key, &mut $opt)?;
                                     $(check(&key, &$opt, $opt_bounds)?;)?
                                 })*)?
-                                _ => return Err(unknown(&key, KNOWN)),
+                                _ => skip_unknown(&mut map, &key, KNOWN)?,
                             }
                         }
                         Ok($name {
@@ -150,13 +149,43 @@ macro_rules! extension_results {
 }
 
 /// Declares enums that are one string on the wire.
+///
+/// A tolerant reader takes an unknown word as the variant after `else`, or as the one that `+` adds.
 macro_rules! words {
-    ($($(#[$meta:meta])* enum $name:ident { $($(#[$word_meta:meta])* $word:ident,)* })*) => {$(
+    ($(
+        $(#[$meta:meta])*
+        enum $name:ident { $($(#[$word_meta:meta])* $word:ident,)* }
+        $(else $other:ident)? $(+ $added:ident)?
+    )*) => {$(
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, schemars::JsonSchema)]
         #[serde(rename_all = "snake_case")]
-        pub enum $name { $($(#[$word_meta])* $word,)* }
+        pub enum $name {
+            $($(#[$word_meta])* $word,)*
+            $(
+                /// A word that this version does not know.
+                #[schemars(skip)]
+                $added,
+            )?
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                #[derive(serde::Deserialize)]
+                #[serde(rename_all = "snake_case")]
+                enum Known { $($(#[$word_meta])* $word,)* }
+
+                let fallback: Option<Self> = None $(.or(Some(Self::$other)))? $(.or(Some(Self::$added)))?;
+                let known = match fallback.filter(|_| $crate::tolerance::is_tolerant()) {
+                    None => Known::deserialize(deserializer)?,
+                    Some(fallback) => match $crate::object::known_word(deserializer)? {
+                        Some(known) => known,
+                        None => return Ok(fallback),
+                    },
+                };
+                Ok(match known { $(Known::$word => Self::$word,)* })
+            }
+        }
 
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -164,6 +193,39 @@ macro_rules! words {
             }
         }
     )*};
+}
+
+/// Declares enums that are an object with a tag, and that a result may hold.
+macro_rules! tagged {
+    ($(enum $name:ident by $tag:tt $variants:tt)*) => {$(
+        #[derive(Clone, Debug, PartialEq, serde::Serialize, schemars::JsonSchema)]
+        #[serde(tag = $tag, rename_all = "snake_case", deny_unknown_fields)]
+        pub enum $name $variants
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                type This = $name;
+                #[derive(serde::Deserialize)]
+                #[serde(remote = "This", tag = $tag, rename_all = "snake_case", deny_unknown_fields)]
+                enum Strict $variants
+                #[derive(serde::Deserialize)]
+                #[serde(remote = "This", tag = $tag, rename_all = "snake_case")]
+                enum Tolerant $variants
+
+                match $crate::tolerance::is_tolerant() {
+                    true => Tolerant::deserialize(deserializer),
+                    false => Strict::deserialize(deserializer),
+                }
+            }
+        }
+    )*};
+}
+
+pub(crate) fn known_word<'de, T: de::DeserializeOwned, D: de::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    let Key(word) = Key::deserialize(deserializer)?;
+    Ok(T::deserialize(de::value::StrDeserializer::<D::Error>::new(&word)).ok())
 }
 
 /// An object key, borrowed from the input unless it has escapes.
@@ -191,7 +253,19 @@ pub(crate) fn missing<E: de::Error>(field: &str) -> E {
     at(field, "required")
 }
 
-pub(crate) fn unknown<E: de::Error>(field: &str, known: &[&str]) -> E {
+/// Passes over the value of a field that is not among the `known`, if the reader is tolerant.
+pub(crate) fn skip_unknown<'de, A: MapAccess<'de>>(
+    map: &mut A,
+    field: &str,
+    known: &[&str],
+) -> Result<(), A::Error> {
+    match crate::tolerance::is_tolerant() {
+        true => map.next_value::<de::IgnoredAny>().map(drop),
+        false => Err(unknown(field, known)),
+    }
+}
+
+fn unknown<E: de::Error>(field: &str, known: &[&str]) -> E {
     match crate::nearest(field, known.iter().copied()) {
         Some(meant) => at(field, format_args!("unknown field; did you mean `{meant}`?")),
         None if known.is_empty() => at(field, "unknown field"),

@@ -136,6 +136,14 @@ struct Encoded<'a> {
     data: Cow<'a, str>,
 }
 
+#[derive(Deserialize)]
+#[serde(remote = "Encoded")]
+struct TolerantlyEncoded<'a> {
+    encoding: Encoding,
+    #[serde(borrow)]
+    data: Cow<'a, str>,
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Encoding {
@@ -151,7 +159,11 @@ impl Serialize for Data {
 
 impl<'de> Deserialize<'de> for Data {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match STANDARD_NO_PAD.decode(&*Encoded::deserialize(deserializer)?.data) {
+        let encoded = match crate::tolerance::is_tolerant() {
+            true => TolerantlyEncoded::deserialize(deserializer)?,
+            false => Encoded::deserialize(deserializer)?,
+        };
+        match STANDARD_NO_PAD.decode(&*encoded.data) {
             Ok(bytes) => Ok(Self(bytes.into())),
             Err(_) => Err(de::Error::custom("must be canonical base64 without padding")),
         }

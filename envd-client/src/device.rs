@@ -47,7 +47,7 @@ pub(crate) enum Recovery {
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(result: &RawValue) -> Result<T> {
-    serde_json::from_str(result.get()).map_err(Error::protocol)
+    eip_spec::read_tolerantly(result.get()).map_err(Error::protocol)
 }
 
 pub(crate) async fn initialize(

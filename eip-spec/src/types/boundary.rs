@@ -9,34 +9,32 @@ use crate::{DevicePath, Sha256Digest};
 
 words! {
     #[non_exhaustive]
-    enum EgressMode { Inherit, Deny, Controlled, }
+    enum EgressMode { Inherit, Deny, Controlled, } + Unrecognized
 
     #[non_exhaustive]
-    enum Backend { Native, LinuxManaged, LinuxBubblewrap, MacosSeatbelt, WindowsMxc, }
+    enum Backend { Native, LinuxManaged, LinuxBubblewrap, MacosSeatbelt, WindowsMxc, } + Unrecognized
 
     enum Access { ReadOnly, ReadWrite, }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "mode", rename_all = "snake_case", deny_unknown_fields)]
-pub enum Sandbox {
-    Disabled {},
-    Restricted {
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        grants: Vec<Grant>,
-        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-        full_disk_read: bool,
-    },
-}
+tagged! {
+    enum Sandbox by "mode" {
+        Disabled {},
+        Restricted {
+            #[serde(default, skip_serializing_if = "Vec::is_empty")]
+            grants: Vec<Grant>,
+            #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+            full_disk_read: bool,
+        },
+    }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "mode", rename_all = "snake_case", deny_unknown_fields)]
-pub enum EgressDestinations {
-    Public {},
-    Allowlist {
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        hosts: Vec<String>,
-    },
+    enum EgressDestinations by "mode" {
+        Public {},
+        Allowlist {
+            #[serde(default, skip_serializing_if = "Vec::is_empty")]
+            hosts: Vec<String>,
+        },
+    }
 }
 
 /// Text that `Debug` does not show.

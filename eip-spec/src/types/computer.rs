@@ -9,10 +9,10 @@ words! {
     enum ScrollUnit { Pixels, Steps, }
 
     #[non_exhaustive]
-    enum ClipboardStatus { Text, NoContent, NoText, }
+    enum ClipboardStatus { Text, NoContent, NoText, } + Unrecognized
 
     #[non_exhaustive]
-    enum Effect { NotExecuted, Executed, Partial, Unknown, }
+    enum Effect { NotExecuted, Executed, Partial, Unknown, } else Unknown
 }
 
 objects! {

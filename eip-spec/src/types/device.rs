@@ -7,7 +7,7 @@ words! {
     enum PathStyle { Posix, Windows, }
 
     #[non_exhaustive]
-    enum OperatingSystem { Linux, Macos, Windows, }
+    enum OperatingSystem { Linux, Macos, Windows, } + Unrecognized
 }
 
 objects! {

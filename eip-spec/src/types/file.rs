@@ -7,7 +7,7 @@ use crate::{DevicePath, InvalidPath, Timestamp};
 
 words! {
     /// FIFOs, sockets and devices are `other`, and are never opened.
-    enum FileKind { File, Directory, Symlink, Other, }
+    enum FileKind { File, Directory, Symlink, Other, } else Other
 
     enum WriteMode {
         /// The file must not exist.

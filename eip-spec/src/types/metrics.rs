@@ -2,23 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use crate::Timestamp;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
-pub enum CpuLimit {
-    Unlimited {},
-    Limited { quota_usec: u64, period_usec: u64 },
-}
+tagged! {
+    enum CpuLimit by "kind" {
+        Unlimited {},
+        Limited { quota_usec: u64, period_usec: u64 },
+    }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
-pub enum MemoryLimit {
-    Unlimited {},
-    Limited { bytes: u64 },
+    enum MemoryLimit by "kind" {
+        Unlimited {},
+        Limited { bytes: u64 },
+    }
 }
 
 objects! {

@@ -4,13 +4,13 @@ use crate::{Sha256Digest, Timestamp};
 
 words! {
     #[non_exhaustive]
-    enum ReceiptStage { Accepted, Dispatched, ExecConfirmed, Completed, Unknown, }
+    enum ReceiptStage { Accepted, Dispatched, ExecConfirmed, Completed, Unknown, } else Unknown
 
     #[non_exhaustive]
-    enum ReceiptOutcome { Succeeded, Failed, Cancelled, TimedOut, Unknown, }
+    enum ReceiptOutcome { Succeeded, Failed, Cancelled, TimedOut, Unknown, } else Unknown
 
     #[non_exhaustive]
-    enum CancelStatus { NotFound, AlreadyTerminal, CancellationRequested, NotCancellable, }
+    enum CancelStatus { NotFound, AlreadyTerminal, CancellationRequested, NotCancellable, } + Unrecognized
 }
 
 objects! {

@@ -7,7 +7,7 @@ words! {
 
     enum PortAddress { Loopback, Any, }
 
-    enum PortStatus { Listening, NotListening, Unknown, }
+    enum PortStatus { Listening, NotListening, Unknown, } else Unknown
 
     enum DesiredPortStatus { Listening, NotListening, }
 }

@@ -10,21 +10,21 @@ use crate::{Data, Timestamp};
 
 words! {
     #[non_exhaustive]
-    enum Phase { Starting, Running, Exited, Signaled, TimedOut, Cancelled, Failed, }
+    enum Phase { Starting, Running, Exited, Signaled, TimedOut, Cancelled, Failed, } + Unrecognized
 
     #[non_exhaustive]
-    enum TerminationReason { Exit, Signal, Timeout, Cancelled, OutputLimit, BackendLost, }
+    enum TerminationReason { Exit, Signal, Timeout, Cancelled, OutputLimit, BackendLost, } + Unrecognized
 
     /// The signals that a status can name.
     #[non_exhaustive]
-    enum Signal { Interrupt, Terminate, Kill, }
+    enum Signal { Interrupt, Terminate, Kill, } + Unrecognized
 
     /// The signals that `process.signal` can send.
     enum RequestedSignal { Interrupt, Terminate, }
 
     /// Whether the command's whole tree is gone and both streams are closed.
     #[non_exhaustive]
-    enum Cleanup { Pending, Complete, ResidualConfined, Failed, }
+    enum Cleanup { Pending, Complete, ResidualConfined, Failed, } + Unrecognized
 
     enum WaitCondition {
         /// The first process has ended.

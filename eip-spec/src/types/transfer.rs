@@ -7,7 +7,7 @@ words! {
     enum DigestAlgorithm { Sha256, }
 
     #[non_exhaustive]
-    enum AbortStatus { Aborted, AlreadyAborted, CommitInProgress, AlreadyCommitted, }
+    enum AbortStatus { Aborted, AlreadyAborted, CommitInProgress, AlreadyCommitted, } + Unrecognized
 }
 
 objects! {

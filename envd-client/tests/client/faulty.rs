@@ -98,3 +98,36 @@ async fn a_daemon_that_falls_silent_is_given_up() {
             .contains("did not answer")
     );
 }
+
+#[tokio::test]
+async fn a_later_daemons_fields_and_words_are_taken() {
+    fn grow(value: &mut serde_json::Value) {
+        if let Some(items) = value.as_array_mut() {
+            items.iter_mut().for_each(grow);
+        } else if let Some(fields) = value.as_object_mut() {
+            for (key, value) in fields.iter_mut() {
+                match &**key {
+                    "backend" | "kind" | "stage" | "termination_reason" | "error_type" => {
+                        *value = "a_later_word".into();
+                    }
+                    _ => grow(value),
+                }
+            }
+            fields.insert("a_later_field".into(), serde_json::json!({ "with": [1] }));
+        }
+    }
+    let engine = Engine::start(Config::full_control()).unwrap();
+    let session = session_with(&engine, "jsonrpc", |bytes| {
+        let text = String::from_utf8(bytes).unwrap();
+        let mut reply = text.split_once("\r\n\r\n").unwrap().1.parse().unwrap();
+        grow(&mut reply);
+        format!("Content-Length: {}\r\n\r\n{reply}", reply.to_string().len()).into()
+    });
+    let session = session.await;
+    let output = session.shell("echo still; exit 3").output().await.unwrap();
+    assert_eq!((&*output.stdout, output.status.code()), (&b"still\n"[..], Some(3)));
+    assert_eq!(session.stat("/").await.unwrap().kind, envd_client::spec::types::FileKind::Other);
+    let refusal = session.stat("/absent").await.unwrap_err();
+    assert_eq!(refusal.error_type(), Some(envd_client::ErrorType::Unrecognized));
+    assert!(refusal.to_string().contains("No such file"), "{refusal}");
+}

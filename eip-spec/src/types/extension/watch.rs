@@ -4,7 +4,7 @@ use crate::types::FilePath;
 
 words! {
     #[non_exhaustive]
-    enum ChangeKind { Created, Modified, Removed, }
+    enum ChangeKind { Created, Modified, Removed, } else Modified
 }
 
 extension_params! {
