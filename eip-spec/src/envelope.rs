@@ -104,8 +104,13 @@ impl<'a> Request<'a> {
     ///
     /// [`Exempt`]: crate::Class::Exempt
     pub fn params<P: Call>(&self) -> Result<(Option<Context>, P), Error> {
-        params::split(self.params.get())
+        read_params(self.params)
     }
+}
+
+/// [`Request::params`], for params that have left their envelope.
+pub fn read_params<P: Call>(params: &RawValue) -> Result<(Option<Context>, P), Error> {
+    params::split(params.get())
 }
 
 /// A reply whose envelope is sound. Its result is still text.

@@ -163,7 +163,8 @@ macro_rules! words {
         pub enum $name {
             $($(#[$word_meta])* $word,)*
             $(
-                /// A word that this version does not know.
+                // A plain doc comment would change the shape of the schema.
+                #[cfg_attr(doc, doc = "A word that this version does not know.")]
                 #[schemars(skip)]
                 $added,
             )?

@@ -1,16 +1,16 @@
 //! The engine of an EIP daemon. The `envd` program is a thin shell around it.
 //!
-//! ```text
-//! carrier → dialect → dispatch → session → files · commands · transfers · ports
-//! ```
+//! It has seven layers, and each imports only from those below it:
 //!
-//! - A `carrier` moves messages and frames, and knows no method.
-//! - `dialect` translates for older clients, so that nothing after it knows of them.
-//! - `dispatch` answers Device methods, and hands the rest to a `session`.
-//! - A `session` does admission, replay, deadline, cancellation and receipt, once for all methods.
-//! - Behind a boundary, a `worker` process does that for one Session.
-//! - A handler is a plain typed function, and knows no carrier.
-//! - `sys` holds every `unsafe` block and all that is particular to Linux.
+//! | Layer | Holds |
+//! |---|---|
+//! | `program` | arguments in, an exit code out; also the worker's `main` |
+//! | `server` | carriers, dialects, dispatch and the Device; a carrier knows no method |
+//! | `session` | how a Session lives and ends, and its backend: this process, or a worker |
+//! | `methods` | the handlers, and replay, deadlines and receipts once for all; a handler knows no carrier |
+//! | `config` | settings and their checks |
+//! | `base` | quotas, pages, the runtime folder and a peer's outbox |
+//! | `sys` | every `unsafe` block, and what only Linux has |
 //!
 //! ```
 //! use eip_envd::{Config, Engine};
@@ -24,33 +24,19 @@
 //! # }
 //! ```
 
-mod carrier;
-mod command;
+mod base;
 mod config;
-mod device;
-mod dialect;
-mod dispatch;
-mod engine;
-mod files;
-mod lru;
-mod metrics;
-mod page;
-mod port;
+mod methods;
 mod program;
-mod quota;
-mod runtime_dir;
+mod server;
 mod session;
 #[allow(unsafe_code)]
 mod sys;
-mod threads;
-mod transfer;
-mod worker;
 
-pub use carrier::{Dial, Gate, ServerTls};
 pub use config::Config;
 pub use eip_spec::{Token, TokenHash};
-pub use engine::Engine;
 pub use program::main;
+pub use server::{Dial, Engine, Gate, ServerTls};
 
 /// Why the engine could not start, or a carrier could not go on. The text names the cause.
 #[derive(Debug, thiserror::Error)]
@@ -62,33 +48,8 @@ impl Error {
     fn during<E: std::fmt::Display>(task: impl std::fmt::Display) -> impl FnOnce(E) -> Self {
         move |cause| Self(format!("{task}: {}", eip_settings::in_words(cause)))
     }
-}
 
-/// What a handler returns.
-type Outcome<T> = Result<T, eip_spec::Error>;
-
-fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).expect("the kernel supplies random bytes");
-    bytes
-}
-
-/// 128 unpredictable bits, in hexadecimal.
-fn random_name() -> String {
-    format!("{:032x}", u128::from_ne_bytes(random()))
-}
-
-fn now() -> eip_spec::Timestamp {
-    std::time::SystemTime::now().into()
-}
-
-/// A peer's milliseconds, capped so that adding them to a clock cannot overflow.
-fn millis(ms: u64) -> std::time::Duration {
-    const THIRTY_YEARS: u64 = 30 * 365 * 86_400_000;
-    std::time::Duration::from_millis(ms.min(THIRTY_YEARS))
-}
-
-/// A peer's or a setting's count, as far as memory could hold it.
-fn size(count: u64) -> usize {
-    count.try_into().unwrap_or(usize::MAX)
+    fn in_setting(key: impl std::fmt::Display, cause: impl std::fmt::Display) -> Self {
+        Self::during(format_args!("setting `{key}`"))(cause)
+    }
 }

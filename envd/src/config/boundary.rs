@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Keys, Mounts, invalid};
-use crate::command::environment;
-use crate::device::real_path;
+use crate::base::environment;
 use crate::sys::confine::{Confinement, GitUser, Granted, HOME, PROGRAMS, SYSTEM_FOLDERS, User};
+use crate::sys::real_path;
 use crate::{Error, sys};
 
 /// The variables that a sandbox inherits.

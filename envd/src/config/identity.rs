@@ -6,7 +6,8 @@ use std::path::Path;
 
 use super::{Keys, invalid};
 use crate::Error;
-use crate::runtime_dir::{hidden_name_in, private_file, private_folder};
+use crate::base::runtime_dir::{private_file, private_folder};
+use crate::sys::hidden_name_in;
 
 /// Format 1 is the id as one line of text, which the reference daemon reads and writes too.
 /// A later format takes another file name.
@@ -33,7 +34,7 @@ pub(crate) fn has_identity(folder: &Path) -> bool {
 }
 
 fn generate() -> String {
-    format!("device-{}", crate::random_name())
+    format!("device-{}", crate::sys::random_name())
 }
 
 fn checked(id: &str) -> Result<String, &'static str> {

@@ -2,7 +2,6 @@
 
 mod boundary;
 mod identity;
-mod limits;
 mod monitoring;
 mod mounts;
 mod shell;
@@ -20,12 +19,12 @@ use serde_json::Value;
 pub(crate) use self::boundary::Confined;
 use self::boundary::{EgressKeys, ExecutionKeys};
 pub(crate) use self::identity::{has_identity, read_or_create};
-pub(crate) use self::limits::Limits;
 pub(crate) use self::monitoring::Monitoring;
 pub(crate) use self::mounts::{Mount, Mounts};
 pub(crate) use self::shell::{Execution, Profile};
 use crate::Error;
-use crate::files::Fence;
+use crate::base::Limits;
+use crate::base::fence::Fence;
 
 /// What an [`Engine`](crate::Engine) offers, and within which limits.
 ///
@@ -34,6 +33,7 @@ use crate::files::Fence;
 pub struct Config {
     keys: Keys,
     runtime_dir: Option<PathBuf>,
+    helper: Option<PathBuf>,
     ends_with_connection: bool,
     private_files: Vec<PathBuf>,
 }
@@ -139,6 +139,14 @@ impl Config {
         self
     }
 
+    /// The `envd` that commands and sandboxes are started through, which must be of this release. The
+    /// default is this process's own executable, so only a shared library needs this.
+    #[must_use]
+    pub fn helper(mut self, envd: impl Into<PathBuf>) -> Self {
+        self.helper = Some(envd.into());
+        self
+    }
+
     /// Sets one key of `limits`. [`Engine::start`](crate::Engine::start) checks it.
     #[must_use]
     pub fn limit(mut self, key: &str, value: u64) -> Self {
@@ -165,7 +173,7 @@ impl Config {
     }
 
     pub(crate) fn resolve(self) -> Result<Settings, Error> {
-        let Self { mut keys, runtime_dir, ends_with_connection, mut private_files } = self;
+        let Self { mut keys, runtime_dir, helper, ends_with_connection, mut private_files } = self;
         if keys.computer_use {
             return Err(invalid("computer_use", "this daemon cannot provide a desktop"));
         }
@@ -194,6 +202,7 @@ impl Config {
             execution,
             fence,
             boundary,
+            may_make_namespaces: confined.is_none(),
             confined,
             mounts,
             private_files,
@@ -205,6 +214,7 @@ impl Config {
             description: keys.description,
             allowed_ports: keys.allowed_ports,
             runtime_dir,
+            helper,
             ends_with_connection,
         })
     }
@@ -226,13 +236,22 @@ pub(crate) struct Settings {
     pub(crate) boundary: Boundary,
     /// Present where each Session needs a worker.
     pub(crate) confined: Option<Confined>,
+    /// No process behind a boundary may.
+    pub(crate) may_make_namespaces: bool,
     /// Present where the configuration lists them.
     pub(crate) mounts: Option<Mounts>,
     pub(crate) monitoring: Option<Monitoring>,
     pub(crate) private_files: Vec<PathBuf>,
     pub(crate) allowed_ports: Option<Vec<u16>>,
     pub(crate) runtime_dir: Option<PathBuf>,
+    pub(crate) helper: Option<PathBuf>,
     pub(crate) ends_with_connection: bool,
+}
+
+impl Settings {
+    pub(crate) fn real_private_files(&self) -> Vec<PathBuf> {
+        self.private_files.iter().filter_map(|path| crate::sys::real_path(path)).collect()
+    }
 }
 
 impl Keys {
@@ -267,7 +286,7 @@ impl Keys {
 }
 
 pub(crate) fn invalid(key: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {
-    Error(format!("setting `{key}`: {}", eip_settings::in_words(cause)))
+    Error::in_setting(key, cause)
 }
 
 #[cfg(test)]

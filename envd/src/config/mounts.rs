@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::boundary::real_folder;
 use super::{Keys, Settings, invalid, unknown};
 use crate::Error;
-use crate::files::{Fence, FenceRules};
+use crate::base::fence::{Fence, FenceRules};
 
 const OPERATIONS: [&str; 15] = [
     "stat",

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Keys, invalid};
 use crate::Error;
-use crate::command::environment;
+use crate::base::environment;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -98,7 +98,7 @@ impl Profile {
     fn default_shell(chosen: Option<PathBuf>, path: &[PathBuf]) -> Self {
         let usual = ["/bin", "/usr/bin"].map(PathBuf::from);
         let mut bashes = usual.iter().chain(path).map(|folder| folder.join("bash"));
-        let shell = chosen.or_else(|| bashes.find(|bash| crate::command::is_executable_file(bash)));
+        let shell = chosen.or_else(|| bashes.find(|bash| crate::sys::is_executable_file(bash)));
         let shell = shell.unwrap_or_else(|| "/bin/sh".into());
         let (name, arguments): (_, &[_]) = match shell.ends_with("bash") {
             true => ("Bash", &["--noprofile", "--norc", "-c"]),
@@ -146,7 +146,7 @@ impl Profile {
 }
 
 fn check_program(key: &str, path: &Path) -> Result<(), Error> {
-    if !path.is_absolute() || !crate::command::is_executable_file(path) {
+    if !path.is_absolute() || !crate::sys::is_executable_file(path) {
         return Err(invalid(
             key,
             format_args!("{path:?} must be the absolute path of an executable file"),

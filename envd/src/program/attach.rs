@@ -97,7 +97,7 @@ fn start(
     let socket = home.connect()?;
     let mut command = Command::new(std::env::current_exe()?);
     for (name, _) in
-        std::env::vars_os().filter(|(name, _)| crate::command::environment::is_reserved(name))
+        std::env::vars_os().filter(|(name, _)| crate::base::environment::is_reserved(name))
     {
         command.env_remove(name);
     }

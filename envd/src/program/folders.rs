@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
-use crate::runtime_dir::{check_private, own_path, private_folder};
+use crate::base::runtime_dir::{check_private, own_path, private_folder};
 
 const SOCKET: &str = "socket";
 const LOCK: &str = "lock";

@@ -10,6 +10,7 @@ mod probe;
 mod resident;
 mod transport;
 mod variables;
+mod worker;
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write as _;
@@ -104,12 +105,12 @@ fn run(args: &Args, token: Option<&OsStr>) -> Result<(), Error> {
     until_signalled(async |stop| {
         sys::survive_file_size_limit().map_err(Error::during("cannot handle signals"))?;
         let engine = Engine::start(config)?;
-        let stopping = engine.device.stopping.clone();
+        let stopping = engine.device.sessions.stopping.clone();
         tokio::spawn(async move {
             stop.cancelled().await;
             stopping.cancel();
         });
-        let mut closings = engine.device.session_closed.subscribe();
+        let mut closings = engine.device.sessions.closings();
         tokio::spawn(async move {
             while closings.changed().await.is_ok() {
                 // Once for a whole burst of them.

@@ -12,7 +12,8 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
 use super::folders::Folder;
-use crate::{Engine, millis};
+use crate::Engine;
+use crate::base::millis;
 
 /// One of the daemon's folders, and its socket there if it has one.
 struct Door {
@@ -38,11 +39,11 @@ pub(super) async fn serve(
         first.open(io::stdin().as_fd().try_clone_to_owned()?.into())?;
     }
     let device = &engine.device;
-    let linger = 2 * millis(device.settings.lifecycle.disconnect_grace_ms);
+    let linger = 2 * millis(device.settings().lifecycle.disconnect_grace_ms);
     let mut connections = JoinSet::new();
-    let mut closings = device.session_closed.subscribe();
+    let mut closings = device.sessions.closings();
     loop {
-        let is_unused = connections.is_empty() && device.sessions.lock().is_empty();
+        let is_unused = connections.is_empty() && device.sessions.count() == 0;
         // Only work is worth being found for. A command that removes a folder is seen when its host leaves.
         if !is_unused {
             mend(&mut doors);
@@ -51,12 +52,12 @@ pub(super) async fn serve(
             accepted = accept(&doors) => accepted,
             Some(_) = connections.join_next() => continue,
             _ = closings.changed() => continue,
-            () = device.stopping.cancelled() => {
+            () = device.sessions.stopping.cancelled() => {
                 // So that the next daemon starts only once this one has let go of everything.
                 if let Some(turns) = take_turns(&doors) {
                     leave(&doors, turns);
                 }
-                device.drain().await;
+                device.sessions.drain().await;
                 return Ok(());
             }
             () = tokio::time::sleep(linger), if is_unused => {

@@ -11,8 +11,8 @@ use super::args::{DialArgs, Mode, ServeArgs};
 use super::folders::Folder;
 use super::layers::user_state_directory;
 use super::variables::{Variables, invalid};
-use crate::carrier::pipe::{self, AtEnd};
-use crate::carrier::read_token;
+use crate::server::carrier::pipe::AtEnd;
+use crate::server::carrier::{pipe, read_token};
 use crate::{Dial, Engine, Error, Gate, ServerTls, Token, TokenHash, config, sys};
 
 pub(super) enum Transport {
@@ -197,8 +197,10 @@ fn gate_from_args(args: &ServeArgs, token: Option<&OsStr>) -> Result<(Gate, Toke
         (None, Some(token)) => return Ok((parse_token(token)?.into(), TokenSource::Variable)),
         (None, None) => {
             let path = user_state_directory()?.join("token");
-            config::read_or_create(&path, || crate::random_name() + &crate::random_name())
-                .map_err(Error::during(format_args!("cannot keep a token in {path:?}")))?;
+            config::read_or_create(&path, || {
+                crate::sys::random_name() + &crate::sys::random_name()
+            })
+            .map_err(Error::during(format_args!("cannot keep a token in {path:?}")))?;
             path
         }
     };

@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, FcntlArg, RenameFlags, fcntl, renameat2};
@@ -12,13 +12,13 @@ use nix::sys::statfs::{OVERLAYFS_SUPER_MAGIC, fstatfs, statfs};
 
 /// Holds on to what `path` leads to, without opening it. Gives a path that means just that thing, for
 /// as long as the descriptor is open.
-pub(crate) fn pin(path: &Path) -> io::Result<(File, std::path::PathBuf)> {
+pub(crate) fn pin(path: &Path) -> io::Result<(File, PathBuf)> {
     let anchor = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
     let path = path_of(&anchor);
     Ok((anchor, path))
 }
 
-pub(crate) fn path_of(file: &File) -> std::path::PathBuf {
+pub(crate) fn path_of(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
@@ -156,4 +156,17 @@ fn is_remote(file: &File) -> bool {
 fn control(file: &File, command: i32, argument: i32) -> nix::Result<i32> {
     // SAFETY: the descriptor is open, and each command that is passed here takes an integer.
     Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), command, argument) })
+}
+
+/// With every link followed, also for what has yet to be made.
+pub(crate) fn real_path(path: &Path) -> Option<PathBuf> {
+    let path = std::path::absolute(path).ok()?;
+    let (there, mut real) =
+        path.ancestors().find_map(|there| Some((there, there.canonicalize().ok()?)))?;
+    real.extend(path.strip_prefix(there).ok()?);
+    Some(real)
+}
+
+pub(crate) fn is_executable_file(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|info| info.is_file() && info.mode() & 0o111 != 0)
 }

@@ -3,13 +3,17 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("the engine runs on Linux only");
 
+pub(crate) mod cgroup;
 pub(crate) mod confine;
 mod fs;
 mod host;
+pub(crate) mod inotify;
 pub(crate) mod keeper;
+pub(crate) mod load;
 mod pipe;
 mod program;
 mod pty;
+mod random;
 mod reexec;
 mod remove;
 mod secret;
@@ -20,7 +24,8 @@ pub(crate) use self::host::*;
 pub(crate) use self::pipe::*;
 pub(crate) use self::program::*;
 pub(crate) use self::pty::Pty;
-pub(crate) use self::reexec::{WORKER, own_program};
+pub(crate) use self::random::{hidden_name_in, random, random_name};
+pub(crate) use self::reexec::{WORKER, before_main, own_program, take_over_if_marked};
 pub(crate) use self::remove::remove_tree;
 pub(crate) use self::secret::take_secret_variable;
 pub(crate) use self::shared::Shared;

@@ -1,7 +1,7 @@
 //! Starting this executable again, as a helper that leaves for the engine before `main`.
 
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::sys::signal::{SigHandler, Signal, signal};
@@ -10,28 +10,37 @@ use nix::sys::signal::{SigHandler, Signal, signal};
 pub(super) const KEEPER: &str = "EIP_KEEPER_PARENT";
 pub(crate) const WORKER: &str = "EIP_SESSION_WORKER";
 
-/// Lets any executable that links the engine be its helper, with no line in its own `main`.
-// SAFETY: the loader calls the entries of this section as C functions, which this is.
-#[unsafe(link_section = ".init_array")]
-#[used]
-static BEFORE_MAIN: extern "C" fn() = take_over_if_marked;
+/// Lets any executable that links the engine be its helper, with no line in its own `main`. It takes the
+/// worker's `main`, which gives an exit code.
+macro_rules! before_main {
+    ($worker:path) => {
+        // SAFETY: the loader calls the entries of this section as C functions, which this is.
+        #[allow(unsafe_code)]
+        #[unsafe(link_section = ".init_array")]
+        #[used]
+        static BEFORE_MAIN: extern "C" fn() = {
+            extern "C" fn hook() {
+                $crate::sys::take_over_if_marked($worker);
+            }
+            hook
+        };
+    };
+}
+pub(crate) use before_main;
 
-/// With no variable but the `marker`.
-pub(crate) fn own_program(name: &str, marker: &str) -> Command {
-    // Naming the hook keeps the linker from discarding it.
-    std::hint::black_box(&BEFORE_MAIN);
+/// With no variable but the `marker`. A `helper` is another executable that links the engine.
+pub(crate) fn own_program(helper: Option<&Path>, name: &str, marker: &str) -> Command {
     // It works even after an upgrade has replaced the file. Without /proc, try our own name.
-    let mut program = PathBuf::from("/proc/self/exe");
-    if !program.exists() {
-        program = std::env::args_os().next().unwrap_or_default().into();
-    }
+    let own = Some(Path::new("/proc/self/exe")).filter(|own| own.exists());
+    let program = (helper.or(own).map(PathBuf::from))
+        .unwrap_or_else(|| std::env::args_os().next().unwrap_or_default().into());
     let descriptors = super::program::ORIGINAL_DESCRIPTOR_LIMIT.get();
     let mut command = Command::new(program);
     command.arg0(name).env_clear().env(marker, descriptors.map(u64::to_string).unwrap_or_default());
     command
 }
 
-extern "C" fn take_over_if_marked() {
+pub(crate) fn take_over_if_marked(worker: fn() -> u8) {
     let Some((marker, limit)) =
         [KEEPER, WORKER].into_iter().find_map(|name| Some((name, std::env::var(name).ok()?)))
     else {
@@ -54,7 +63,7 @@ extern "C" fn take_over_if_marked() {
         // SAFETY: ignoring a signal runs no code.
         _ = unsafe { signal(ignored, SigHandler::SigIgn) };
     }
-    exit(crate::worker::main().into())
+    exit(worker().into())
 }
 
 pub(super) fn exit(code: i32) -> ! {

@@ -36,7 +36,7 @@ fn empty(folder: &OwnedFd, top: &OwnedFd, depth: usize) -> io::Result<bool> {
             chmodat(folder, name, Mode::RWXU, AtFlags::empty())?;
         }
         if depth == MAX_DEPTH {
-            renameat(folder, name, top, crate::random_name())?;
+            renameat(folder, name, top, crate::sys::random_name())?;
             has_moved = true;
         } else {
             has_moved |= empty(&openat(folder, name, FOLDER, Mode::empty())?, top, depth + 1)?;

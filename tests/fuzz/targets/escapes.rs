@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../../../envd/src/command/sieve.rs"]
+#[path = "../../../envd/src/methods/command/sieve.rs"]
 mod sieve;
 
 libfuzzer_sys::fuzz_target!(|printed: &[u8]| {

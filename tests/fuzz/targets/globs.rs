@@ -2,7 +2,7 @@
 
 #![no_main]
 
-#[path = "../../../envd/src/files/glob.rs"]
+#[path = "../../../envd/src/methods/files/glob.rs"]
 mod glob;
 
 type Outcome<T> = Result<T, eip_spec::Error>;

@@ -2,10 +2,10 @@
 
 #![no_main]
 
-#[path = "../../../envd/src/files/diff.rs"]
+#[path = "../../../envd/src/methods/files/diff.rs"]
 mod diff;
 #[expect(dead_code, reason = "a patch needs only a part of it")]
-#[path = "../../../envd/src/files/text.rs"]
+#[path = "../../../envd/src/methods/files/text.rs"]
 mod text;
 
 type Outcome<T> = Result<T, eip_spec::Error>;

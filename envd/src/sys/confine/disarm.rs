@@ -12,8 +12,7 @@ use std::path::Path;
 use super::guards::survey;
 use super::harmless::without_programs;
 use super::repositories::content;
-use crate::runtime_dir::hidden_name_in;
-use crate::sys::rename_new;
+use crate::sys::{hidden_name_in, rename_new};
 
 /// What Git writes in the `commondir` of another working tree.
 const USUAL_COMMON_DIR: &[u8] = b"../..";
@@ -93,7 +92,7 @@ fn config(path: &Path) -> io::Result<Option<String>> {
 fn set_aside(path: &Path) -> io::Result<Option<String>> {
     let mut aside = path.with_added_extension("from-sandbox");
     if aside.symlink_metadata().is_ok() {
-        aside.add_extension(crate::random_name());
+        aside.add_extension(crate::sys::random_name());
     }
     rename_new(path, &aside)?;
     Ok(Some(format!(

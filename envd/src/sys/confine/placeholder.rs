@@ -9,8 +9,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 
-use crate::runtime_dir::hidden_name_in;
-use crate::sys::rename_new;
+use crate::sys::{hidden_name_in, rename_new};
 
 /// What stands in for a path.
 #[derive(Clone, Copy, Debug, PartialEq)]

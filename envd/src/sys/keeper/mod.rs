@@ -45,9 +45,12 @@ pub(crate) struct Parent {
 
 impl Parent {
     /// Starts this executable again, as the parent. The caller must wait for the child.
-    pub(crate) fn start(withheld: impl Fn(&OsStr) -> bool) -> io::Result<(Self, Child)> {
+    pub(crate) fn start(
+        helper: Option<&std::path::Path>,
+        withheld: impl Fn(&OsStr) -> bool,
+    ) -> io::Result<(Self, Child)> {
         let (near, far) = socket_pair()?;
-        let child = own_program("envd-keeper", KEEPER)
+        let child = own_program(helper, "envd-keeper", KEEPER)
             .envs(std::env::vars_os().filter(|(name, _)| !withheld(name)))
             .stdin(far.try_clone()?)
             .stdout(far.try_clone()?)

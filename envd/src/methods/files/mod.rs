@@ -1,0 +1,60 @@
+//! The `file.*` methods and `directory.list`. Every handler here runs on a thread of its own.
+
+mod archive;
+mod diff;
+mod filter;
+mod glob;
+mod guard;
+mod layer;
+mod look;
+mod operand;
+mod read_text;
+mod save;
+mod stage;
+mod text;
+mod tree;
+mod turn;
+mod walk;
+mod watch;
+mod write;
+
+use eip_spec::DevicePath;
+use eip_spec::types::{Access, FileStat, FileStatResult};
+
+pub(crate) use self::archive::{pack, unpack};
+pub(crate) use self::look::{
+    Cursors, find, find_from_cursor, grep, list, list_directories, search, search_from_cursor,
+};
+pub(crate) use self::operand::Operand;
+pub(crate) use self::read_text::read_text;
+pub(crate) use self::save::{save_copy, save_text, stat_for_copy};
+pub(crate) use self::stage::Staged;
+pub(crate) use self::tree::{mkdir, remove, rename};
+pub(crate) use self::turn::WriteLocks;
+pub(crate) use self::watch::{Watches, close_watch, open_watch, read_watch};
+pub(crate) use self::write::{copy, patch_text, write_text};
+use crate::base::Outcome;
+use crate::base::fence::Fence;
+use crate::methods::Op;
+
+pub(crate) fn stat(op: &Op, params: FileStat) -> Outcome<FileStatResult> {
+    let info = if params.follow_symlinks {
+        let file = Operand::target(op.fence(), "path", params.path)?;
+        file.info(&file.metadata()?)
+    } else {
+        let entry = Operand::entry(op.fence(), "path", params.path, Access::ReadOnly)?;
+        entry.info(&entry.link_metadata()?)
+    };
+    Ok(FileStatResult::new(info))
+}
+
+/// Checks and resolves the folder where a Session is to start.
+pub(crate) fn working_directory(fence: &Fence, asked: &DevicePath) -> Outcome<DevicePath> {
+    let folder = Operand::target(fence, "working_directory", asked.clone().into());
+    folder.and_then(|folder| folder.resolve_folder()).map_err(|mut error| {
+        if error.kind() == eip_spec::ErrorType::Denied {
+            error.data.error_type = eip_spec::ErrorType::NotFoundOrDenied;
+        }
+        error
+    })
+}

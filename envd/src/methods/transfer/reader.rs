@@ -1,0 +1,159 @@
+//! Downloads.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use eip_spec::ErrorType;
+use eip_spec::frame::{Kind, Reset};
+use eip_spec::types::*;
+use sha2::{Digest, Sha256};
+
+use super::state::{Direction, Phase, Transfer};
+use super::{Opening, find, invalid_handle, with_opening_hint};
+use crate::base::threads::blocking;
+use crate::base::{Outcome, size};
+use crate::methods::files::{Operand, Staged};
+use crate::methods::{Op, files};
+
+const CHUNK_BYTES: u64 = 256 << 10;
+/// A peer that does not read holds back its downloads at this backlog.
+const MAX_BACKLOG_BYTES: usize = 1 << 20;
+
+struct Download {
+    file: File,
+    /// What is left to send, at most.
+    range: std::ops::Range<u64>,
+    limit: u64,
+    sent: u64,
+    hasher: Sha256,
+}
+
+pub(crate) async fn open_reader(op: Op, params: FileOpenReader) -> Outcome<FileOpenReaderResult> {
+    let opening = Opening::new(&op, params.transfer_timeout_ms)?;
+    let fence = op.fence().clone();
+    let open = move || {
+        let source = Operand::target(&fence, "path", params.path)?;
+        source.open().map(|open| (source, open))
+    };
+    let (source, (file, metadata)) = blocking(open).await?;
+
+    let ByteRange { offset, length } = params.byte_range.unwrap_or_else(ByteRange::new);
+    let (stated, limit) =
+        (metadata.len().saturating_sub(offset), op.limits().max_staged_file_bytes);
+    if stated.min(length.unwrap_or(u64::MAX)) > limit {
+        let cause = format_args!(
+            "is more than {limit} bytes to download (max_staged_file_bytes); read it in ranges"
+        );
+        return Err(with_opening_hint(source.refuse(ErrorType::QuotaExceeded, cause)));
+    }
+    // A given length reads past the stated size, which is 0 for a file in /proc.
+    let end = offset.saturating_add(length.unwrap_or(stated)).min(i64::MAX.cast_unsigned());
+    let download = Download { file, range: offset..end, limit, sent: 0, hasher: Sha256::new() };
+    let frame_bytes = op.limits().max_transfer_frame_bytes;
+    let (reader, expires_at) =
+        opening.start(&op, Direction::Read, |transfer| download.pump(transfer, frame_bytes))?;
+    Ok(FileOpenReaderResult { reader, info: source.info(&metadata), expires_at })
+}
+
+/// The archive is packed whole first, so that the reply can tell its size, or what went wrong.
+pub(crate) async fn open_archive_reader(
+    op: Op,
+    params: XArchiveOpenReader,
+) -> Outcome<XArchiveOpenReaderResult> {
+    let (opening, packing) = (Opening::new(&op, None)?, op.clone());
+    let pack = move || {
+        let root = Operand::target(packing.fence(), "path", params.path.clone())?;
+        let mut archive = Staged::for_archive(&packing, root.clone())?;
+        let skipped = files::pack(&packing, &root, &params, &mut archive)?;
+        Ok((root.info(&root.metadata()?), archive, skipped))
+    };
+    let (info, archive, (skipped, named)) = blocking(pack).await.map_err(with_opening_hint)?;
+    let ((file, len), frame_bytes) = (archive.read_back()?, op.limits().max_transfer_frame_bytes);
+    let download = Download { file, range: 0..len, limit: len, sent: 0, hasher: Sha256::new() };
+    let (reader, expires_at) = opening.start(&op, Direction::Read, async move |transfer| {
+        let _charged = archive;
+        download.pump(transfer, frame_bytes).await
+    })?;
+    Ok(XArchiveOpenReaderResult::new(
+        FileOpenReaderResult { reader, info, expires_at },
+        len,
+        skipped,
+        named,
+    ))
+}
+
+pub(crate) async fn close_reader(
+    op: Op,
+    params: FileCloseReader,
+) -> Outcome<FileCloseReaderResult> {
+    find(&op, &params.reader, Direction::Read)?.update(|state| match &state.phase {
+        Phase::Sent(completion) => {
+            let result = FileCloseReaderResult::new(completion.clone());
+            state.closed_by = Some((op.context.operation_id.clone(), completion.clone()));
+            state.end(Ok(()));
+            Ok(result)
+        }
+        _ if let Some((id, completion)) = &state.closed_by
+            && *id == op.context.operation_id =>
+        {
+            Ok(FileCloseReaderResult::new(completion.clone()))
+        }
+        Phase::Over(Ok(())) => Err(invalid_handle(Direction::Read, "is closed already")),
+        Phase::Over(Err(reset)) => {
+            Err(invalid_handle(Direction::Read, format_args!("was reset: {reset}")))
+        }
+        _ => Err(invalid_handle(
+            Direction::Read,
+            "has not reached its end; send RESET to leave early",
+        )),
+    })
+}
+
+impl Download {
+    /// Reads and hashes each chunk on a thread, while the carrier sends the one before.
+    async fn pump(mut self, transfer: Arc<Transfer>, frame_bytes: u64) -> Result<(), Reset> {
+        let chunk_bytes = CHUNK_BYTES.min(frame_bytes - transfer.address.overhead() as u64);
+        loop {
+            let peer =
+                transfer.wait(|state| state.peer.clone().filter(|_| state.window.has_room())).await;
+            if self.range.is_empty() {
+                break;
+            }
+            peer.backlog_below(MAX_BACKLOG_BYTES).await;
+            let read = blocking(move || Ok(self.read(chunk_bytes).map(|chunk| (self, chunk))));
+            let chunk;
+            (self, chunk) = read.await.map_err(|_| Reset::Internal)??;
+            if chunk.is_empty() {
+                break;
+            }
+            transfer.update(|state| {
+                let offset = state.window.offset();
+                state.window.chunk(offset, chunk.len()).map_err(|_| Reset::Internal)?;
+                transfer.send(state, offset, Kind::Chunk(chunk.into()));
+                Ok(())
+            })?;
+        }
+        transfer.wait(|state| state.window.is_settled().then_some(())).await;
+        transfer.update(|state| {
+            if let Phase::Streaming = state.phase {
+                state.phase = Phase::Sent(ReadCompletion::new(
+                    self.sent,
+                    ContentDigest::sha256(self.hasher.finalize()),
+                ));
+                transfer.send(state, self.sent, Kind::End);
+            }
+        });
+        Ok(())
+    }
+
+    fn read(&mut self, most: u64) -> Result<Vec<u8>, Reset> {
+        let mut chunk = vec![0; size(most.min(self.range.end - self.range.start))];
+        let len = self.file.read_at(&mut chunk, self.range.start).map_err(|_| Reset::Source)?;
+        chunk.truncate(len);
+        self.hasher.update(&chunk);
+        self.range.start += len as u64;
+        self.sent += len as u64;
+        if self.sent > self.limit { Err(Reset::Limit) } else { Ok(chunk) }
+    }
+}

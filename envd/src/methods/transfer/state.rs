@@ -1,0 +1,226 @@
+//! One transfer's state, and what each frame does to it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use eip_spec::credit::Window;
+use eip_spec::frame::{Address, Frame, Kind, Reset};
+use eip_spec::types::ReadCompletion;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::writer::Upload;
+use crate::base::outbox::Outbox;
+use crate::base::quota::Charge;
+use crate::methods::TAKE_UP_TIME;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Read,
+    Write,
+}
+
+impl Direction {
+    pub(crate) fn noun(self) -> &'static str {
+        match self {
+            Self::Read => "reader",
+            Self::Write => "writer",
+        }
+    }
+}
+
+/// ```text
+///                  ┌▶ Sent ─────────────── close_reader ─────────────┐
+/// Open ▶ Streaming ┤                                                 ├▶ Over
+///                  └▶ Ending ▶ Sealed ── commit_writer ▶ Committing ─┘
+/// ```
+/// A RESET, an abort, expiry or carrier loss leads to `Over` from anywhere before `Committing`,
+/// except that `Sent` outlasts its carrier.
+#[derive(Debug)]
+pub(super) enum Phase {
+    Open,
+    Streaming,
+    Sent(ReadCompletion),
+    /// END has come, and the last chunks are being written.
+    Ending,
+    Sealed(Box<Upload>),
+    Committing,
+    Over(Result<(), Reset>),
+}
+
+#[derive(Debug)]
+pub(super) struct State {
+    pub(super) phase: Phase,
+    pub(super) window: Window,
+    /// Chunks of an upload that have yet to be written.
+    pub(super) received: Vec<Bytes>,
+    /// Whoever attached, until it is sent RESET.
+    pub(super) peer: Option<Outbox>,
+    /// The operation that closed a reader, and its answer, in case that was lost.
+    pub(super) closed_by: Option<(String, ReadCompletion)>,
+    /// The published client gives up its Session if any frame follows a RESET.
+    is_reset: bool,
+    last_activity: Instant,
+    slot: Option<Arc<Charge>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Transfer {
+    pub(super) address: Address,
+    pub(super) direction: Direction,
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+impl State {
+    pub(super) fn end(&mut self, outcome: Result<(), Reset>) {
+        (self.phase, self.slot, self.received) = (Phase::Over(outcome), None, Vec::new());
+        if outcome.is_ok() {
+            self.peer = None;
+        }
+    }
+
+    fn may_abort(&self) -> bool {
+        !matches!(self.phase, Phase::Committing | Phase::Over(_))
+    }
+}
+
+impl Transfer {
+    pub(super) fn new(address: Address, direction: Direction, slot: Arc<Charge>) -> Self {
+        let state = State {
+            phase: Phase::Open,
+            window: Window::default(),
+            received: Vec::new(),
+            peer: None,
+            closed_by: None,
+            is_reset: false,
+            last_activity: Instant::now(),
+            slot: Some(slot),
+        };
+        Self { address, direction, state: Mutex::new(state), changed: Notify::new() }
+    }
+
+    /// Changes the state, and wakes whoever waits on it.
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        state.last_activity = Instant::now();
+        let result = change(&mut state);
+        self.changed.notify_waiters();
+        result
+    }
+
+    /// Waits until `ready` gives a value.
+    pub(super) async fn wait<T>(&self, mut ready: impl FnMut(&mut State) -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(value) = ready(&mut self.state.lock()) {
+                return value;
+            }
+            changed.await;
+        }
+    }
+
+    /// Waits for the `deadline`, or until nothing has happened for `idle`.
+    pub(super) async fn expired(&self, deadline: Instant, idle: Duration, is_tunnel: bool) {
+        loop {
+            let (is_unattached, last_activity) = {
+                let state = self.state.lock();
+                (matches!(state.phase, Phase::Open), state.last_activity)
+            };
+            if is_tunnel && !is_unattached {
+                return std::future::pending().await;
+            }
+            let idle = if is_unattached { idle.min(TAKE_UP_TIME) } else { idle };
+            let due = deadline.min(last_activity + idle);
+            if due <= Instant::now() {
+                return;
+            }
+            tokio::time::sleep_until(due).await;
+        }
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        matches!(self.state.lock().phase, Phase::Over(_))
+    }
+
+    pub(super) fn send(&self, state: &State, offset: u64, kind: Kind) {
+        if let Some(peer) = &state.peer {
+            peer.send_frame(self.address.frame(offset, kind));
+        }
+    }
+
+    pub(super) fn attach(&self, outbox: &Outbox) -> bool {
+        self.update(|state| self.try_attach(state, outbox))
+    }
+
+    fn try_attach(&self, state: &mut State, outbox: &Outbox) -> bool {
+        let is_open = matches!(state.phase, Phase::Open);
+        if is_open {
+            (state.phase, state.peer) = (Phase::Streaming, Some(outbox.clone()));
+            self.send(state, 0, Kind::Attached);
+        }
+        is_open
+    }
+
+    /// Ends the transfer, unless it is too late for that. Tells a peer that is still moving bytes.
+    pub(super) fn abort(&self, reason: Reset) {
+        self.update(|state| self.abort_in(state, reason));
+    }
+
+    pub(super) fn lose_connection(&self) {
+        self.update(|state| match state.phase {
+            Phase::Sent(_) => (state.peer, state.slot) = (None, None),
+            _ => self.abort_in(state, Reset::Cancelled),
+        });
+    }
+
+    pub(super) fn abort_in(&self, state: &mut State, reason: Reset) {
+        let is_moving = matches!(state.phase, Phase::Streaming | Phase::Ending);
+        if state.may_abort() {
+            state.end(Err(reason));
+        }
+        if let Some(peer) = state.peer.take().filter(|_| is_moving) {
+            self.reset(state, reason, &peer);
+        }
+    }
+
+    fn reset(&self, state: &mut State, reason: Reset, peer: &Outbox) {
+        if !std::mem::replace(&mut state.is_reset, true) {
+            peer.send_frame(self.address.frame(state.window.offset(), Kind::Reset(reason)));
+        }
+    }
+
+    pub(super) fn receive(&self, Frame { offset, kind, .. }: Frame, from: &Outbox) {
+        self.update(|state| {
+            let is_streaming = matches!(state.phase, Phase::Streaming);
+            let fits = match (&kind, self.direction) {
+                (Kind::Attach, _) => self.try_attach(state, from),
+                (Kind::Credit, Direction::Read) if is_streaming => {
+                    state.window.credit(offset).is_ok()
+                }
+                (Kind::Chunk(bytes), Direction::Write) if is_streaming => {
+                    state.received.push(bytes.clone());
+                    state.window.chunk(offset, bytes.len()).is_ok()
+                }
+                (Kind::End, Direction::Write)
+                    if is_streaming && offset == state.window.offset() =>
+                {
+                    state.phase = Phase::Ending;
+                    true
+                }
+                _ => false,
+            };
+            if !fits {
+                let reason = match (kind, &state.phase) {
+                    (Kind::Reset(_), _) => Reset::Cancelled,
+                    (_, Phase::Over(Err(earlier))) => *earlier,
+                    _ => Reset::Protocol,
+                };
+                self.abort_in(state, reason);
+                self.reset(state, reason, from);
+            }
+        });
+    }
+}

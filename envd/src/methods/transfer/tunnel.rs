@@ -1,0 +1,108 @@
+//! `x.port.connect`: a TCP connection to loopback, as one transfer each way.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use eip_spec::frame::{Kind, Reset};
+use eip_spec::types::{XPortConnect, XPortConnectResult};
+use eip_spec::{Error, ErrorType};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+
+use super::Opening;
+use super::state::{Direction, Phase, Transfer};
+use crate::base::quota::Resource;
+use crate::base::{Outcome, size};
+use crate::methods::{Op, port};
+
+const CHUNK_BYTES: u64 = 64 << 10;
+
+pub(crate) async fn connect(op: Op, params: XPortConnect) -> Outcome<XPortConnectResult> {
+    let port = params.port;
+    port::check_allowed(&op, port)?;
+    let slot = Arc::new(op.resources.reserve(Resource::Tunnels, 1)?);
+    let reading = Opening::for_tunnel(&op, slot.clone())?;
+    let writing = Opening::for_tunnel(&op, slot)?;
+    // The last one's error is the one that is told.
+    let loopbacks =
+        [SocketAddr::from((Ipv6Addr::LOCALHOST, port)), (Ipv4Addr::LOCALHOST, port).into()];
+    let socket = TcpStream::connect(&loopbacks[..]).await.map_err(|cause| {
+        let kind = if cause.kind() == std::io::ErrorKind::ConnectionRefused {
+            ErrorType::NotFoundOrDenied
+        } else {
+            ErrorType::ProviderUnavailable
+        };
+        Error::new(kind, format!("cannot connect to port {port}: {cause}")).with_field("port")
+    })?;
+    _ = socket.set_nodelay(true);
+    let ((input, output), frame_bytes) =
+        (socket.into_split(), op.limits().max_transfer_frame_bytes);
+    let (reader, _) =
+        reading.start(&op, Direction::Read, |transfer| send(input, transfer, frame_bytes))?;
+    let (writer, _) = writing.start(&op, Direction::Write, |transfer| receive(output, transfer))?;
+    Ok(XPortConnectResult::new(reader, writer))
+}
+
+async fn send(
+    mut socket: OwnedReadHalf,
+    transfer: Arc<Transfer>,
+    frame_bytes: u64,
+) -> Result<(), Reset> {
+    let most = CHUNK_BYTES.min(frame_bytes - transfer.address.overhead() as u64);
+    loop {
+        transfer
+            .wait(|state| (state.peer.is_some() && state.window.has_room()).then_some(()))
+            .await;
+        // An idle tunnel holds no buffer.
+        socket.readable().await.map_err(|_| Reset::Source)?;
+        let mut chunk = BytesMut::with_capacity(size(most));
+        if (&mut socket).take(most).read_buf(&mut chunk).await.map_err(|_| Reset::Source)? == 0 {
+            break;
+        }
+        transfer.update(|state| {
+            let offset = state.window.offset();
+            state.window.chunk(offset, chunk.len()).map_err(|_| Reset::Internal)?;
+            transfer.send(state, offset, Kind::Chunk(chunk.freeze()));
+            Ok(())
+        })?;
+    }
+    transfer.wait(|state| state.window.is_settled().then_some(())).await;
+    finish(&transfer, Kind::End);
+    Ok(())
+}
+
+async fn receive(mut socket: OwnedWriteHalf, transfer: Arc<Transfer>) -> Result<(), Reset> {
+    let mut written = 0;
+    loop {
+        let is_due = |state: &super::state::State| {
+            !state.received.is_empty() || matches!(state.phase, Phase::Ending)
+        };
+        let chunks =
+            transfer.wait(|state| is_due(state).then(|| std::mem::take(&mut state.received))).await;
+        if chunks.is_empty() {
+            break;
+        }
+        for chunk in chunks {
+            socket.write_all(&chunk).await.map_err(|_| Reset::Source)?;
+            written += chunk.len() as u64;
+            transfer.update(|state| {
+                _ = state.window.credit(written);
+                transfer.send(state, written, Kind::Credit);
+            });
+        }
+    }
+    _ = socket.shutdown().await;
+    finish(&transfer, Kind::EndAck);
+    Ok(())
+}
+
+fn finish(transfer: &Transfer, last: Kind) {
+    transfer.update(|state| {
+        if let Phase::Streaming | Phase::Ending = state.phase {
+            transfer.send(state, state.window.offset(), last);
+            state.end(Ok(()));
+        }
+    });
+}

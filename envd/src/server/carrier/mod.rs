@@ -1,0 +1,24 @@
+//! Carriers move messages and frames between a peer and the Device. None of them knows a method.
+
+mod backoff;
+mod gate;
+pub(crate) mod http;
+mod http_transfer;
+mod link;
+pub(crate) mod pipe;
+mod pulse;
+mod tls;
+pub(crate) mod websocket;
+
+use std::path::Path;
+
+use eip_spec::Token;
+
+pub use self::gate::Gate;
+pub use self::tls::ServerTls;
+pub use self::websocket::Dial;
+use crate::Error;
+
+pub(crate) fn read_token(path: &Path) -> Result<Token, Error> {
+    eip_settings::read_token(path).map_err(Error::during(format_args!("token file {path:?}")))
+}

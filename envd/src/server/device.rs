@@ -1,0 +1,66 @@
+//! What the carriers serve, and the opening of a Session.
+
+use std::sync::Arc;
+
+use eip_spec::types::{SessionOpen, SessionResult};
+use eip_spec::{Error, ErrorType, PROTOCOL_VERSION};
+
+use super::dialect::Mounted;
+use super::metrics::Metrics;
+use crate::base::{Origin, Outcome};
+use crate::config::Settings;
+use crate::methods::{Common, other_version};
+use crate::session::Sessions;
+
+#[derive(Debug)]
+pub(crate) struct Device {
+    pub(crate) common: Arc<Common>,
+    pub(crate) sessions: Arc<Sessions>,
+    pub(super) metrics: Metrics,
+    pub(super) mounted: Mounted,
+}
+
+impl Device {
+    pub(super) fn start(settings: Settings) -> Result<Arc<Self>, crate::Error> {
+        let sessions = Sessions::start(settings)?;
+        let device = Arc::new(Self {
+            common: sessions.common.clone(),
+            sessions,
+            metrics: Metrics::default(),
+            mounted: Mounted::default(),
+        });
+        Metrics::start(&device).map_err(crate::Error::during("cannot start sampling"))?;
+        Ok(device)
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.common.settings
+    }
+
+    pub(super) async fn open_session(
+        self: Arc<Self>,
+        origin: Origin,
+        params: SessionOpen,
+    ) -> Outcome<SessionResult> {
+        self.common.expect(&params.expected_device_id, params.expected_generation)?;
+        if params.protocol_version != PROTOCOL_VERSION {
+            return Err(other_version("protocol_version"));
+        }
+        if params.egress.is_some() {
+            let why = "this Device does not control egress";
+            return Err(Error::new(ErrorType::InvalidParams, why).with_field("egress"));
+        }
+        let is_offered = |name: &str| self.common.session_methods().any(|offered| offered == name);
+        if let Some(name) = params.required_methods.iter().find(|name| !is_offered(name)) {
+            let why = format!("a Session here does not offer `{name:.64}`");
+            return Err(Error::new(ErrorType::Unsupported, why).with_field("required_methods"));
+        }
+        let fence = self.settings().fence.clone();
+        Ok(self
+            .sessions
+            .clone()
+            .open(Some(origin), params.working_directory, fence)
+            .await?
+            .describe())
+    }
+}

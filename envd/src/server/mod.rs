@@ -1,0 +1,15 @@
+//! From a connection to a Session.
+//!
+//! ```text
+//! carrier → dialect → dispatch → the Device, or one of its Sessions
+//! ```
+
+pub(crate) mod carrier;
+mod device;
+mod dialect;
+mod dispatch;
+mod engine;
+mod metrics;
+
+pub use self::carrier::{Dial, Gate, ServerTls};
+pub use self::engine::Engine;

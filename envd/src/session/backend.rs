@@ -1,0 +1,175 @@
+//! Where a Session's methods run: in this process, or in a worker behind the execution boundary.
+//!
+//! Nothing else asks which. Every operation here takes and gives only what a socket can carry.
+
+use std::sync::Arc;
+
+use eip_spec::frame::{Address, Frame, Kind, Reset};
+use eip_spec::types::{DirectoryList, DirectoryListResult};
+use eip_spec::{DevicePath, Method};
+use serde_json::value::RawValue;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::worker::{self, Worker};
+use crate::Error;
+use crate::base::Outcome;
+use crate::base::answer::Admission;
+use crate::base::fence::Fence;
+use crate::base::outbox::Outbox;
+use crate::base::quota::Account;
+use crate::base::threads::blocking;
+use crate::config::Settings;
+use crate::methods::{self, Common, Resources};
+use crate::sys::Shared;
+
+#[derive(Debug)]
+pub(super) enum Backend {
+    Local(Arc<Resources>),
+    Worker(Worker, DevicePath),
+}
+
+/// What a backend tells of itself, unasked.
+pub(super) enum News {
+    CommandEnded,
+    /// The Session cannot go on.
+    Failed,
+}
+
+/// Claims the runtime directory, and tries the boundary if there is one.
+pub(super) fn prepare(settings: Settings) -> Result<Common, Error> {
+    let counters = settings.confined.as_ref().map(|_| Shared::new()).transpose();
+    let mut common =
+        Common::new(settings, counters.map_err(Error::during("cannot share memory"))?)?;
+    common.settings.private_files.push(common.runtime.path().into());
+    let private = common.settings.real_private_files();
+    if let Some(confined) = &mut common.settings.confined {
+        confined.hide(&private, &common.settings.private_files)?;
+        worker::probe(&common)?;
+    }
+    Ok(common)
+}
+
+/// It needs no Session, but must see what one would.
+pub(super) async fn list_directories(
+    common: Arc<Common>,
+    tasks: &TaskTracker,
+    params: DirectoryList,
+) -> Outcome<DirectoryListResult> {
+    match common.settings.confined {
+        None => methods::list_directories(common, params).await,
+        Some(_) => Worker::list_directories(common, tasks, params).await,
+    }
+}
+
+impl Backend {
+    /// `tasks` is for what must finish before the Device stops.
+    pub(super) async fn open(
+        common: Arc<Common>,
+        tasks: &TaskTracker,
+        session_id: String,
+        directory: DevicePath,
+        fence: Fence,
+        closing: CancellationToken,
+    ) -> Outcome<Self> {
+        if common.settings.confined.is_some() {
+            let (worker, directory) =
+                Worker::open(common, tasks, session_id, directory, fence).await?;
+            return Ok(Self::Worker(worker, directory));
+        }
+        let within = fence.clone();
+        let directory = blocking(move || methods::working_directory(&within, &directory)).await?;
+        let account = Account::for_session(&common.account, None);
+        Ok(Self::Local(Resources::new(common, session_id, directory, fence, account, closing)))
+    }
+
+    pub(super) fn working_directory(&self) -> &DevicePath {
+        match self {
+            Self::Local(resources) => &resources.working_directory,
+            Self::Worker(_, directory) => directory,
+        }
+    }
+
+    pub(super) fn account(&self) -> &Account {
+        match self {
+            Self::Local(resources) => &resources.account,
+            Self::Worker(worker, _) => &worker.account,
+        }
+    }
+
+    /// It calls `make_room` before a command, if it cannot itself drop other Sessions' finished work.
+    pub(super) fn admit(
+        &self,
+        method: Method,
+        params: &RawValue,
+        make_room: impl FnOnce(),
+    ) -> Outcome<Admission> {
+        match self {
+            Self::Local(resources) => methods::admit(resources, method, params),
+            Self::Worker(worker, _) => {
+                if matches!(
+                    method,
+                    Method::ShellExec | Method::ProcessStart | Method::XProcessStart
+                ) {
+                    make_room();
+                }
+                worker.admit(method, params)
+            }
+        }
+    }
+
+    pub(super) fn receive_frame(&self, frame: Frame, from: &Outbox) {
+        match self {
+            Self::Local(resources) => resources.receive_frame(frame, from),
+            Self::Worker(worker, _) => worker.pass_frame(frame, from),
+        }
+    }
+
+    pub(super) async fn attach_transfer(&self, address: &Address, to: &Outbox) -> bool {
+        match self {
+            Self::Local(resources) => resources.attach_transfer(address, to),
+            Self::Worker(worker, _) => {
+                worker.open_with(address.frame(0, Kind::Attach), to).await == Some(Kind::Attached)
+            }
+        }
+    }
+
+    pub(super) async fn reset_transfer(&self, address: &Address, from: &Outbox) -> bool {
+        let reset = address.frame(0, Kind::Reset(Reset::Cancelled));
+        let is_known = match self {
+            Self::Local(resources) => resources.has_transfer(address),
+            Self::Worker(worker, _) => match worker.open_with(reset.clone(), from).await {
+                Some(answer) => return answer != Kind::Reset(Reset::Denied),
+                None => true,
+            },
+        };
+        self.receive_frame(reset, from);
+        is_known
+    }
+
+    pub(super) fn abort_transfers(&self) {
+        match self {
+            Self::Local(resources) => resources.abort_transfers(),
+            Self::Worker(worker, _) => worker.abort_transfers(),
+        }
+    }
+
+    /// It must be polled for as long as the Session is open. Dropping the future loses nothing.
+    pub(super) async fn news(&self) -> News {
+        match self {
+            Self::Local(resources) => {
+                resources.until_a_command_ends().await;
+                News::CommandEnded
+            }
+            Self::Worker(worker, _) => worker.news().await,
+        }
+    }
+
+    /// Tells whether all that the Session ran has ended.
+    pub(super) async fn close(&self) -> bool {
+        match self {
+            Self::Local(resources) => resources.close().await,
+            Self::Worker(worker, _) => worker.close().await,
+        }
+    }
+}
