@@ -1,5 +1,6 @@
 //! What the Sessions of one process have in common.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
@@ -23,7 +24,8 @@ pub(crate) struct Common {
     pub(crate) runtime: Arc<RuntimeDir>,
     pub(crate) keepers: Keepers,
     pub(super) write_locks: WriteLocks,
-    members: Mutex<Vec<Weak<Resources>>>,
+    /// By Session id.
+    pub(super) members: Mutex<HashMap<String, Weak<Resources>>>,
     serial: AtomicU64,
 }
 
@@ -52,14 +54,8 @@ impl Common {
         self.serial.fetch_add(1, Relaxed)
     }
 
-    pub(super) fn enrol(&self, resources: &Arc<Resources>) {
-        let mut members = self.members.lock();
-        members.retain(|member| member.strong_count() > 0);
-        members.push(Arc::downgrade(resources));
-    }
-
     pub(super) fn members(&self) -> Vec<Arc<Resources>> {
-        self.members.lock().iter().filter_map(Weak::upgrade).collect()
+        self.members.lock().values().filter_map(Weak::upgrade).collect()
     }
 
     /// For when every Session has closed.

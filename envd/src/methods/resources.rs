@@ -77,7 +77,8 @@ impl Resources {
             command_ended: Notify::new(),
             cleanup_failed: AtomicBool::new(false),
         });
-        resources.common.enrol(&resources);
+        let member = Arc::downgrade(&resources);
+        resources.common.members.lock().insert(resources.session_id.clone(), member);
         resources
     }
 
@@ -160,5 +161,11 @@ impl Resources {
         // Without a thread, it has been deleted on this one.
         _ = blocking(delete).await;
         has_ended && !self.cleanup_failed.load(Relaxed)
+    }
+}
+
+impl Drop for Resources {
+    fn drop(&mut self) {
+        self.common.members.lock().remove(&self.session_id);
     }
 }
