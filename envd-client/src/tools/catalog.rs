@@ -2,16 +2,33 @@
 
 use std::str::FromStr;
 
+use eip_spec::Method;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use super::{Answer, Workbench, bash, find, grep, jobs, patch, read, write};
+use super::{Answer, Workbench};
 use crate::Error;
 
+#[derive(PartialEq)]
+enum Effect {
+    Reads,
+    Changes,
+}
+
+#[derive(PartialEq)]
+enum BuildsOn {
+    Nothing,
+    /// On a shell or a job, which end with their Session.
+    EarlierCalls,
+}
+
 macro_rules! tools {
-    ($(#[doc = $about:literal] $tool:ident $name:ident($arguments:ty);)*) => {
+    ($(
+        #[doc = $about:literal]
+        $tool:ident $name:ident($module:ident::$arguments:ident): $effect:ident, builds on $past:ident, needs $method:ident;
+    )*) => {
         /// A tool. The first line of each one's documentation is what a model is told.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
@@ -35,7 +52,21 @@ macro_rules! tools {
 
             /// The JSON Schema of its arguments.
             pub fn schema(self) -> Map<String, Value> {
-                match self { $(Self::$tool => schema::<$arguments>(),)* }
+                match self { $(Self::$tool => schema::<super::$module::$arguments>(),)* }
+            }
+
+            /// Whether it changes nothing in the environment.
+            pub fn is_read_only(self) -> bool {
+                Effect::Reads == match self { $(Self::$tool => Effect::$effect,)* }
+            }
+
+            pub(super) fn needs_its_session(self) -> bool {
+                BuildsOn::EarlierCalls == match self { $(Self::$tool => BuildsOn::$past,)* }
+            }
+
+            /// The method without which it cannot be served.
+            pub(super) fn needs(self) -> Method {
+                match self { $(Self::$tool => Method::$method,)* }
             }
         }
 
@@ -49,47 +80,35 @@ macro_rules! tools {
 
 tools! {
     /// Read a text file, up to 2000 lines or 50 KiB at a time. A note at the end says how to go on.
-    Read read(read::Read);
+    Read read(read::Read): Reads, builds on Nothing, needs FileOpenReader;
     /// Find files by a glob over their whole relative path, newest first. `*.py` looks in one folder and `**/*.py` in all. Case is ignored, and what .gitignore excludes is left out.
-    Find find(find::Find);
+    Find find(find::Find): Reads, builds on Nothing, needs FileFind;
     /// Search the contents of files with a regular expression in ripgrep's syntax. Hidden files are searched; ignored and binary ones are not.
-    Grep grep(grep::Grep);
+    Grep grep(grep::Grep): Reads, builds on Nothing, needs FileSearch;
     /// Edit a file with SEARCH/REPLACE blocks. Each search must match exactly once. Every block is applied, or none.
-    Patch patch(patch::Patch);
+    Patch patch(patch::Patch): Changes, builds on Nothing, needs FileOpenWriter;
     /// Create or overwrite a file, and make its folders. To change part of a file, use patch.
-    Write write(write::Write);
+    Write write(write::Write): Changes, builds on Nothing, needs FileOpenWriter;
     /// Run a shell command, with no input, and get the last 2000 lines or 50 KiB of its output. Each call starts afresh in the working directory.
-    Bash bash(bash::Bash);
+    Bash bash(bash::Bash): Changes, builds on Nothing, needs ProcessStart;
     /// Like bash, in one lasting shell: the directory, variables and functions carry over. A timeout ends only that command.
-    Shell shell(bash::Bash);
+    Shell shell(bash::Bash): Changes, builds on EarlierCalls, needs XShellRun;
     /// Start a command in the background, such as a server, or an interactive program on a terminal. Gives its job id.
-    JobStart job_start(jobs::Start);
+    JobStart job_start(jobs::Start): Changes, builds on Nothing, needs ProcessStart;
     /// Get what a job has printed since you last asked, and whether it has ended.
-    JobOutput job_output(jobs::Output);
+    JobOutput job_output(jobs::Output): Reads, builds on EarlierCalls, needs ProcessStart;
     /// Send input to a job. On a terminal these are keys: "\r" is Enter, "\u0003" Ctrl-C and "\u001b" Escape.
-    JobInput job_input(jobs::Input);
+    JobInput job_input(jobs::Input): Changes, builds on EarlierCalls, needs ProcessStart;
     /// See what a job's terminal shows, as plain text, with the cursor's position.
-    JobScreen job_screen(jobs::Named);
+    JobScreen job_screen(jobs::Named): Reads, builds on EarlierCalls, needs XTerminalScreen;
     /// End a job, and all that it started.
-    JobKill job_kill(jobs::Named);
+    JobKill job_kill(jobs::Named): Changes, builds on EarlierCalls, needs ProcessStart;
 }
 
 impl Tool {
     /// `read`, `find`, `grep`, `patch`, `write` and `bash`.
-    pub const STANDARD: &[Self] = Self::ALL.split_at(6).0;
-
-    /// Whether it changes nothing in the environment.
-    pub fn is_read_only(self) -> bool {
-        matches!(self, Self::Read | Self::Find | Self::Grep | Self::JobOutput | Self::JobScreen)
-    }
-
-    /// Whether it builds on a shell or a job, which end with their Session.
-    pub(super) fn needs_its_session(self) -> bool {
-        matches!(
-            self,
-            Self::Shell | Self::JobOutput | Self::JobInput | Self::JobScreen | Self::JobKill
-        )
-    }
+    pub const STANDARD: &[Self] =
+        &[Self::Read, Self::Find, Self::Grep, Self::Patch, Self::Write, Self::Bash];
 
     /// The schema for an API's strict mode: every argument is required, and an optional one may be null.
     pub fn strict_schema(self) -> Map<String, Value> {

@@ -34,20 +34,17 @@ impl Survey {
         let (descriptor, device) = (session.descriptor(), session.device());
         let mut lacks = Vec::new();
         for &tool in tools {
-            for &method in needs(tool) {
-                let runs_commands = matches!(
-                    method,
-                    Method::ProcessStart | Method::XProcessStart | Method::XShellRun
-                );
-                let is_offered = match method.is_extension() {
-                    true => device.offers(method).await?,
-                    false => descriptor.available_methods.iter().any(|name| name == method.name()),
-                };
-                if runs_commands && descriptor.shell_profiles.is_empty() {
-                    lacks.push(format!("`{}` needs a shell", tool.name()));
-                } else if !is_offered {
-                    lacks.push(format!("`{}` needs the method {method}", tool.name()));
-                }
+            let method = tool.needs();
+            let runs_commands =
+                matches!(method, Method::ProcessStart | Method::XProcessStart | Method::XShellRun);
+            let is_offered = match method.is_extension() {
+                true => device.offers(method).await?,
+                false => descriptor.available_methods.iter().any(|name| name == method.name()),
+            };
+            if runs_commands && descriptor.shell_profiles.is_empty() {
+                lacks.push(format!("`{}` needs a shell", tool.name()));
+            } else if !is_offered {
+                lacks.push(format!("`{}` needs the method {method}", tool.name()));
             }
         }
         if !lacks.is_empty() {
@@ -93,20 +90,6 @@ impl Survey {
             }
             _ => path.into(),
         }
-    }
-}
-
-fn needs(tool: Tool) -> &'static [Method] {
-    match tool {
-        Tool::Read => &[Method::FileOpenReader],
-        Tool::Find => &[Method::FileFind],
-        Tool::Grep => &[Method::FileSearch],
-        Tool::Patch | Tool::Write => &[Method::FileOpenWriter],
-        Tool::Bash | Tool::JobStart | Tool::JobOutput | Tool::JobInput | Tool::JobKill => {
-            &[Method::ProcessStart]
-        }
-        Tool::Shell => &[Method::XShellRun],
-        Tool::JobScreen => &[Method::XTerminalScreen],
     }
 }
 
