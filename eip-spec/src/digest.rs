@@ -1,10 +1,6 @@
-//! Hashes over canonical JSON.
-
-use std::io::{self, Write};
+//! What tells one request from another.
 
 use serde::Serialize;
-use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use crate::params::Joined;
 use crate::{Call, PROTOCOL_VERSION, Sha256Digest};
@@ -15,21 +11,13 @@ pub fn request_digest<P: Call>(params: &P) -> Sha256Digest {
     struct Emptied {}
 
     let prefix = format!("{PROTOCOL_VERSION}\0{}\0", P::METHOD);
-    hash(&prefix, serde_json::json!(Joined { context: Some(&Emptied {}), params }))
-}
-
-/// Hashes `prefix`, then `value` with sorted keys and no spaces.
-pub(crate) fn hash(prefix: &str, mut value: Value) -> Sha256Digest {
-    // Keys are sorted already, unless another crate turns on serde_json's `preserve_order`.
-    value.sort_all_objects();
-    let mut hasher = io::BufWriter::new(Sha256::new_with_prefix(prefix));
-    serde_json::to_writer(&mut hasher, &value).expect("a hasher takes every byte");
-    hasher.flush().expect("a hasher takes every byte");
-    Sha256Digest(hasher.into_parts().0.finalize().into())
+    Sha256Digest::of_json(&prefix, serde_json::json!(Joined { context: Some(&Emptied {}), params }))
 }
 
 #[cfg(test)]
 mod tests {
+    use sha2::{Digest, Sha256};
+
     use super::*;
     use crate::params::split;
     use crate::types::FileWriteText;

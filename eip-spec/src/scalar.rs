@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::io::Write as _;
 use std::str::FromStr;
 use std::time::SystemTime;
 
@@ -10,6 +11,7 @@ use base64::engine::general_purpose::STANDARD_NO_PAD;
 use bytes::Bytes;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use sha2::{Digest, Sha256};
 use time::format_description::well_known::Rfc3339;
 use time::{OffsetDateTime, UtcOffset};
 
@@ -209,6 +211,16 @@ impl Serialize for Sha256Digest {
 }
 
 impl Sha256Digest {
+    /// Hashes `prefix`, then `value` with sorted keys and no spaces.
+    pub(crate) fn of_json(prefix: &str, mut value: serde_json::Value) -> Self {
+        // Keys are sorted already, unless another crate turns on serde_json's `preserve_order`.
+        value.sort_all_objects();
+        let mut hasher = std::io::BufWriter::new(Sha256::new_with_prefix(prefix));
+        serde_json::to_writer(&mut hasher, &value).expect("a hasher takes every byte");
+        hasher.flush().expect("a hasher takes every byte");
+        Self(hasher.into_parts().0.finalize().into())
+    }
+
     /// Takes 64 lower-case digits.
     pub(crate) fn from_hex(text: &str) -> Option<Self> {
         let nibble = |digit: u8| match digit {

@@ -4,14 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use eip_spec::Token;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::carrier::http::Http;
 use crate::carrier::{Fault, Link, pipe};
-use crate::{Error, Result};
+use crate::{Credential, Error, Result};
 
 pub(crate) const DEFAULT_RECONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -122,36 +121,5 @@ impl Endpoint {
 impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Endpoint").field("device_id", &self.device_id).finish_non_exhaustive()
-    }
-}
-
-/// Supplies the token for each HTTP request. A [`Token`] converts into one that never changes.
-#[derive(Clone)]
-pub struct Credential(Arc<dyn Fn() -> BoxFuture<'static, io::Result<Token>> + Send + Sync>);
-
-impl Credential {
-    /// Asks `token` before every request, so that the token can be rotated. Cache in it if it is slow.
-    pub fn from_fn<F>(token: impl Fn() -> F + Send + Sync + 'static) -> Self
-    where
-        F: Future<Output = io::Result<Token>> + Send + 'static,
-    {
-        Self(Arc::new(move || token().boxed()))
-    }
-
-    /// The token to use now.
-    pub async fn token(&self) -> Result<Token> {
-        self.0().await.map_err(|cause| Error::Connection(format!("cannot get a token: {cause}")))
-    }
-}
-
-impl From<Token> for Credential {
-    fn from(token: Token) -> Self {
-        Self::from_fn(move || std::future::ready(Ok(token.clone())))
-    }
-}
-
-impl fmt::Debug for Credential {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("Credential")
     }
 }

@@ -34,8 +34,8 @@
 //! aborted. Any other mutation that has been sent runs to its end.
 //!
 //! # Map
-//! `carrier` moves messages and knows no method. `retry` decides what may be sent again. `files` and
-//! `command` are conveniences over [`Session::call`]. Nothing here knows how a Device came to exist.
+//! `carrier` moves messages and knows no method. `connection` has the Device and its Sessions, and decides
+//! what may be sent again. `files` and `command` are conveniences over [`Session::call`]. Nothing here knows how a Device came to exist.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
@@ -43,14 +43,12 @@
 mod carrier;
 mod chunk_reader;
 mod command;
-mod device;
+mod connection;
+mod credential;
 mod endpoint;
 mod error;
 mod files;
-mod host;
 mod mending;
-mod retry;
-mod session;
 #[cfg(feature = "tools")]
 pub mod tools;
 mod tunnel;
@@ -58,17 +56,18 @@ mod tunnel;
 pub use command::{
     Child, ChildStdin, Command, ExitStatus, Output, OutputStream, Shell, ShellOutput,
 };
-pub use device::Device;
+pub use connection::device::Device;
+pub use connection::host::{Admit, Host};
+pub use connection::session::Session;
+pub use credential::Credential;
 pub use eip_spec as spec;
 pub use eip_spec::{ErrorType, Token};
-pub use endpoint::{Credential, Endpoint};
+pub use endpoint::Endpoint;
 pub use error::{Error, Result};
 #[cfg(feature = "folders")]
 pub use files::FolderCopy;
 pub use files::{FileReader, FileWriter, Pages, Skips, Watch};
-pub use host::{Admit, Host};
 pub use mending::{Entry, Loss, MendingSession};
-pub use session::Session;
 pub use tunnel::Tunnel;
 
 /// Starts clean-up from a `Drop`. With no runtime left, the daemon's own timeouts do it.

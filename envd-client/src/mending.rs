@@ -1,6 +1,7 @@
 //! A Session that is opened again when it has been lost.
 
 use std::fmt;
+use std::sync::Arc;
 
 use eip_spec::ErrorType;
 use futures_util::FutureExt;
@@ -15,7 +16,7 @@ type Enter = dyn Fn() -> BoxFuture<'static, Result<Entry>> + Send + Sync;
 ///
 /// A [`Session`] follows its daemon through lost connections, and never beyond its own end. This opens
 /// the next one, and says what went with the last. It repeats no call: only the caller knows whether
-/// its work is still right in a Session that has no commands and no shell.
+/// its work is still right in a Session that has no commands and no shell. Clones share it.
 ///
 /// ```
 /// use envd_client::MendingSession;
@@ -32,11 +33,12 @@ type Enter = dyn Fn() -> BoxFuture<'static, Result<Entry>> + Send + Sync;
 /// }
 /// # Ok(()) }
 /// ```
+#[derive(Clone)]
 pub struct MendingSession {
-    session: Mutex<Session>,
-    enter: Option<Box<Enter>>,
+    session: Arc<Mutex<Session>>,
+    enter: Option<Arc<Enter>>,
     /// One caller enters, and the others wait their turn to find it done.
-    turn: tokio::sync::Mutex<()>,
+    turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 /// A new Session in the same place.
@@ -61,7 +63,7 @@ pub struct Loss {
 /// It comes back by the way that its [`Device`] came, if that can be taken twice.
 impl From<Session> for MendingSession {
     fn from(session: Session) -> Self {
-        Self { session: session.into(), enter: None, turn: ().into() }
+        Self { session: Arc::new(session.into()), enter: None, turn: Arc::default() }
     }
 }
 
@@ -79,7 +81,7 @@ impl MendingSession {
     where
         F: Future<Output = Result<Entry>> + Send + 'static,
     {
-        self.enter = Some(Box::new(move || enter().boxed()));
+        self.enter = Some(Arc::new(move || enter().boxed()));
         self
     }
 

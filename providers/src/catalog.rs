@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::envelope::is_name;
 use crate::{Category, Environment, Error, Options, Provider, Result, Spec, envelope};
 
 /// A set of providers. The default is empty. Adding to one makes another.
@@ -16,26 +17,7 @@ const RESERVED: [&str; 6] =
 impl Catalog {
     /// Every provider that this crate was compiled with.
     pub fn builtin() -> Self {
-        Self(vec![
-            #[cfg(feature = "direct-local")]
-            Arc::new(crate::direct_local::DirectLocal),
-            #[cfg(feature = "local-envd")]
-            Arc::new(crate::local_envd::LocalEnvd),
-            #[cfg(feature = "http-envd")]
-            Arc::new(crate::http_envd::HttpEnvd),
-            #[cfg(feature = "websocket-envd")]
-            Arc::new(crate::websocket_envd::WebSocketEnvd),
-            #[cfg(feature = "docker")]
-            Arc::new(crate::docker::Docker),
-            #[cfg(feature = "e2b")]
-            Arc::new(crate::e2b::E2b),
-            #[cfg(feature = "kubernetes")]
-            Arc::new(crate::kubernetes::Kubernetes),
-            #[cfg(feature = "space")]
-            Arc::new(crate::space::Space),
-            #[cfg(feature = "command")]
-            Arc::new(crate::command::CommandProvider),
-        ])
+        Self(crate::builtin::all())
     }
 
     /// Just the providers with these keys.
@@ -126,13 +108,6 @@ pub(crate) fn check_takes_secret(provider: &dyn Provider, name: &str) -> Result<
             "`secrets.{name}`: only a module takes secrets; to give commands a variable from here, use `eip --var NAME`"
         ))
     })
-}
-
-/// Whether `text` is safe in a URL, a label and a file name.
-pub(crate) fn is_name(text: &str) -> bool {
-    text.len() <= 128
-        && text.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
 impl fmt::Debug for Catalog {

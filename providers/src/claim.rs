@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::catalog::is_name;
+use crate::envelope::is_name;
 use crate::{Error, Options, Result, State};
 
 /// What a provider writes on a target that it creates, and checks before every action.

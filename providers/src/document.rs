@@ -11,9 +11,9 @@ use crate::{Category, Error, Result, settings};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Document {
-    pub(super) path: PathBuf,
+    pub(crate) path: PathBuf,
     text: String,
-    pub(super) value: Value,
+    pub(crate) value: Value,
 }
 
 impl Document {
@@ -41,7 +41,7 @@ impl Document {
         Ok(document)
     }
 
-    pub(super) fn is_toml(&self) -> bool {
+    pub(crate) fn is_toml(&self) -> bool {
         self.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
     }
 
@@ -94,7 +94,7 @@ fn toml_offset<'a>(mut value: &DeValue, segments: impl Iterator<Item = &'a str>)
 }
 
 /// `None` if there is no such file.
-pub(super) fn read_text(path: &Path) -> Result<Option<String>> {
+pub(crate) fn read_text(path: &Path) -> Result<Option<String>> {
     match eip_settings::read_text(path, 4 << 20) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
         read => read.map(Some).map_err(|cause| Error::spec(cause).within(path.display())),

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::{Category, Error, Result, settings};
+use crate::{Category, Error, Result};
 
 const VERSION: &str = "1";
 const MAX_BYTES: usize = 1 << 20;
@@ -103,7 +103,7 @@ impl TryFrom<Value> for Spec {
     type Error = Error;
 
     fn try_from(document: Value) -> Result<Self> {
-        let mut fields: SpecFields = settings::read("", &document).map_err(Error::spec)?;
+        let mut fields: SpecFields = read("", &document).map_err(Error::spec)?;
         check_version("schema_version", fields.schema_version.as_deref().unwrap_or(VERSION))?;
         fields.provider_key = fields.provider_key.trim().to_ascii_lowercase();
         check_key(&fields.provider_key)
@@ -117,13 +117,30 @@ impl TryFrom<Value> for State {
     type Error = Error;
 
     fn try_from(document: Value) -> Result<Self> {
-        let mut fields: StateFields = settings::read("", &document).map_err(Error::state)?;
+        let mut fields: StateFields = read("", &document).map_err(Error::state)?;
         check_version("state_version", &fields.state_version)?;
         check_key(&fields.provider_key)
             .and_then(|()| check_payload("state", &mut fields.state))
             .map_err(Error::state)?;
         Ok(Self(fields))
     }
+}
+
+/// Whether `text` is safe in a URL, a label and a file name.
+pub(crate) fn is_name(text: &str) -> bool {
+    text.len() <= 128
+        && text.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+/// `root` names `value` in an error.
+pub(crate) fn read<T: serde::de::DeserializeOwned>(root: &str, value: &Value) -> Result<T, String> {
+    eip_settings::from_value(value).map_err(|eip_settings::Refusal { key, why }| {
+        match [root, &key].join(".").trim_matches('.') {
+            "" => why,
+            key => format!("`{key}`: {why}"),
+        }
+    })
 }
 
 impl FromStr for Spec {

@@ -36,26 +36,14 @@
     allow(unused)
 )]
 
+mod builtin;
 mod catalog;
 mod claim;
-#[cfg(feature = "command")]
-mod command;
-#[cfg(feature = "direct-local")]
-mod direct_local;
-#[cfg(feature = "docker")]
-mod docker;
-#[cfg(feature = "e2b")]
-mod e2b;
+mod document;
 mod envelope;
 mod environment;
 mod error;
 pub mod guest;
-#[cfg(feature = "http-envd")]
-mod http_envd;
-#[cfg(feature = "kubernetes")]
-mod kubernetes;
-#[cfg(feature = "local-envd")]
-mod local_envd;
 #[cfg(feature = "modules")]
 mod module;
 mod options;
@@ -63,13 +51,9 @@ mod piped;
 mod provider;
 mod remote;
 mod settings;
-#[cfg(feature = "space")]
-mod space;
 mod store;
 #[cfg(any(feature = "e2b", feature = "space"))]
 mod web;
-#[cfg(feature = "websocket-envd")]
-mod websocket_envd;
 
 pub use async_trait::async_trait;
 pub use catalog::Catalog;

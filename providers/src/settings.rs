@@ -7,27 +7,17 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use eip_settings::Refusal;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub(crate) use crate::envelope::read;
 use crate::{Error, Options, Result, Spec};
 
 pub(crate) const KIB: u64 = 1 << 10;
 pub(crate) const MIB: u64 = 1 << 20;
 pub(crate) const GIB: u64 = 1 << 30;
-
-/// `root` names `value` in an error.
-pub(crate) fn read<T: DeserializeOwned>(root: &str, value: &Value) -> Result<T, String> {
-    eip_settings::from_value(value).map_err(|Refusal { key, why }| {
-        match [root, &key].join(".").trim_matches('.') {
-            "" => why,
-            key => format!("`{key}`: {why}"),
-        }
-    })
-}
 
 pub(crate) fn configuration<T: DeserializeOwned>(spec: &Spec) -> Result<T> {
     read("configuration", spec.configuration()).map_err(Error::spec)

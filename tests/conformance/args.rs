@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use crate::cases::Case;
 use crate::wire::Carrier;
 
 /// Check an EIP 0.3 daemon against the specification.
@@ -59,17 +58,4 @@ pub(crate) struct Args {
     /// With --daemon, how many cases run at once
     #[arg(long, value_name = "N", default_value = "4")]
     pub(crate) jobs: NonZero<usize>,
-}
-
-impl Args {
-    pub(crate) fn chooses(&self, case: &Case) -> bool {
-        let matches = |filter: &String| match &**filter {
-            "must" | "should" | "extension" => case.rule.level.to_string() == *filter,
-            _ if filter.starts_with(char::is_uppercase) => {
-                [case.rule.id, case.group()].contains(&&**filter)
-            }
-            _ => case.name().contains(&filter.replace('_', " ")),
-        };
-        self.filters.is_empty() || self.filters.iter().any(matches)
-    }
 }

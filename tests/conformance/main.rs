@@ -36,7 +36,8 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> Result<bool, String> {
-    let chosen: Vec<_> = cases::all().into_iter().filter(|case| args.chooses(case)).collect();
+    let chosen: Vec<_> =
+        cases::all().into_iter().filter(|case| case.is_chosen_by(&args.filters)).collect();
     if chosen.is_empty() {
         return Err("no case matches; --list shows them all".into());
     }

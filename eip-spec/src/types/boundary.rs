@@ -117,7 +117,7 @@ impl Boundary {
         if let Some(fields) = policy.as_object_mut() {
             fields.remove("policy_digest");
         }
-        self.policy_digest = crate::digest::hash("", policy);
+        self.policy_digest = Sha256Digest::of_json("", policy);
         self
     }
 }

@@ -361,9 +361,9 @@ impl Command {
             Program::Executable(program) => {
                 let base = cwd.as_ref().map_or(&descriptor.working_directory, |cwd| &cwd.path);
                 let executable_spec = match program.contains('/') {
-                    true => {
-                        Executable::Path { path: crate::device::resolve(base, program)?.into() }
-                    }
+                    true => Executable::Path {
+                        path: crate::connection::device::resolve(base, program)?.into(),
+                    },
                     false => Executable::Name { name: program.clone() },
                 };
                 CommandSpec::Argv { executable_spec, arguments: self.arguments.clone() }

@@ -14,8 +14,8 @@ use tokio::sync::{OnceCell, watch};
 use tokio::time::timeout;
 
 use crate::carrier::{Fault, Link};
+use crate::connection::retry::Exchange;
 use crate::endpoint::Redial;
-use crate::retry::Exchange;
 use crate::{Endpoint, Error, Host, Result, Session};
 
 const INITIALIZE_TIMEOUT: Duration = Duration::from_secs(30);

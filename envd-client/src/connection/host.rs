@@ -19,7 +19,7 @@ use tokio::sync::watch;
 
 use crate::carrier::framed::Framed;
 use crate::carrier::{Fault, Link, MAX_MESSAGE_BYTES};
-use crate::device::{RESTARTED, Recovery, initialize};
+use crate::connection::device::{RESTARTED, Recovery, initialize};
 use crate::endpoint::DEFAULT_RECONNECT_TIMEOUT;
 use crate::{Device, Error, Result};
 

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use crate::carrier::{Fault, Link};
-use crate::session::Binding;
+use crate::connection::session::Binding;
 use crate::{Device, Error, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);

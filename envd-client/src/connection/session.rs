@@ -14,8 +14,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::carrier::{Fault, Link};
-use crate::device::{decode, resolve};
-use crate::retry::Exchange;
+use crate::connection::device::{decode, resolve};
+use crate::connection::retry::Exchange;
 use crate::{Device, Error, Result, in_background, uninterrupted};
 
 /// A keepalive is also how a daemon that has fallen silent is noticed.

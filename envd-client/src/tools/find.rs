@@ -91,7 +91,7 @@ impl Workbench {
         let (folder, glob) = self.session.split_glob(root, &self.survey.expand(glob)).await?;
         match &*folder {
             "" => Ok((root.clone(), glob)),
-            folder => Ok((crate::device::resolve(&root.path, folder)?.into(), glob)),
+            folder => Ok((crate::connection::device::resolve(&root.path, folder)?.into(), glob)),
         }
     }
 }

@@ -34,6 +34,7 @@ impl Workbench {
         if path.trim().is_empty() {
             return Err("path must not be blank".into());
         }
-        Ok(crate::device::resolve(&self.directory.path, &self.survey.expand(path))?.into())
+        Ok(crate::connection::device::resolve(&self.directory.path, &self.survey.expand(path))?
+            .into())
     }
 }

@@ -17,8 +17,8 @@ use serde_json::{Value, json};
 
 use self::redact::Redactor;
 use self::step::Step;
+use crate::document::Document;
 use crate::settings::Seconds;
-use crate::store::Document;
 use crate::{Catalog, Category, Error, Options, Place, Provider, Result, Spec};
 
 /// A provider that is a program in any language. Loading one reads data, and runs nothing.

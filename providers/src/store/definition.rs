@@ -8,9 +8,9 @@ use envd_client::Credential;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::document::Document;
 use super::{Shelf, key};
-use crate::catalog::is_name;
+use crate::document::Document;
+use crate::envelope::is_name;
 use crate::settings::Seconds;
 use crate::{Catalog, Error, Result, Spec};
 

@@ -161,7 +161,7 @@ fn git_url(source: &str) -> Result<String> {
             Ok(super::real(&crate::settings::host_path(source)?).display().to_string())
         }
         _ if source.contains(':') => Ok(source.into()),
-        [owner, name] if [owner, name].into_iter().all(crate::catalog::is_name) => {
+        [owner, name] if [owner, name].into_iter().all(crate::envelope::is_name) => {
             let hub =
                 std::env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".into());
             Ok(format!("{}/spaces/{source}", hub.trim_end_matches('/')))

@@ -6,10 +6,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::document::read_text;
 use super::origin::Origin;
 use super::states::write_atomically;
 use super::{Definition, Store};
+use crate::document::read_text;
 use crate::options::Memory;
 use crate::{Error, Progress, Result};
 

@@ -1,7 +1,6 @@
 //! A user's environments by name. Finding and listing them reads data, and runs nothing.
 
 mod definition;
-mod document;
 mod install;
 mod lock;
 mod memory;
@@ -15,8 +14,8 @@ mod trust;
 use std::path::{Path, PathBuf};
 
 pub use self::definition::{Definition, Overrides};
-pub(crate) use self::document::Document;
 pub use self::install::Download;
+use crate::document::Document;
 use crate::{Catalog, Category, Entered, Error, Result, settings};
 
 /// Where named environments are described, and where their states are kept.

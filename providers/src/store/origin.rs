@@ -8,8 +8,8 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::document::read_text;
 use super::{Definition, Store, paths_in};
+use crate::document::read_text;
 use crate::{Result, sha256_hex};
 
 /// The folders of the state folder whose files are named after a definition.

@@ -10,9 +10,9 @@ use envd_client::Credential;
 use serde_json::json;
 use url::form_urlencoded;
 
-use super::document::read_text;
 use super::memory::Remembered;
 use super::{Definition, Overrides, Store, key};
+use crate::document::read_text;
 use crate::{Category, Environment, Error, Options, Result, Spec, State, StateCell};
 
 impl Store {
@@ -105,7 +105,7 @@ impl Store {
         {
             return Ok(found.clone());
         }
-        for shelf in self.shelves().iter().filter(|_| crate::catalog::is_name(name)) {
+        for shelf in self.shelves().iter().filter(|_| crate::envelope::is_name(name)) {
             let entry = shelf.entries().find(|entry| key(&entry.name) == key(name));
             if entry.is_none() && found.is_ok() {
                 // A state here is that of another environment, whose manifest has been deleted.

@@ -74,6 +74,17 @@ pub(crate) fn all() -> Vec<Case> {
 }
 
 impl Case {
+    pub(crate) fn is_chosen_by(&self, filters: &[String]) -> bool {
+        let matches = |filter: &String| match &**filter {
+            "must" | "should" | "extension" => self.rule.level.to_string() == *filter,
+            _ if filter.starts_with(char::is_uppercase) => {
+                [self.rule.id, self.group()].contains(&&**filter)
+            }
+            _ => self.name().contains(&filter.replace('_', " ")),
+        };
+        filters.is_empty() || filters.iter().any(matches)
+    }
+
     pub(crate) fn name(&self) -> String {
         self.function.replace('_', " ")
     }

@@ -71,7 +71,7 @@ impl Config {
     pub(super) fn read(spec: &Spec) -> Result<Self> {
         let config: Self = settings::configuration(spec)?;
         require((1..=256).contains(&config.template.len()), "template", "must be 1 to 256 bytes")?;
-        let is_user = crate::catalog::is_name(config.user.trim_start_matches('_'));
+        let is_user = crate::envelope::is_name(config.user.trim_start_matches('_'));
         require(is_user, "user", "must be letters, digits, `.`, `_` and `-`")?;
         settings::check_variables("environment", &config.environment)?;
         in_range("timeout_seconds", config.timeout_seconds, 30..=86_400)?;

@@ -202,7 +202,7 @@ impl Managed {
         if found.is_none() && (saved.is_none() || !self.claim.options.is_external) {
             found = match &*api.list(METADATA[0], &self.claim.own.environment_id).await? {
                 [] => None,
-                [id] if crate::catalog::is_name(id) => api.inspect(id).await?,
+                [id] if crate::envelope::is_name(id) => api.inspect(id).await?,
                 ids => {
                     return Err(Error::conflict(format_args!(
                         "the sandboxes {ids:?} all claim this environment; kill all but one"
