@@ -12,17 +12,23 @@ use envd_client::tools::Tool;
 #[command(name = "eip", version)]
 pub(crate) struct Args {
     #[command(flatten)]
-    pub(crate) target: Target,
+    pub(crate) connection: Connection,
     /// Print listings as JSON, one object on each line
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    /// Log each step and each call on stderr, with all that a module logs
+    #[arg(short, long, global = true, help_heading = "Log")]
+    pub(crate) verbose: bool,
+    /// The form of that log [default: text]
+    #[arg(long, global = true, value_name = "FORMAT", help_heading = "Log")]
+    pub(crate) log_format: Option<eip_log::Format>,
     #[command(subcommand)]
     pub(crate) subcommand: Subcommand,
 }
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Connection")]
-pub(crate) struct Target {
+pub(crate) struct Connection {
     /// Where to work: local, a name, docker:IMAGE, ssh://HOST, an http(s):// URL, "stdio:PROGRAM ARGS" or listen:ADDR
     #[arg(
         long,
@@ -69,12 +75,6 @@ pub(crate) struct Target {
     /// Use an environment that came from elsewhere, without asking [or set EIP_TRUST=1]
     #[arg(long, global = true)]
     pub(crate) trust: bool,
-    /// Print all that a module logs, as JSON
-    #[arg(long, global = true)]
-    pub(crate) verbose: bool,
-    /// Whether an engine of our own should sample the load.
-    #[arg(skip)]
-    pub(crate) wants_metrics: bool,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -84,6 +84,8 @@ pub(crate) enum Subcommand {
     /// Manage named environments
     #[command(subcommand)]
     Env(Env),
+    /// Check this machine and the target, and say how to mend what fails
+    Doctor,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -123,10 +125,14 @@ pub(crate) enum Action {
     /// Print the output of such a command
     Logs {
         /// As `ps` shows it
-        id: String,
+        #[arg(required_unless_present = "daemon")]
+        id: Option<String>,
         /// Go on until the command ends
         #[arg(short, long)]
         follow: bool,
+        /// Print the log of the daemon that stays in a container or on a machine instead
+        #[arg(long, conflicts_with_all = ["id", "follow"])]
+        daemon: bool,
     },
     /// End such a command, with all that it started
     Kill {

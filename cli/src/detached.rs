@@ -3,6 +3,7 @@
 use std::io;
 
 use anyhow::{Context, Result, ensure};
+use eip_providers::{Detached, Target};
 use envd_client::spec::Method;
 use envd_client::spec::types::{Cleanup, Overflow, ProcessSummary};
 use envd_client::{Child, ExitStatus, OutputStream, Session};
@@ -10,12 +11,10 @@ use envd_client::{Child, ExitStatus, OutputStream, Session};
 use crate::args::Run;
 use crate::output::{Printer, raw};
 use crate::run;
-use crate::target::Connection;
 
-pub(crate) async fn start(connection: &Connection, args: Run) -> Result<u8> {
-    let session = &connection.session;
+pub(crate) async fn start(target: &Target, session: &Session, args: Run) -> Result<u8> {
     ensure!(
-        connection.may_last && session.device().offers(Method::XSessionPark).await?,
+        !target.is_throwaway() && session.device().offers(Method::XSessionPark).await?,
         "--detach needs a daemon that outlives `eip` and can keep commands: a named container or sandbox, ssh://, \
          `envd serve`, `envd dial`, or \"stdio:envd attach\""
     );
@@ -26,55 +25,37 @@ pub(crate) async fn start(connection: &Connection, args: Run) -> Result<u8> {
     let child = match command.spawn().await {
         Ok(child) => child,
         Err(error) if error.error_type() == Some(envd_client::ErrorType::UnknownOutcome) => {
-            return run::not_started(error, &args.command[0]).context("see `eip ps`");
+            return run::not_started(session, error, &args.command[0], args.cwd.as_deref())
+                .await
+                .context("see `eip ps`");
         }
         Err(error) => {
+            let code =
+                run::not_started(session, error, &args.command[0], args.cwd.as_deref()).await;
+            // A parked Session that holds nothing expires by itself.
             _ = session.close().await;
-            return run::not_started(error, &args.command[0]);
+            return code;
         }
     };
     let mut printer = Printer::new()?;
-    printer.line(id_of(session, child.handle())).await?;
+    printer.line(Detached::id_of(session.device(), child.handle())).await?;
     printer.finish().await?;
     Ok(0)
 }
 
-/// Handles start from 1 at each start of a daemon. An id from before must not name another command.
-fn id_of(session: &Session, handle: &str) -> String {
-    format!(
-        "{:04x}-{}",
-        session.device().descriptor().generation & 0xffff,
-        handle.trim_start_matches("process-")
-    )
-}
-
-/// Oldest first.
-async fn all(session: &Session) -> Result<Vec<(Session, ProcessSummary)>> {
-    let mut all = Vec::new();
-    for parked in session.device().parked_sessions().await? {
-        let processes = match parked.queueing().processes().await {
-            // It had finished, and has made room for another.
-            Err(error) if error.is_session_over() => continue,
-            processes => processes?,
-        };
-        all.extend(processes.into_iter().map(|process| (parked.clone(), process)));
-    }
-    all.sort_by_key(|(_, process)| process.status.started_at);
-    Ok(all)
-}
-
-async fn find(all: &[(Session, ProcessSummary)], id: &str) -> Result<Child> {
-    let found = all.iter().find(|(session, process)| id_of(session, &process.handle) == id);
-    let (session, process) =
+async fn find(all: &[Detached], id: &str) -> Result<Child> {
+    let found = all.iter().find(|command| command.id == id);
+    let found =
         found.with_context(|| format!("there is no command {id:?}; `eip ps` lists them"))?;
-    Ok(session.child(&process.handle).await?)
+    Ok(found.child().await?)
 }
 
 pub(crate) async fn ps(session: &Session, json: bool) -> Result<u8> {
     let (mut printer, mut rows) = (Printer::new()?, Vec::new());
-    for (_, ProcessSummary { handle, command_line, status, .. }) in all(session).await? {
+    for Detached { id, summary, .. } in Detached::all(session.device()).await? {
+        let ProcessSummary { command_line, status, .. } = summary;
         if json {
-            printer.json(&serde_json::json!({ "id": id_of(session, &handle), "command_line": command_line, "status": status })).await?;
+            printer.json(&serde_json::json!({ "id": id, "command_line": command_line, "status": status })).await?;
             continue;
         }
         let started = status
@@ -86,7 +67,7 @@ pub(crate) async fn ps(session: &Session, json: bool) -> Result<u8> {
         } else {
             ExitStatus::from(status).to_string()
         };
-        rows.push([id_of(session, &handle), started, status, command_line]);
+        rows.push([id, started, status, command_line]);
     }
     if !json {
         printer.table(["ID", "STARTED (UTC)", "STATUS", "COMMAND"], &rows).await?;
@@ -96,7 +77,7 @@ pub(crate) async fn ps(session: &Session, json: bool) -> Result<u8> {
 }
 
 pub(crate) async fn logs(session: &Session, id: String, follow: bool) -> Result<u8> {
-    let child = find(&all(session).await?, &id).await?;
+    let child = find(&Detached::all(session.device()).await?, &id).await?;
     let relay = |from: OutputStream, to| run::relay(if follow { from } else { from.so_far() }, to);
     tokio::try_join!(
         relay(child.stdout(), raw(io::stdout())?),
@@ -106,7 +87,7 @@ pub(crate) async fn logs(session: &Session, id: String, follow: bool) -> Result<
 }
 
 pub(crate) async fn kill(session: &Session, ids: Vec<String>) -> Result<u8> {
-    let all = all(session).await?;
+    let all = Detached::all(session.device()).await?;
     for child in futures_util::future::try_join_all(ids.iter().map(|id| find(&all, id))).await? {
         child.kill().await?;
     }

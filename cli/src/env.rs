@@ -1,26 +1,28 @@
 //! `eip env`.
 
 use anyhow::{Result, ensure};
-use eip_providers::{Arrival, Category, Definition, Store};
+use eip_providers::{Access, Arrival, Category, Definition, Store};
 use serde_json::{Value, json};
 
-use crate::args::{Env, Target};
-use crate::named::{Named, consent, trusts_all};
+use crate::args::{Connection, Env};
 use crate::output::{Printer, complain, confirm};
 
-pub(crate) async fn manage(target: &Target, action: Env, json: bool) -> Result<u8> {
+pub(crate) async fn manage(connection: &Connection, action: Env, json: bool) -> Result<u8> {
+    let store = Store::for_user()?;
+    let access = connection.access()?;
     let (mut printer, mut code) = (Printer::new()?, 0);
     match action {
-        Env::List => code = list(&mut printer, json).await?,
-        Env::Info { name } => {
-            info(&Named::find(&name, target)?, target, &mut printer, json).await?
-        }
+        Env::List => code = list(&store, &mut printer, json).await?,
+        Env::Info { name } => info(&store, &name, &access, &mut printer, json).await?,
         Env::Up { name, device, replace } => {
-            let named = Named::find(&name, target)?;
+            let named = store.named(&name, &access)?;
             if replace {
                 named.make_way().await?;
             }
-            let entered = named.enter(device.as_deref()).await?;
+            let entered = match &device {
+                Some(id) => named.enter_device(id).await?,
+                None => named.enter().await?,
+            };
             let arrival = entered.arrival();
             entered.close().await?;
             let said = match arrival {
@@ -33,11 +35,9 @@ pub(crate) async fn manage(target: &Target, action: Env, json: bool) -> Result<u
                 false => printer.line(format_args!("{name} {said}")).await?,
             }
         }
-        Env::Stop { name } => {
-            Named::find_to_end(&name, target)?.act(async |found| found.stop().await).await?
-        }
+        Env::Stop { name } => store.named_by_state(&name, &access)?.stop().await?,
         Env::Destroy { name, yes } => {
-            let named = Named::find_to_end(&name, target)?;
+            let named = store.named_by_state(&name, &access)?;
             let question = format!("Destroy {name}, with all its files except those on mounts?");
             ensure!(yes || confirm(question, "--yes").await?, "{name} was left alone");
             if !named.destroy().await? {
@@ -46,24 +46,23 @@ pub(crate) async fn manage(target: &Target, action: Env, json: bool) -> Result<u
                      or with another state folder, was not looked for"
                 ));
             }
-            for image in named.store.other_images(&named.definition) {
+            for image in store.other_images(named.definition()) {
                 complain(format_args!("{name} also has a target with --image {image}"));
             }
         }
         Env::Docs { name, tools } => {
-            let named = Named::find(&name, target)?;
-            let entered = named.enter(None).await?;
+            let named = store.named(&name, &access)?;
+            let entered = named.enter().await?;
             let toolbox = crate::mcp::toolbox(entered.session(), &tools).await;
             entered.close().await?;
-            for line in (named.definition.docs() + &toolbox?.instructions()).lines() {
+            for line in (named.definition().docs() + &toolbox?.instructions()).lines() {
                 printer.line(line).await?;
             }
         }
         Env::Add { source, rev } => {
-            let store = Store::for_user()?;
             let earlier: Vec<_> = store.list().into_iter().flatten().collect();
             let download = store.download(&source, rev.as_deref()).await?;
-            consent(target, download.definitions()).await?;
+            access.consent(download.definitions()).await?;
             for added in download.install()? {
                 let is_update =
                     earlier.iter().any(|old| old.name == added.name && old.source != added.source);
@@ -89,9 +88,7 @@ pub(crate) async fn manage(target: &Target, action: Env, json: bool) -> Result<u
             }
         }
         Env::Remove { name } => {
-            printer
-                .line(format_args!("removed {}", Store::for_user()?.uninstall(&name)?.join(", ")))
-                .await?;
+            printer.line(format_args!("removed {}", store.uninstall(&name)?.join(", "))).await?;
         }
     }
     printer.finish().await?;
@@ -109,9 +106,9 @@ fn summary(found: &Definition) -> Value {
     })
 }
 
-async fn list(printer: &mut Printer, json: bool) -> Result<u8> {
+async fn list(store: &Store, printer: &mut Printer, json: bool) -> Result<u8> {
     let (mut rows, mut code) = (Vec::new(), 0);
-    for found in Store::for_user()?.list() {
+    for found in store.list() {
         match found {
             Ok(found) if json => printer.json(&summary(&found)).await?,
             Ok(found) => rows.push([
@@ -132,17 +129,27 @@ async fn list(printer: &mut Printer, json: bool) -> Result<u8> {
     Ok(code)
 }
 
-async fn info(named: &Named<'_>, target: &Target, printer: &mut Printer, json: bool) -> Result<()> {
-    let found = &named.definition;
-    let is_trusted = trusts_all(target) || named.store.is_trusted(found)?;
-    let reconcile = named.act(async |found| match found.reconcile().await {
-        Err(error) if error.category() == Category::Unsupported => Ok(None),
-        status => status.map(Some),
-    });
+async fn info(
+    store: &Store,
+    name: &str,
+    access: &Access,
+    printer: &mut Printer,
+    json: bool,
+) -> Result<()> {
+    let named = store.named(name, access)?;
+    let found = named.definition();
+    let is_trusted = access.trusts_all || store.is_trusted(found)?;
+    let mut status = None;
     // What is in the files is worth showing even when the backend cannot be asked.
-    let status = if is_trusted { reconcile.await } else { Ok(None) };
-    let status = status.inspect_err(|error| complain(format_args!("{error:#}"))).ok().flatten();
-    let (state, images) = (named.store.state(found)?, named.store.other_images(found));
+    if is_trusted {
+        match named.reconcile().await {
+            Ok(found) => status = Some(found),
+            Err(error) if error.category() == Category::Unsupported => {}
+            Err(error) => complain(error),
+        }
+    }
+    let state = store.state(found)?;
+    let images = store.other_images(found);
     if json {
         let mut all = summary(found);
         for (key, value) in [

@@ -1,9 +1,10 @@
-//! `eip info`.
+//! What a daemon tells of itself: `eip info`, and its log.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use envd_client::spec::types::{DaemonMetrics, DeviceMetrics, MetricsSample, Sandbox};
+use envd_client::spec::Method;
+use envd_client::spec::types::{DaemonMetrics, DeviceMetrics, MetricsSample, Sandbox, XLogRead};
 use envd_client::{Device, Session};
 use indicatif::BinaryBytes;
 
@@ -125,4 +126,18 @@ fn load(sample: &MetricsSample) -> [(&'static str, Option<String>); 4] {
         ("disks", (!disks.is_empty()).then(|| disks.join("; "))),
         ("holds", sample.daemon.as_ref().map(held)),
     ]
+}
+
+/// `eip logs --daemon`.
+pub(crate) async fn daemon_log(session: &Session) -> Result<u8> {
+    anyhow::ensure!(
+        session.device().offers(Method::XLogRead).await?,
+        "this daemon keeps no log file; it logs to its stderr, and `--verbose` shows the log of `local`"
+    );
+    let mut printer = Printer::new()?;
+    for line in session.device().call(XLogRead::new()).await?.text.lines() {
+        printer.line(line).await?;
+    }
+    printer.finish().await?;
+    Ok(0)
 }

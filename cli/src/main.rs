@@ -2,25 +2,23 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
 mod args;
 mod call;
 mod copy;
 mod detached;
+mod doctor;
 mod env;
 mod forward;
 mod grep;
 mod home;
 mod info;
 mod listing;
-mod local;
 mod mcp;
-mod named;
 mod output;
 mod run;
 mod shell;
 mod signals;
-mod target;
-mod throwaway;
 mod watch;
 
 use std::io::{self, Write as _};
@@ -30,12 +28,13 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches};
+use eip_log::{Format, Level};
+use eip_providers::Target;
+use envd_client::MendingSession;
 use futures_util::FutureExt;
 
-use self::args::{Action, Args, Subcommand};
+use self::args::{Action, Args, Connection, Subcommand};
 use self::signals::Signals;
-use self::target::Connection;
-use self::throwaway::Throwaway;
 
 /// `eip` itself failed. `run` uses a code that programs seldom do, as `env` and `timeout` do.
 const FAILED: u8 = 2;
@@ -45,19 +44,25 @@ const READER_LEFT: u8 = 141;
 
 fn main() -> ExitCode {
     let given = Args::command().get_matches();
-    let Args { mut target, json, subcommand } =
+    let Args { connection, json, verbose, log_format, subcommand } =
         Args::from_arg_matches(&given).unwrap_or_else(|error| error.exit());
-    let is_chosen = target.sandbox || given.value_source("on") != Some(ValueSource::DefaultValue);
-    target.wants_metrics = matches!(subcommand, Subcommand::Action(Action::Info));
+    match (verbose, log_format) {
+        (false, None) => eip_log::pass_warnings_to(|line| output::complain(line)),
+        (true, format) => eip_log::to_stderr(Level::DEBUG, format.unwrap_or(Format::Text)),
+        (false, Some(format)) => eip_log::to_stderr(Level::WARN, format),
+    }
+    let is_chosen =
+        connection.sandbox || given.value_source("on") != Some(ValueSource::DefaultValue);
     let failed = if matches!(subcommand, Subcommand::Action(Action::Run(_) | Action::Shell { .. }))
     {
         RUN_FAILED
     } else {
         FAILED
     };
-    let is_local = target.on == "local" && matches!(subcommand, Subcommand::Action(_));
+    let is_local = connection.on == "local"
+        && matches!(subcommand, Subcommand::Action(_) | Subcommand::Doctor);
     let result = match subcommand {
-        _ if (target.sandbox || target.no_network) && !is_local => Err(anyhow::anyhow!(
+        _ if (connection.sandbox || connection.no_network) && !is_local => Err(anyhow::anyhow!(
             "--sandbox and --no-network are for `--on local`; another target has its own boundary"
         )),
         Subcommand::Action(Action::Mcp(_)) if !is_chosen => {
@@ -71,11 +76,12 @@ fn main() -> ExitCode {
         }
         Subcommand::Env(action) => block_on(async {
             Signals::listen()?
-                .unless_ended(env::manage(&target, action, json))
+                .unless_ended(env::manage(&connection, action, json))
                 .await
                 .unwrap_or_else(Ok)
         }),
-        Subcommand::Action(action) => block_on(connect_and_act(&target, action, json)),
+        Subcommand::Doctor => block_on(doctor::doctor(&connection, json)),
+        Subcommand::Action(action) => block_on(connect_and_act(&connection, action, json)),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
         if error
@@ -100,44 +106,32 @@ fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
     result
 }
 
-async fn connect_and_act(target: &args::Target, action: Action, json: bool) -> Result<u8> {
+async fn connect_and_act(connection: &Connection, action: Action, json: bool) -> Result<u8> {
     let is_shell = matches!(action, Action::Shell { .. });
-    let (mut signals, mut throwaway) = (Signals::listen()?, Throwaway::default());
-    let result = match signals.unless_ended(Connection::open(target, &mut throwaway)).await {
-        Ok(Ok(mut connection)) => {
-            let result = match action {
-                Action::Mcp(tools) => {
-                    let serving = mcp::serve(target, &mut throwaway, &mut connection, tools);
-                    signals.unless_ended(serving).await.unwrap_or_else(Ok)
-                }
-                action => tokio::select! {
-                    result = act(&connection, action, json, &mut signals) => result,
-                    never = connection.stay_alive() => match never {},
-                },
-            };
-            // Whoever types `~.` may have a daemon that does not answer.
-            let patience = if is_shell && matches!(result, Ok(shell::LEFT)) {
-                Duration::from_millis(500)
-            } else {
-                Duration::MAX
-            };
-            _ = signals.unless_ended(tokio::time::timeout(patience, connection.close())).await;
-            result
-        }
-        Ok(Err(error)) => Err(error),
+    let mut signals = Signals::listen()?;
+    let target = connection.target(matches!(action, Action::Info))?;
+    let result = match signals.unless_ended(target.enter()).await {
+        Ok(Ok(session)) => act(&target, session, action, json, &mut signals).await,
+        Ok(Err(error)) => Err(error.into()),
         Err(code) => Ok(code),
     };
-    _ = signals.unless_ended(throwaway.remove()).await;
+    // Whoever types `~.` may have a daemon that does not answer.
+    let has_left = is_shell && matches!(result, Ok(shell::LEFT));
+    let patience = if has_left { Duration::from_millis(500) } else { Duration::MAX };
+    // A signal skips one step, and the exit code stays that of the work.
+    _ = signals.unless_ended(tokio::time::timeout(patience, target.leave())).await;
+    _ = signals.unless_ended(target.close()).await;
     result
 }
 
 async fn act(
-    connection: &Connection,
+    target: &Target,
+    mending: MendingSession,
     mut action: Action,
     json: bool,
     signals: &mut Signals,
 ) -> Result<u8> {
-    let session = &connection.session;
+    let session = &mending.session();
     match signals.unless_ended(home::expand(session, &mut action)).await {
         Ok(expanded) => expanded?,
         Err(code) => return Ok(code),
@@ -145,7 +139,7 @@ async fn act(
     let work = match action {
         // It passes signals on.
         Action::Run(args) if !args.detach => return run::run(session, args, signals).await,
-        Action::Run(args) => detached::start(connection, args).boxed_local(),
+        Action::Run(args) => detached::start(target, session, args).boxed_local(),
         Action::Shell { command } => shell::shell(session, command).boxed_local(),
         Action::Forward { ports } => forward::forward(session, ports).boxed_local(),
         Action::Watch(args) => watch::watch(session, args, json).boxed_local(),
@@ -155,9 +149,12 @@ async fn act(
         Action::Find(args) => listing::find(session, args, json).boxed_local(),
         Action::Grep(args) => grep::grep(session, args, json).boxed_local(),
         Action::Ps => detached::ps(session, json).boxed_local(),
-        Action::Logs { id, follow } => detached::logs(session, id, follow).boxed_local(),
+        Action::Logs { id: Some(id), follow, .. } => {
+            detached::logs(session, id, follow).boxed_local()
+        }
+        Action::Logs { id: None, .. } => info::daemon_log(session).boxed_local(),
         Action::Kill { ids } => detached::kill(session, ids).boxed_local(),
-        Action::Mcp(_) => unreachable!("it may enter again, so it is served beside the connection"),
+        Action::Mcp(tools) => mcp::serve(mending, target.docs(), tools).boxed_local(),
         Action::Info => info::info(session, json).boxed_local(),
         Action::Call(args) => call::call(session, args).boxed_local(),
     };

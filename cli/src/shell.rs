@@ -28,7 +28,13 @@ pub(crate) async fn shell(session: &Session, program: Vec<String>) -> Result<u8>
     let mut child = match command.spawn().await {
         Ok(child) => child,
         Err(error) => {
-            return run::not_started(error, program.first().map_or("the shell", String::as_str));
+            return run::not_started(
+                session,
+                error,
+                program.first().map_or("the shell", String::as_str),
+                None,
+            )
+            .await;
         }
     };
     let (typed, raw_mode) = (child.stdin.take(), RawMode::enter());

@@ -2,24 +2,18 @@
 
 mod stdio;
 
-use std::convert::Infallible;
-use std::sync::Arc;
-
 use anyhow::{Result, ensure};
+use envd_client::MendingSession;
 use envd_client::tools::{Tool, Toolbox};
-use envd_client::{Entry, MendingSession};
 use rmcp::model::{
     self, CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
     ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, ToolAnnotations,
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use tokio::sync::{mpsc, oneshot};
 
 use self::stdio::Stdio;
-use crate::args::{Target, Tools};
-use crate::target::Connection;
-use crate::throwaway::Throwaway;
+use crate::args::Tools;
 
 /// A model gets this machine only if it is asked for. An MCP client may have dropped `EIP_TARGET`.
 pub(crate) const CHOICES: &str = "\
@@ -29,63 +23,19 @@ eip: say where the model is to work. The usual choices are:
   eip --on local mcp           this whole machine, with all your rights";
 
 struct Server {
-    toolbox: Arc<Toolbox>,
+    toolbox: Toolbox,
     instructions: String,
 }
 
-/// Where to send the outcome of entering the target again.
-type Request = oneshot::Sender<envd_client::Result<Entry>>;
-
-/// Leaves `connection` with the latest Session, for its owner to close.
-pub(crate) async fn serve(
-    target: &Target,
-    throwaway: &mut Throwaway,
-    connection: &mut Connection,
-    tools: Tools,
-) -> Result<u8> {
-    let (requests, requested) = mpsc::unbounded_channel::<Request>();
-    let mut session = MendingSession::from(connection.session.clone());
-    if connection.is_entered {
-        session = session.entering_with(move || {
-            let (request, entry) = oneshot::channel();
-            // If nobody takes the request, `entry` says so.
-            _ = requests.send(request);
-            let ending = |_| Err(envd_client::Error::Connection("eip is ending".into()));
-            async move { entry.await.unwrap_or_else(ending) }
-        });
+/// `docs` is what the environment has to tell a model.
+pub(crate) async fn serve(session: MendingSession, docs: String, tools: Tools) -> Result<u8> {
+    let toolbox = toolbox(session, &tools).await?;
+    let instructions = docs + &toolbox.instructions();
+    match (Server { toolbox, instructions }).serve(Stdio::open()?).await {
+        Err(ServerInitializeError::ConnectionClosed(_)) => {}
+        serving => drop(serving?.waiting().await?),
     }
-    let toolbox = Arc::new(toolbox(session, &tools).await?);
-    connection.toolbox = Some(toolbox.clone());
-    let instructions = connection.docs.clone() + &toolbox.instructions();
-    let serving = async {
-        match (Server { toolbox, instructions }).serve(Stdio::open()?).await {
-            Err(ServerInitializeError::ConnectionClosed(_)) => {}
-            serving => _ = serving?.waiting().await?,
-        }
-        Ok(0)
-    };
-    tokio::select! {
-        result = serving => result,
-        never = keep_entered(target, throwaway, connection, requested) => match never {},
-    }
-}
-
-async fn keep_entered(
-    target: &Target,
-    throwaway: &mut Throwaway,
-    connection: &mut Connection,
-    mut requested: mpsc::UnboundedReceiver<Request>,
-) -> Infallible {
-    loop {
-        let request = tokio::select! {
-            Some(request) = requested.recv() => request,
-            never = connection.stay_alive() => return never,
-        };
-        let entry = connection.enter_again(target, throwaway).await;
-        // A call that was cancelled meanwhile leaves the next one to ask again.
-        _ = request
-            .send(entry.map_err(|error| envd_client::Error::Connection(format!("{error:#}"))));
-    }
+    Ok(0)
 }
 
 pub(crate) async fn toolbox(session: impl Into<MendingSession>, args: &Tools) -> Result<Toolbox> {

@@ -36,7 +36,9 @@ pub(crate) async fn run(session: &Session, args: Run, signals: &mut Signals) -> 
     let mut child = match signals.unless_ended(command.spawn()).await {
         Err(code) => return Ok(code),
         Ok(Ok(child)) => child,
-        Ok(Err(error)) => return not_started(error, &args.command[0]),
+        Ok(Err(error)) => {
+            return not_started(session, error, &args.command[0], args.cwd.as_deref()).await;
+        }
     };
     let stdin = child.stdin.take();
     let ended = OnceCell::new();
@@ -92,7 +94,12 @@ pub(crate) fn command(session: &Session, args: &Run) -> envd_client::Command {
     command
 }
 
-pub(crate) fn not_started(error: Error, program: &str) -> Result<u8> {
+pub(crate) async fn not_started(
+    session: &Session,
+    error: Error,
+    program: &str,
+    cwd: Option<&str>,
+) -> Result<u8> {
     if error.error_type() == Some(ErrorType::UnknownOutcome) {
         let cause = if let Error::UnknownOutcome { cause, .. } = error { *cause } else { error };
         return Err(cause).context("it is unknown whether the command started");
@@ -100,7 +107,11 @@ pub(crate) fn not_started(error: Error, program: &str) -> Result<u8> {
     let Error::Remote(refusal) = &error else { return Err(error).context(NOT_STARTED) };
     match (refusal.kind(), refusal.data.field.as_deref()) {
         (ErrorType::Denied | ErrorType::InvalidParams, Some("executable_spec")) => {
-            complain(&refusal.message)
+            complain(&refusal.message);
+            let path = std::path::Path::new(cwd.unwrap_or(".")).join(program);
+            if program.contains('/') && session.stat(path.to_string_lossy()).await.is_ok() {
+                return Ok(CANNOT_EXECUTE);
+            }
         }
         // A daemon that does not say which of the two is missing.
         (ErrorType::Denied, None) => {

@@ -1,0 +1,107 @@
+//! From the flags to a target, and the person at the terminal.
+
+use std::io::{IsTerminal, Read};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use eip_providers::{Access, Category, Definition, Local, Operator, Progress, Target, async_trait};
+use envd_client::Token;
+use indicatif::{BinaryBytes, ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::args::Connection;
+use crate::output::{confirm, show};
+
+impl Connection {
+    pub(crate) fn target(&self, has_metrics: bool) -> Result<Target> {
+        if self.on != "local" {
+            return Ok(Target::new(&self.on, self.access()?)?);
+        }
+        let mut local = Local::default();
+        local.is_sandboxed = self.sandbox;
+        local.readable = self.allow_read.clone();
+        local.writable = self.allow_write.clone();
+        local.has_no_network = self.no_network;
+        local.has_metrics = has_metrics;
+        Ok(Target::local(local, self.access()?)?)
+    }
+
+    pub(crate) fn access(&self) -> Result<Access> {
+        let mut access = Access::default();
+        access.overrides.image = self.image.clone();
+        access.overrides.url = self.url.clone();
+        access.overrides.variables = self.variables.iter().cloned().collect();
+        access.overrides.start_timeout = self.start_timeout;
+        if let Some(path) = &self.token_file {
+            let read = || anyhow::Ok(eip_settings::decode(&read_small(path)?)?.parse::<Token>()?);
+            let token = read().with_context(|| format!("token file {path:?}"))?;
+            access.overrides.credential = Some(token.into());
+        }
+        if let Some(path) = &self.ca_file {
+            access.trusted_pem =
+                Some(read_small(path).with_context(|| format!("--ca-file {path:?}"))?);
+        }
+        let trust = std::env::var("EIP_TRUST").unwrap_or_default().to_lowercase();
+        access.trusts_all = self.trust || matches!(&*trust, "1" | "true" | "yes");
+        access.allows_plaintext = self.allow_plaintext;
+        access.operator = Some(Arc::new(Terminal::default()));
+        Ok(access)
+    }
+}
+
+/// It may be a pipe, as from `<(pass show token)`, but not one without end.
+fn read_small(path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(16 << 20).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+#[derive(Default)]
+struct Terminal {
+    spinner: Mutex<Option<ProgressBar>>,
+}
+
+#[async_trait]
+impl Operator for Terminal {
+    async fn trusts(&self, definitions: &[Definition]) -> eip_providers::Result<bool> {
+        let effects: String = definitions.iter().map(Definition::effects).collect();
+        effects.lines().for_each(show);
+        let question = "This came from elsewhere. Trust it?";
+        confirm(question.into(), "--trust, or set EIP_TRUST=1").await.map_err(|cause| {
+            let why =
+                format!("it came from elsewhere, and has not been trusted as it is now: {cause}");
+            eip_providers::Error::new(Category::Denied, "provider_environment_untrusted", why)
+        })
+    }
+
+    fn progress(&self, step: Progress) {
+        let message = match step {
+            Progress::Pulling { done, total } => {
+                format!("pulling the image: {} of {}", BinaryBytes(done), BinaryBytes(total))
+            }
+            Progress::Initializing => "running the init script".into(),
+            Progress::Creating => "creating".into(),
+            _ => return,
+        };
+        let mut spinner = self.spinner.lock().unwrap_or_else(PoisonError::into_inner);
+        let spinner = spinner.get_or_insert_with(|| {
+            let style =
+                ProgressStyle::with_template("{spinner} {msg}").expect("the template is valid");
+            ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear)
+        });
+        spinner.set_message(message);
+        spinner.enable_steady_tick(Duration::from_millis(100));
+    }
+
+    fn entry_ended(&self) {
+        self.spinner.lock().unwrap_or_else(PoisonError::into_inner).take();
+    }
+
+    fn listening(&self, address: SocketAddr, has_new_port: bool) {
+        if has_new_port || std::io::stderr().is_terminal() {
+            show(&format!("Waiting for: envd dial ws://{address}"));
+        }
+    }
+}
