@@ -108,6 +108,8 @@ async fn a_file_of_hashes_rotates_the_token() {
     assert_eq!(taken().await, ["first", "second"]);
     save("echo second | sha256sum > hashes").await;
     assert_eq!(taken().await, ["second"]);
+    save("echo '# Revoked.' > hashes").await;
+    assert_eq!(taken().await, [""; 0]);
 
     let warning = BufReader::new(daemon.stderr.take().unwrap()).lines().next_line().await;
     let warning = warning.unwrap().unwrap();

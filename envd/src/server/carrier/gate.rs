@@ -14,6 +14,8 @@ use crate::Error;
 const FRESH_FOR: Duration = Duration::from_secs(1);
 /// How long a request waits for a file on a slow disk. Then the hashes that are at hand decide.
 const READ_PATIENCE: Duration = Duration::from_secs(1);
+/// A file that is being written is empty for a moment, and that must shut nobody out.
+const REWRITE_TIME: Duration = Duration::from_millis(250);
 const MAX_FILE_BYTES: u64 = 64 << 10;
 
 /// The tokens that a listener takes. A [`Token`] or a [`TokenHash`] converts into one.
@@ -30,8 +32,12 @@ impl Gate {
     /// Takes each token whose hash has a line in this file, and follows changes to the file.
     pub fn from_hash_file(path: impl Into<PathBuf>) -> Result<Self, Error> {
         let path = path.into();
-        let known =
-            Known { hashes: read_hashes(&path)?, read_at: Instant::now(), has_failed: false };
+        let hashes = read_hashes(&path)?;
+        if hashes.is_empty() {
+            let step = "add one with `sha256sum TOKEN_FILE`";
+            return Err(Error(format!("hash file {path:?} is missing, or holds no hash; {step}")));
+        }
+        let known = Known { hashes, read_at: Instant::now(), has_failed: false };
         let file = HashFile { path, known: known.into(), turn: Arc::default() };
         Ok(Self(Source::File(file.into())))
     }
@@ -91,11 +97,14 @@ impl HashFile {
         let read_at = Instant::now();
         let reading = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            let read = read_hashes(&self.path);
+            let mut read = read_hashes(&self.path);
+            if read.as_ref().is_ok_and(Vec::is_empty) && !self.known.lock().hashes.is_empty() {
+                std::thread::sleep(REWRITE_TIME);
+                read = read_hashes(&self.path);
+            }
             let mut known = self.known.lock();
             let had_failed = std::mem::replace(&mut known.has_failed, read.is_err());
             known.read_at = read_at;
-            // A file that is being written is empty for a moment, and that must shut nobody out.
             match read {
                 Ok(hashes) => known.hashes = hashes,
                 Err(error) if !had_failed => {
@@ -111,14 +120,12 @@ impl HashFile {
 
 fn read_hashes(path: &Path) -> Result<Vec<TokenHash>, Error> {
     let file = format!("hash file {path:?}");
-    let text = eip_settings::read_text(path, MAX_FILE_BYTES).map_err(Error::during(&file))?;
-    let lines = text.lines().map(str::trim).zip(1..);
-    let hashes = lines
+    let text = match eip_settings::read_text(path, MAX_FILE_BYTES) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => String::new(),
+        text => text.map_err(Error::during(&file))?,
+    };
+    (text.lines().flat_map(|line| line.split('\r')).map(str::trim).zip(1..))
         .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
         .map(|(line, number)| line.parse().map_err(Error::during(format!("{file}, line {number}"))))
-        .collect::<Result<Vec<_>, _>>()?;
-    if hashes.is_empty() {
-        return Err(Error(format!("{file} holds no hash; add one with `sha256sum TOKEN_FILE`")));
-    }
-    Ok(hashes)
+        .collect()
 }
