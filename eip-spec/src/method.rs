@@ -69,6 +69,8 @@ pub enum Needs {
     Discovery,
     /// Control of the network.
     Egress,
+    /// A log file of its own.
+    Log,
     Monitoring,
     /// A life beyond its connection.
     Parking,
@@ -209,6 +211,7 @@ methods! {
     "computer.press_keys"        Session Replayed Replayed Works  Refused Desktop    ComputerPressKeys -> ComputerActionResult;
     "computer.write_clipboard"   Session Replayed Replayed Works  Refused Desktop    ComputerWriteClipboard -> ComputerWriteClipboardResult;
     "x.describe"                 Device  Exempt   Harmless Prompt Refused Nothing    XDescribe -> XDescribeResult;
+    "x.log.read"                 Device  Exempt   Harmless Works  Refused Log        XLogRead -> XLogReadResult;
     "x.session.list"             Device  Exempt   Harmless Prompt Refused Parking    XSessionList -> XSessionListResult;
     "x.session.park"             Session Exempt   Harmless Prompt Passes  Parking    XSessionPark -> XDone;
     "x.process.list"             Session Active   Harmless Works  Refused Commands   XProcessList -> XProcessListResult;

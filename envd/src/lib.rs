@@ -44,6 +44,11 @@ pub use server::{Dial, Engine, Gate, ServerTls};
 pub struct Error(String);
 
 impl Error {
+    /// The key of the setting that is at fault, if one is, and what is wrong with it.
+    pub fn setting(&self) -> Option<(&str, &str)> {
+        self.0.strip_prefix("setting `")?.split_once("`: ")
+    }
+
     /// For `map_err`: puts what was being done before the cause.
     fn during<E: std::fmt::Display>(task: impl std::fmt::Display) -> impl FnOnce(E) -> Self {
         move |cause| Self(format!("{task}: {}", eip_settings::in_words(cause)))

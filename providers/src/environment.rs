@@ -38,6 +38,7 @@ impl Environment {
 
     /// Finds, creates or resumes the target, and opens a Session that is ready.
     pub async fn enter(self) -> Result<Entered> {
+        tracing::debug!(provider = self.provider_key, "entering");
         let patience = self.options.start_timeout.unwrap_or(Duration::MAX);
         let connected =
             tokio::time::timeout(patience, self.place.connect()).await.unwrap_or_else(|_| {
@@ -74,6 +75,9 @@ impl Environment {
     }
 
     fn noted<T>(&self, action: &'static str, result: Result<T>) -> Result<T> {
+        let Self { provider_key: provider, options, .. } = self;
+        let outcome = result.as_ref().map_or_else(Error::code, |_| "ok");
+        tracing::debug!(provider, environment_id = options.environment_id, outcome, "{action}");
         result.map_err(|error| error.during(&self.provider_key, action))
     }
 }
@@ -122,6 +126,11 @@ impl Entered {
     /// Lets go of the target, and never destroys it. In a container or a sandbox, commands that are
     /// still running go on; elsewhere they end, unless the Session was parked.
     pub async fn close(self) -> Result<()> {
+        self.close_shared().await
+    }
+
+    /// For one that a task shares.
+    pub(crate) async fn close_shared(&self) -> Result<()> {
         let Some(connection) = self.connection.lock().take() else { return Ok(()) };
         // A caller that leaves must not cost the commands.
         let closed = tokio::spawn(close(connection)).await;

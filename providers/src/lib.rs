@@ -19,7 +19,8 @@
 //! # Map
 //! A [`Provider`] checks a spec and makes a [`Place`], which has the lifecycle and no operation.
 //! [`guest`] is what the providers of containers and sandboxes share. A [`Store`] has a user's
-//! environments by name, and the modules that add providers. Each provider has a folder and a cargo feature.
+//! environments by name, and the modules that add providers. A [`Target`] is whatever `eip --on` takes.
+//! Each built-in provider has a folder and a cargo feature.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
@@ -44,6 +45,7 @@ mod envelope;
 mod environment;
 mod error;
 pub mod guest;
+mod listener;
 #[cfg(feature = "modules")]
 mod module;
 mod options;
@@ -52,6 +54,7 @@ mod provider;
 mod remote;
 mod settings;
 mod store;
+mod target;
 #[cfg(any(feature = "e2b", feature = "space"))]
 mod web;
 
@@ -64,8 +67,9 @@ pub use error::{Category, Certainty, Error, Recovery, Result};
 #[cfg(feature = "modules")]
 pub use module::Module;
 pub use options::{Options, Progress, StateCell};
-pub use provider::{Arrival, Connection, Place, Provider, Status};
-pub use store::{Definition, Download, Overrides, Store};
+pub use provider::{Arrival, Connection, Place, Provider, Role, Status};
+pub use store::{Access, Definition, Download, Named, Operator, Overrides, Store};
+pub use target::{Detached, Local, Target};
 
 fn random_name() -> String {
     format!("{:016x}", getrandom::u64().expect("the system supplies random bytes"))

@@ -40,6 +40,8 @@ pub struct Options {
     pub(crate) lease: Option<Arc<Lease>>,
     /// Present for a named environment.
     pub(crate) memory: Option<Arc<dyn Memory>>,
+    /// What serves `host`, if we started that.
+    pub(crate) listener: Option<Arc<dyn Send + Sync>>,
     pub(crate) log: Arc<dyn Fn(&Value) + Send + Sync>,
     progress: Arc<dyn Fn(Progress) + Send + Sync>,
 }
@@ -114,7 +116,8 @@ impl Options {
             takes_any_device: false,
             lease: None,
             memory: None,
-            log: Arc::new(|record| tracing::info!(target: "eip::module", "{record}")),
+            listener: None,
+            log: Arc::new(log),
             progress: Arc::new(drop),
         }
     }
@@ -155,7 +158,12 @@ impl Options {
     pub(crate) fn saw_image(&self, image: &str, digest: &str) {
         let memory = self.memory.as_ref().filter(|memory| memory.watches_image());
         if let Some(news) = memory.and_then(|memory| memory.note_image(image, digest)) {
-            tracing::warn!(?news, "the image has changed");
+            if let Progress::ImageChanged { was, is, .. } = &news {
+                tracing::warn!(
+                    "the image {image} has changed since the last entry, from {was} to {is}; a target \
+                     keeps the image that it was made from"
+                );
+            }
             self.report(news);
         }
     }
@@ -172,6 +180,30 @@ impl Options {
 
     pub(crate) fn refuse_state(&self) -> Result<()> {
         self.state.get().map_or(Ok(()), |_| Err(Error::state("this provider has no state")))
+    }
+}
+
+/// Passes a module's record on to `tracing`, at its own level.
+fn log(record: &Value) {
+    let text = |key: &str| record[key].as_str().unwrap_or_default();
+    macro_rules! at {
+        ($level:ident) => {
+            tracing::$level!(
+                target: "eip::module",
+                module = text("module"),
+                environment_id = text("environment_id"),
+                step = text("step"),
+                request_id = text("request_id"),
+                fields = %record["fields"],
+                "{}: {}", text("module"), text("message")
+            )
+        };
+    }
+    match text("level") {
+        "error" | "fatal" => at!(error),
+        "warn" => at!(warn),
+        "info" => at!(info),
+        _ => at!(debug),
     }
 }
 

@@ -27,8 +27,34 @@ pub trait Provider: Send + Sync + 'static {
         false
     }
 
+    /// What it does, as a person who is asked to trust a manifest is told. The default is the gravest.
+    fn role(&self) -> Role {
+        Role::RunsHere
+    }
+
+    /// The variable that a named environment's credential is read from, if it has no token file.
+    fn credential_variable(&self) -> Option<&str> {
+        None
+    }
+
     /// Checks the options, and binds them to a spec that has been validated.
     fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>>;
+}
+
+/// How a provider comes by its place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// It runs programs on this machine.
+    RunsHere,
+    /// It makes a container or a sandbox, and runs code there.
+    RunsElsewhere,
+    /// It connects to a sandbox that someone else manages.
+    Connects,
+    /// It connects to a daemon that listens, whose Device the state names.
+    CallsDaemon,
+    /// It waits for a daemon to dial `backend.listen`, whose Device the state names.
+    AwaitsDaemon,
 }
 
 /// The lifecycle of one environment's target.

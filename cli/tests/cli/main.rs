@@ -1,8 +1,10 @@
 //! `eip` and `envd` as a person runs them.
 
 mod copying;
+mod doctor;
 mod files;
 mod forward;
+mod logs;
 mod mcp;
 mod rig;
 mod run;

@@ -17,6 +17,7 @@ fn the_exit_code_is_the_commands() {
     assert_eq!(folder.run("eip run --timeout 0.01 sleep 600").0, 124);
     assert_eq!(folder.run("eip run sh -c 'kill -KILL $$'").0, 137);
     folder.fails("eip run sh -c 'ulimit -c 0; kill -SEGV $$'", 139, "SIGSEGV");
+    folder.fails("touch plain; eip run ./plain", 126, "not executable");
     folder.fails("eip run no-such-tool", 127, "no-such-tool: command not found");
     folder.fails("echo '#!/absent' > s; chmod +x s; eip run ./s", 126, "interpreter");
     folder.fails("eip run --cwd absent true", 125, "absent: not a usable working directory");

@@ -76,10 +76,22 @@ impl<'a> Exchange<'a> {
 
     /// Gives the result, and the connection that it came by.
     pub(crate) async fn run(self) -> Result<(Box<RawValue>, Arc<Link>)> {
-        match self.pace() {
+        let began = Instant::now();
+        let result = match self.pace() {
             Pace::Prompt => self.unless_silent(self.persist()).await,
             Pace::Works | Pace::Waits => self.persist().await,
-        }
+        };
+        // An error's text may quote what was sent.
+        tracing::debug!(
+            method = self.method,
+            ms = began.elapsed().as_micros() as f64 / 1000.0,
+            outcome = match result.as_ref().map_err(Error::error_type) {
+                Ok(_) => "ok".into(),
+                Err(kind) => kind.map_or("unreached".into(), |kind| kind.to_string()),
+            },
+            "called"
+        );
+        result
     }
 
     /// Like [`Self::run`] for a prompt call, with one attempt.
@@ -150,6 +162,9 @@ impl<'a> Exchange<'a> {
                     Some(error)
                 }
             };
+            if let Some(Error::Connection(cause)) = &cause {
+                tracing::debug!(method = self.method, in_doubt, cause, "an attempt has failed");
+            }
             if let Some(cause) = cause
                 && outage_began.get_or_insert_with(Instant::now).elapsed() >= patience
             {

@@ -34,6 +34,7 @@ pub struct Config {
     keys: Keys,
     runtime_dir: Option<PathBuf>,
     helper: Option<PathBuf>,
+    log_file: Option<PathBuf>,
     ends_with_connection: bool,
     private_files: Vec<PathBuf>,
 }
@@ -154,6 +155,10 @@ impl Config {
         self
     }
 
+    pub(crate) fn serve_log(&mut self, file: PathBuf) {
+        self.log_file = Some(file);
+    }
+
     pub(crate) fn keep_identity_in(&mut self, fallback: PathBuf) {
         self.keys.installation_state_directory.get_or_insert(fallback);
     }
@@ -173,7 +178,14 @@ impl Config {
     }
 
     pub(crate) fn resolve(self) -> Result<Settings, Error> {
-        let Self { mut keys, runtime_dir, helper, ends_with_connection, mut private_files } = self;
+        let Self {
+            mut keys,
+            runtime_dir,
+            helper,
+            log_file,
+            ends_with_connection,
+            mut private_files,
+        } = self;
         if keys.computer_use {
             return Err(invalid("computer_use", "this daemon cannot provide a desktop"));
         }
@@ -215,6 +227,7 @@ impl Config {
             allowed_ports: keys.allowed_ports,
             runtime_dir,
             helper,
+            log_file,
             ends_with_connection,
         })
     }
@@ -245,6 +258,8 @@ pub(crate) struct Settings {
     pub(crate) allowed_ports: Option<Vec<u16>>,
     pub(crate) runtime_dir: Option<PathBuf>,
     pub(crate) helper: Option<PathBuf>,
+    /// What `x.log.read` reads.
+    pub(crate) log_file: Option<PathBuf>,
     pub(crate) ends_with_connection: bool,
 }
 

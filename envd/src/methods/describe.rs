@@ -13,6 +13,7 @@ impl Common {
             Needs::Nothing => true,
             Needs::Commands => self.settings.execution.is_some(),
             Needs::Discovery => self.settings.directory_discovery,
+            Needs::Log => self.settings.log_file.is_some(),
             Needs::Monitoring => self.settings.monitoring.is_some(),
             Needs::Parking => !self.settings.ends_with_connection,
             _ => false,

@@ -49,6 +49,12 @@ pub(super) struct Args {
     /// Whether Sessions have our network: inherit or deny [default: inherit]
     #[arg(long, global = true, value_name = "MODE")]
     pub(super) egress_mode: Option<String>,
+    /// How much to log: off, error, warn, info, debug or trace [default: the variable RUST_LOG, or info]
+    #[arg(long, global = true, value_name = "LEVEL")]
+    pub(super) log_level: Option<eip_log::Level>,
+    /// The form of the log [default: text on a terminal, and json elsewhere]
+    #[arg(long, global = true, value_name = "FORMAT")]
+    pub(super) log_format: Option<eip_log::Format>,
     // Existing hosts may pass this. `true` stops the start.
     #[arg(long, global = true, hide = true, value_parser = BoolishValueParser::new())]
     pub(super) computer_use: Option<bool>,

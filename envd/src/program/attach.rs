@@ -20,6 +20,8 @@ use crate::{Config, Error, config};
 struct Started {
     daemon: Child,
     home: Folder,
+    /// Where its lines start in the log.
+    log_start: u64,
 }
 
 pub(super) fn attach(args: &Args, options: &AttachArgs) -> Result<(), Error> {
@@ -33,7 +35,7 @@ pub(super) fn attach(args: &Args, options: &AttachArgs) -> Result<(), Error> {
         .map(|former| layers::keys_with(args, Some(former), &mut Variables::default()));
     let known_by = known_by.transpose()?.map_or_else(|| keys.clone(), |former| former.to_string());
     let parent = options.dir.clone().unwrap_or_else(std::env::temp_dir);
-    let reached = Folder::usual(&parent, &known_by).and_then(|usual| connect(usual, &keys));
+    let reached = Folder::usual(&parent, &known_by).and_then(|usual| connect(args, usual, &keys));
     let (socket, started) = reached.map_err(|cause| match is_full(&cause) {
         true => Error(format!("cannot start a daemon: the disk that holds {parent:?} is full")),
         false => Error::during(format_args!(
@@ -54,7 +56,7 @@ fn is_full(cause: &io::Error) -> bool {
     matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 
-fn connect(usual: Folder, keys: &str) -> io::Result<(UnixStream, Option<Started>)> {
+fn connect(args: &Args, usual: Folder, keys: &str) -> io::Result<(UnixStream, Option<Started>)> {
     let take = |folder: &Folder| folder.turn().and_then(|turn| turn.lock().map(|()| turn));
     // Each is taken in the same order by everyone, and held until a daemon listens.
     let mut turns = Vec::new();
@@ -78,11 +80,12 @@ fn connect(usual: Folder, keys: &str) -> io::Result<(UnixStream, Option<Started>
         }
         folders.push(folder);
     }
-    start(&usual, folders, keys).map(|(socket, started)| (socket, Some(started)))
+    start(args, &usual, folders, keys).map(|(socket, started)| (socket, Some(started)))
 }
 
 /// The daemon keeps its log and its commands' output in the first of `folders` that has room.
 fn start(
+    args: &Args,
     usual: &Folder,
     mut folders: Vec<Folder>,
     keys: &str,
@@ -106,18 +109,28 @@ fn start(
     if roomy == Some(0) || config::has_identity(&usual.0) {
         command.arg("--identity-in").arg(&usual.0);
     }
+    if let Some(level) = args.log_level {
+        command.args(["--log-level", &level.to_string()]);
+    }
+    if args.log_format == Some(eip_log::Format::Json) {
+        command.args(["--log-format", "json"]);
+    }
     command.env("A13N_ENVD_CONFIG_JSON", keys);
-    command.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(File::create(home.log())?);
-    Ok((socket, Started { daemon: command.spawn()?, home }))
+    let log = home.open_log()?;
+    let log_start = log.metadata()?.len();
+    command.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(log);
+    Ok((socket, Started { daemon: command.spawn()?, home, log_start }))
 }
 
 impl Started {
     /// Why the daemon ended before it said anything.
     fn failure(mut self) -> Error {
         let ending = self.daemon.wait().map(|status| format!(" ({status})")).unwrap_or_default();
-        let log = fs::read_to_string(self.home.log()).unwrap_or_default();
+        let log = fs::read(self.home.log()).unwrap_or_default();
+        let log =
+            String::from_utf8_lossy(log.get(crate::base::size(self.log_start)..).unwrap_or(&log));
         let folder = &self.home.0;
-        Error(match log.trim().trim_start_matches("envd: ") {
+        Error(match log.split_once("envd: ").map_or(&*log, |(_, last_words)| last_words).trim() {
             "" if self.home.check_room().is_err_and(|cause| is_full(&cause)) => {
                 format!("cannot start a daemon: the disk that holds {folder:?} is full")
             }

@@ -115,9 +115,15 @@ impl Folder {
 
     /// Fails unless the disk has room for the few folders and files that a daemon starts with.
     pub(super) fn check_room(&self) -> io::Result<()> {
-        let mut log = File::create(self.log())?;
+        let mut log = self.open_log()?;
+        let len = log.metadata()?.len();
         let written = log.write_all(&[0; 32 << 10]);
-        log.set_len(0).and(written)
+        log.set_len(len).and(written)
+    }
+
+    /// An earlier daemon's lines stay, since they may say why it ended.
+    pub(super) fn open_log(&self) -> io::Result<File> {
+        File::options().append(true).create(true).open(self.log())
     }
 
     /// The usual folder stays, because it holds the Device's id.

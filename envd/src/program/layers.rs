@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 
 use super::args::{Args, Mode};
+use super::folders::Folder;
 use super::variables::{Variables, invalid};
 use crate::{Config, Error};
 
@@ -101,6 +102,7 @@ pub(super) fn config(args: &Args, variables: &mut Variables) -> Result<Config, E
         if let Some(folder) = identity_in {
             config.keep_identity_in(folder.clone());
         }
+        config.serve_log(Folder(folders[0].clone()).log());
         return Ok(config.runtime_dir(folders[0].join("runtime")));
     }
     match variables.path("RUNTIME_DIR")? {

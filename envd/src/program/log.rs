@@ -1,69 +1,29 @@
-//! JSON lines on stderr. A line is dropped rather than wait for a reader.
+//! Where the daemon's log goes, and how much of it.
 
-use std::io::{self, Write};
-use std::sync::mpsc::{self, SyncSender};
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::io::{self, IsTerminal};
 
-const QUEUED_LINES: usize = 256;
-/// How long the exit waits for the last lines.
-const FAREWELL: Duration = Duration::from_millis(250);
+use eip_log::{BoundedFile, Filter, Format, Level, Queue};
 
-enum Entry {
-    Line(Vec<u8>),
-    /// Answered once all before it is written.
-    Mark(mpsc::Sender<()>),
-}
+use super::args::{Args, Mode};
+use super::folders::Folder;
 
-/// The thread that writes starts with the first line. Most runs have none.
-#[derive(Clone, Default)]
-pub(super) struct Log(Arc<OnceLock<SyncSender<Entry>>>);
-
-pub(super) fn start() -> Log {
-    let log = Log::default();
-    let writer = log.clone();
-    let subscriber = tracing_subscriber::fmt()
-        .json()
-        .flatten_event(true)
-        .with_target(false)
-        .with_writer(move || writer.clone())
-        .finish();
-    _ = tracing::subscriber::set_global_default(subscriber);
-    log
-}
-
-impl Log {
-    pub(super) fn say(&self, line: impl Into<Vec<u8>>) {
-        let queue = self.0.get_or_init(|| {
-            let (queue, entries) = mpsc::sync_channel(QUEUED_LINES);
-            _ = std::thread::Builder::new().spawn(move || {
-                for entry in entries {
-                    match entry {
-                        Entry::Line(line) => _ = io::stderr().write_all(&line),
-                        Entry::Mark(written) => _ = written.send(()),
-                    }
-                }
-            });
-            queue
-        });
-        _ = queue.try_send(Entry::Line(line.into()));
-    }
-
-    pub(super) fn finish(&self) {
-        let (mark, written) = mpsc::channel();
-        if self.0.get().is_some_and(|queue| queue.try_send(Entry::Mark(mark)).is_ok()) {
-            _ = written.recv_timeout(FAREWELL);
+pub(super) fn start(args: &Args) -> Queue {
+    let file = match &args.mode {
+        Some(Mode::Resident { folders, .. }) => {
+            BoundedFile::open(&Folder(folders[0].clone()).log()).ok()
         }
-    }
-}
-
-impl Write for Log {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.say(line);
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+        _ => None,
+    };
+    // Nobody watches a resident daemon, so its log must already hold what they come to ask for.
+    let (usual_level, usual_format, queue) = match file {
+        Some(file) => (Level::DEBUG, Format::Text, Queue::new(file)),
+        None if io::stderr().is_terminal() => (Level::INFO, Format::Text, Queue::new(io::stderr())),
+        None => (Level::INFO, Format::Json, Queue::new(io::stderr())),
+    };
+    let directives = std::env::var("RUST_LOG").unwrap_or_default();
+    let filter = args
+        .log_level
+        .map_or_else(|| Filter::from_directives(&directives, usual_level), Into::into);
+    eip_log::to_queue(filter, args.log_format.unwrap_or(usual_format), queue.clone());
+    queue
 }

@@ -46,7 +46,7 @@ pub fn main() -> ExitCode {
         );
         return ExitCode::SUCCESS;
     }
-    let log = log::start();
+    let log = log::start(&args);
     let token = sys::take_secret_variable(c"EIP_TOKEN");
     let result = match &args.mode {
         Some(Mode::Attach(options)) => attach::attach(&args, options),

@@ -67,6 +67,8 @@ fn work() -> Result<(), Error> {
         // The daemon has held its peer to the limits.
         let mut orders = Reader::new(input, Decoder::new(usize::MAX, usize::MAX));
         let (daemon, outgoing) = outbox();
+        let to_log = daemon.clone();
+        eip_log::pass_warnings_to(move |line| to_log.send(message(&Event::Log(line.into()))));
         let working = async {
             carry_out(assignment.task, &common, account, &mut orders, &daemon).await;
             // The daemon hangs up when it has heard the last.

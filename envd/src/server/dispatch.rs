@@ -7,7 +7,9 @@ use eip_spec::envelope::{self, Id, Request};
 use eip_spec::types::*;
 use eip_spec::{Class, DispatchStage, Error, ErrorType, Method, Scope};
 use serde::Serialize;
+use tracing::Instrument;
 
+use super::log;
 use crate::base::quota::Resource;
 use crate::base::{Origin, Outcome, quota};
 use crate::server::device::Device;
@@ -34,17 +36,29 @@ pub(crate) fn conclude(
     admission: Outcome<Admission>,
     respond: impl FnOnce(Reply) + Send + 'static,
 ) {
+    let method = Method::from_name(&request.method);
+    let call = log::Call::begin(method, request.session.as_deref());
     let to = Recipient {
         id: request.id.clone(),
         session: request.session.as_deref().map(String::from),
-        has_effect: Method::from_name(&request.method)
-            .is_some_and(|method| method.class() == Class::Replayed),
+        has_effect: method.is_some_and(|method| method.class() == Class::Replayed),
         max_bytes: device.settings().limits.max_response_bytes,
     };
-    match admission.unwrap_or_else(|refusal| Admission::Answered(Err(refusal))) {
-        Admission::Answered(answer) => respond(to.reply(&answer)),
-        Admission::Accepted(Work { future, tracker }) => {
-            tracker.spawn(async move { respond(to.reply(&future.await)) });
+    match admission {
+        Err(refusal) => {
+            call.refuse(&refusal);
+            respond(to.reply(&Err(refusal)));
+        }
+        Ok(Admission::Answered(answer)) => {
+            call.end(&answer);
+            respond(to.reply(&answer));
+        }
+        Ok(Admission::Accepted(Work { future, tracker })) => {
+            tracker.spawn(async move {
+                let answer = future.instrument(call.span.clone()).await;
+                call.end(&answer);
+                respond(to.reply(&answer));
+            });
         }
     }
 }
@@ -106,6 +120,10 @@ fn admit_to_device(
         Method::XDescribe => {
             read::<XDescribe>(request.params)?;
             answered(answer(device.common.describe_extensions()))
+        }
+        Method::XLogRead => {
+            read::<XLogRead>(request.params)?;
+            in_slot(device, log::read(device.settings().log_file.clone()))
         }
         Method::XSessionList => {
             read::<XSessionList>(request.params)?;

@@ -9,6 +9,7 @@ mod device;
 mod dialect;
 mod dispatch;
 mod engine;
+mod log;
 mod metrics;
 
 pub use self::carrier::{Dial, Gate, ServerTls};

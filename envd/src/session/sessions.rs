@@ -12,6 +12,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
 use super::Session;
 use super::backend::{self, Backend};
@@ -92,7 +93,9 @@ impl Sessions {
             is_clean: AtomicBool::new(false),
         });
         open.insert(id, session.clone());
-        self.tasks.spawn(session.clone().live());
+        let span = tracing::debug_span!(parent: None, "session", id = &session.id[..10]);
+        tracing::debug!(parent: &span, directory = session.backend.working_directory().as_str(), "opened");
+        self.tasks.spawn(session.clone().live().instrument(span));
         Ok(session)
     }
 

@@ -15,6 +15,7 @@ const VARIABLE: &str = "EIP_GUEST_DAEMON";
 pub(super) struct Daemon {
     pub(super) content: Bytes,
     pub(super) hash: String,
+    path: PathBuf,
     architecture: &'static str,
 }
 
@@ -24,6 +25,11 @@ pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
         .into_iter()
         .map(|folder| folder.join(name))
         .find(|path| path.is_absolute() && path.is_file())
+}
+
+/// Finds the `envd` that would be put in a guest, and checks that it can run there.
+pub async fn check_daemon() -> Result<PathBuf> {
+    Ok(Daemon::get().await?.path.clone())
 }
 
 impl Daemon {
@@ -46,14 +52,14 @@ impl Daemon {
             Error::lacks(format_args!("there is no `envd` to put in the guest; install it beside this program or on PATH, or set {VARIABLE}"))
         })?;
         let content = std::fs::read(&path).map_err(|cause| cause.to_string());
-        content.and_then(|content| Self::new(content.into())).map_err(|cause| {
+        content.and_then(|content| Self::new(path.clone(), content.into())).map_err(|cause| {
             Error::lacks(format_args!(
                 "{path:?} cannot be put in a guest: {cause} ({VARIABLE} names another)"
             ))
         })
     }
 
-    fn new(content: Bytes) -> Result<Self, String> {
+    fn new(path: PathBuf, content: Bytes) -> Result<Self, String> {
         let inspect = || {
             let header = FileHeader64::<Endianness>::parse(&*content)?;
             let endian = header.endian()?;
@@ -74,7 +80,7 @@ impl Daemon {
                 (elf::EM_RISCV, _) => "riscv64",
                 _ => return Err("it is for a processor that is not known here".into()),
             };
-        Ok(Self { hash: crate::sha256_hex(&content)[..16].into(), content, architecture })
+        Ok(Self { hash: crate::sha256_hex(&content)[..16].into(), path, content, architecture })
     }
 
     pub(super) fn check_runs_on(&self, guest: &str) -> Result<()> {
@@ -101,7 +107,7 @@ mod tests {
 
     #[test]
     fn only_a_static_program_will_do() {
-        let refusal = |content: Vec<u8>| Daemon::new(content.into()).err().unwrap();
+        let refusal = |content: Vec<u8>| Daemon::new(PathBuf::new(), content.into()).err().unwrap();
         assert!(refusal(b"#!/bin/sh".into()).contains("not a 64-bit"));
         assert!(refusal(std::fs::read("/bin/sh").unwrap()).contains("libraries"));
     }

@@ -21,6 +21,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::StreamReader;
 
 use self::daemon::Daemon;
+pub use self::daemon::check_daemon;
 pub(crate) use self::daemon::on_path;
 use crate::{Category, Connection, Error, Result};
 

@@ -12,7 +12,7 @@ use super::{Shelf, key};
 use crate::document::Document;
 use crate::envelope::is_name;
 use crate::settings::Seconds;
-use crate::{Catalog, Error, Result, Spec};
+use crate::{Catalog, Error, Result, Role, Spec};
 
 /// A named environment, checked against its provider.
 #[derive(Clone, Debug)]
@@ -168,6 +168,11 @@ impl Definition {
         format!("# {}\n\n{}", self.name, paragraphs.collect::<String>())
     }
 
+    /// That of the manifest's own provider, whatever the overrides.
+    pub(super) fn role(&self) -> Role {
+        self.catalog.provider(self.spec.provider_key()).map_or(Role::RunsHere, |it| it.role())
+    }
+
     /// The file that the manifest means by `name`.
     pub(super) fn beside(&self, name: &str) -> Result<PathBuf> {
         Ok(self.path.with_file_name(crate::settings::host_path(name)?))
@@ -198,7 +203,7 @@ impl Definition {
                 spec["configuration"][field] = json!(image);
             }
             (None, Some(url)) => {
-                if provider.keys()[0] != "a13n.http-envd" {
+                if provider.role() != Role::CallsDaemon {
                     spec = json!(Spec::new("a13n.http-envd", json!({}))?);
                     settings.clear();
                 }

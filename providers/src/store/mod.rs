@@ -1,11 +1,13 @@
 //! A user's environments by name. Finding and listing them reads data, and runs nothing.
 
+mod access;
 mod definition;
 mod install;
 mod lock;
 mod memory;
 #[cfg(feature = "modules")]
 mod modules;
+mod named;
 mod origin;
 mod reach;
 mod states;
@@ -13,8 +15,11 @@ mod trust;
 
 use std::path::{Path, PathBuf};
 
+pub(crate) use self::access::token_in;
+pub use self::access::{Access, Operator};
 pub use self::definition::{Definition, Overrides};
 pub use self::install::Download;
+pub use self::named::Named;
 use crate::document::Document;
 use crate::{Catalog, Category, Entered, Error, Result, settings};
 
@@ -150,9 +155,8 @@ impl Store {
 
     /// Finds, creates or resumes the environment with this name, and opens a Session in it.
     pub async fn enter(&self, name: &str, overrides: &Overrides) -> Result<Entered> {
-        let definition = self.find(name)?.with(overrides);
-        let _turn = self.lock(&definition).await?;
-        self.environment(&definition, self.options(&definition)?)?.enter().await
+        let access = Access { overrides: overrides.clone(), ..Access::default() };
+        self.named(name, &access)?.enter().await
     }
 
     /// Every environment in order of name, or what is wrong with it.

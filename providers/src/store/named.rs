@@ -1,162 +1,190 @@
-//! A named environment, with the consent, the credential and the listener that it needs.
+//! The steps of a named environment's life, each with the trust, the turn and the credential that it needs.
 
-use std::io::Write as _;
-use std::time::Duration;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use eip_providers::{
-    Arrival, Definition, Entered, Environment, Options, Overrides, Progress, State, StateCell,
-    Status, Store,
+use tokio::sync::OnceCell;
+
+use super::{Access, Definition, Store, token_in};
+use crate::listener::Listener;
+use crate::{
+    Arrival, Entered, Environment, Error, Options, Result, Role, State, StateCell, Status,
 };
-use envd_client::Token;
-use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::args::Target;
-use crate::output::{complain, confirm, show};
-use crate::target::{listen, read_token, token};
+/// Keeps other processes from the environment.
+type Turn = Arc<dyn Send + Sync>;
 
-pub(crate) struct Named<'a> {
-    pub(crate) store: Store,
-    pub(crate) definition: Definition,
-    target: &'a Target,
+/// A named environment, ready for use.
+pub struct Named {
+    store: Store,
+    definition: Definition,
+    access: Access,
+    /// The address that a daemon dials can have one owner, who thus keeps the turn.
+    listening: OnceCell<Arc<(Listener, Turn)>>,
 }
 
-impl<'a> Named<'a> {
-    pub(crate) fn find(name: &str, target: &'a Target) -> Result<Self> {
-        let store = Store::for_user()?;
-        Ok(Self { definition: store.find(name)?.with(&overrides(target)?), store, target })
+impl Store {
+    /// The environment with this name.
+    pub fn named(&self, name: &str, access: &Access) -> Result<Named> {
+        Ok(Named::new(self, self.find(name)?.with(&access.overrides), access))
     }
 
-    pub(crate) fn find_to_end(name: &str, target: &'a Target) -> Result<Self> {
-        let store = Store::for_user()?;
-        Ok(Self { definition: store.find_by_state(name, &overrides(target)?)?, store, target })
+    /// Likewise, for stopping and destroying: see [`Store::find_by_state`].
+    pub fn named_by_state(&self, name: &str, access: &Access) -> Result<Named> {
+        Ok(Named::new(self, self.find_by_state(name, &access.overrides)?, access))
     }
+}
 
-    /// `device` becomes the state, once that Device has been reached.
-    pub(crate) async fn enter(&self, device: Option<&str>) -> Result<Entered> {
-        self.ask_for_trust().await?;
-        let turn = self.store.lock(&self.definition).await?;
-        let mut options = self.options().await?;
-        // The address that the daemon dials is ours until we exit.
-        let _turn = match options.host {
-            Some(_) => {
-                std::mem::forget(turn);
-                None
-            }
-            None => Some(turn),
-        };
-        let saved = options.state.clone();
-        if let Some(id) = device {
-            ensure!(
-                self.definition.spec.provider_key().ends_with("envd"),
-                "--device is for a provider that only connects"
-            );
-            options.state = StateCell::new(Some(State::for_device(&self.definition.spec, id)?));
+impl Named {
+    fn new(store: &Store, definition: Definition, access: &Access) -> Self {
+        Self {
+            store: store.clone(),
+            definition,
+            access: access.clone(),
+            listening: OnceCell::new(),
         }
-        let _spinner = show_progress(&mut options, || {});
-        let entered =
-            self.bind(options)?.enter().await.with_context(|| self.definition.name.clone())?;
+    }
+
+    /// What its manifest says.
+    pub fn definition(&self) -> &Definition {
+        &self.definition
+    }
+
+    /// Finds, creates or resumes its target, and opens a Session there.
+    pub async fn enter(&self) -> Result<Entered> {
+        self.enter_as(None).await
+    }
+
+    /// Enters the daemon with this id, and remembers that it is the one.
+    pub async fn enter_device(&self, id: &str) -> Result<Entered> {
+        if !matches!(self.definition.role(), Role::CallsDaemon | Role::AwaitsDaemon) {
+            return Err(Error::spec("--device is for a provider that only connects"));
+        }
+        self.enter_as(Some(State::for_device(&self.definition.spec, id)?)).await
+    }
+
+    /// Says how its target is.
+    pub async fn reconcile(&self) -> Result<Status> {
+        let (options, _turn) = self.begin().await?;
+        self.bind(options)?.reconcile().await.map_err(|error| self.blame(error))
+    }
+
+    /// Stops its target, and keeps its files.
+    pub async fn stop(&self) -> Result<()> {
+        let (options, _turn) = self.begin().await?;
+        self.bind(options)?.stop().await.map_err(|error| self.blame(error))
+    }
+
+    /// Removes its target. Tells whether there was one, or a state.
+    pub async fn destroy(&self) -> Result<bool> {
+        let (options, _turn) = self.begin().await?;
+        let environment = self.bind(options)?;
+        let is_known = is_known(&environment).await;
+        environment.destroy().await.map(|()| is_known).map_err(|error| self.blame(error))
+    }
+
+    /// Destroys its target, if it has one, so that the next entry makes another.
+    pub async fn make_way(&self) -> Result<()> {
+        // Nothing is lost for a manifest that will not be used.
+        self.ask_for_trust().await?;
+        let old = self.store.named_by_state(&self.definition.name, &self.access)?;
+        let (options, _turn) = old.begin().await?;
+        let environment = old.bind(options)?;
+        if is_known(&environment).await {
+            environment.destroy().await.map_err(|error| self.blame(error))?;
+        }
+        Ok(())
+    }
+
+    /// `state` is saved once it has proved right.
+    async fn enter_as(&self, state: Option<State>) -> Result<Entered> {
+        let (mut options, _turn) = self.begin().await?;
+        let saved = options.state.clone();
+        if state.is_some() {
+            options.state = StateCell::new(state);
+        }
+        let _watching = self.access.watch(&mut options, || {});
+        let entered = self.bind(options)?.enter().await.map_err(|error| self.blame(error))?;
         saved.set(entered.state())?;
         if entered.arrival() == Arrival::Replaced {
-            complain(format_args!(
-                "{} was gone, and has been made anew, without its files",
-                self.definition.name
-            ));
+            let name = &self.definition.name;
+            tracing::warn!("{name} was gone, and has been made anew, without its files");
         }
         Ok(entered)
     }
 
-    /// Runs a step of the lifecycle, while no other `eip` does.
-    pub(crate) async fn act<T>(
-        &self,
-        step: impl AsyncFnOnce(Environment) -> eip_providers::Result<T>,
-    ) -> Result<T> {
+    /// What every step starts with.
+    async fn begin(&self) -> Result<(Options, Turn)> {
         self.ask_for_trust().await?;
-        let _turn = self.store.lock(&self.definition).await?;
-        step(self.bind(self.options().await?)?).await.with_context(|| self.definition.name.clone())
+        let turn: Turn = match self.listening.get() {
+            Some(listening) => listening.1.clone(),
+            None => Arc::new(self.store.lock(&self.definition).await?),
+        };
+        Ok((self.options(&turn).await.map_err(|error| self.blame(error))?, turn))
     }
 
-    /// Tells whether there was a state or a target to destroy.
-    pub(crate) async fn destroy(&self) -> Result<bool> {
-        self.act(async |found| {
-            let is_known = is_known(&found).await;
-            found.destroy().await.map(|()| is_known)
-        })
-        .await
-    }
-
-    /// Destroys its target, if it has one, so that the next entry makes another.
-    pub(crate) async fn make_way(&self) -> Result<()> {
-        // Nothing is lost for a manifest that will not be used.
-        self.ask_for_trust().await?;
-        let old = Self::find_to_end(&self.definition.name, self.target)?;
-        old.act(async |found| if is_known(&found).await { found.destroy().await } else { Ok(()) })
-            .await
-    }
-
+    /// With nobody to ask, [`Store::options`] says what is wrong.
     async fn ask_for_trust(&self) -> Result<()> {
-        if !self.store.is_trusted(&self.definition)? {
-            for change in self.store.changes_since_trusted(&self.definition)? {
-                complain(format_args!("{}: {change}", self.definition.name));
-            }
-            consent(self.target, std::slice::from_ref(&self.definition)).await?;
-            self.store.trust(&self.definition)?;
+        let can_ask = self.access.trusts_all || self.access.operator.is_some();
+        if !can_ask || self.store.is_trusted(&self.definition)? {
+            return Ok(());
         }
+        for change in self.store.changes_since_trusted(&self.definition)? {
+            tracing::warn!("{}: {change}", self.definition.name);
+        }
+        self.access.consent(std::slice::from_ref(&self.definition)).await?;
+        self.store.trust(&self.definition)
+    }
+
+    async fn options(&self, turn: &Turn) -> Result<Options> {
+        let mut options = self.store.options(&self.definition)?;
+        let (spec, _) = self.definition.in_use()?;
+        let provider = self.definition.catalog.provider(spec.provider_key())?;
+        if let (None, Some(variable)) = (&options.credential, provider.credential_variable()) {
+            let token = token_in(variable).map_err(|error| error.within("no `backend.token_file`"));
+            options.credential = Some(token?.into());
+        }
+        if provider.role() == Role::AwaitsDaemon {
+            self.listen(&mut options, turn).await?;
+        }
+        Ok(options)
+    }
+
+    async fn listen(&self, options: &mut Options, turn: &Turn) -> Result<()> {
+        let keys = options.backend.as_object_mut();
+        let address = keys.and_then(|keys| {
+            // A daemon that finds nobody listening waits up to 30 seconds between attempts.
+            keys.entry("connection_timeout").or_insert(40.into());
+            keys.remove("listen")
+        });
+        let address = address.as_ref().and_then(|address| address.as_str()).ok_or_else(|| {
+            Error::spec("`backend.listen` must say where the daemon dials, as in 127.0.0.1:7448")
+        })?;
+        let token = options.required_credential("a token")?.token().await?;
+        let start = async || {
+            Ok::<_, Error>(Arc::new((self.access.listen(address, token).await?, turn.clone())))
+        };
+        let listening = self.listening.get_or_try_init(start).await?;
+        options.host = Some(listening.0.host.clone());
+        options.listener = Some(listening.clone());
         Ok(())
     }
 
     fn bind(&self, options: Options) -> Result<Environment> {
         let name = &self.definition.name;
         self.store.environment(&self.definition, options).map_err(|error| match error.code() {
-            "provider_state_required" => anyhow::anyhow!(
-                "{name}: say once which Device it is, with `eip env up {name} --device ID`"
+            code @ "provider_state_required" => Error::new(
+                error.category(),
+                code,
+                format_args!(
+                    "{name}: say once which Device it is, with `eip env up {name} --device ID`"
+                ),
             ),
-            _ => anyhow::Error::from(error).context(name.clone()),
+            _ => self.blame(error),
         })
     }
 
-    async fn options(&self) -> Result<Options> {
-        let mut options =
-            self.store.options(&self.definition).with_context(|| self.definition.name.clone())?;
-        let is_verbose = self.target.verbose;
-        options.on_log(move |record| match record["level"].as_str() {
-            _ if is_verbose => _ = writeln!(std::io::stderr(), "{record}"),
-            Some("warn" | "error" | "fatal") => {
-                let [module, message] =
-                    ["module", "message"].map(|key| record[key].as_str().unwrap_or_default());
-                complain(format_args!("{module}: {message}"));
-            }
-            _ => {}
-        });
-        let daemon_token = || {
-            token(self.target)
-                .with_context(|| format!("{} has no `backend.token_file`", self.definition.name))
-        };
-        let provider =
-            self.target.url.as_ref().map_or(self.definition.spec.provider_key(), |_| "http_envd");
-        match provider {
-            "a13n.websocket-envd" | "websocket_envd" => {
-                let keys =
-                    options.backend.as_object_mut().context("`backend` must be an object")?;
-                let address = keys.remove("listen").unwrap_or_default();
-                let address = address.as_str().context(
-                    "`backend.listen` must say where the daemon dials, as in 127.0.0.1:7448",
-                )?;
-                // A daemon that finds nobody listening waits up to 30 seconds between attempts.
-                keys.entry("connection_timeout").or_insert(40.into());
-                let token = match options.credential.take() {
-                    Some(credential) => credential.token().await?,
-                    None => daemon_token()?,
-                };
-                options.host = Some(listen(self.target, address, token).await?);
-            }
-            _ if options.credential.is_some() => {}
-            "a13n.http-envd" | "http_envd" => options.credential = Some(daemon_token()?.into()),
-            "e2b" => options.credential = Some(token_in("E2B_API_KEY")?.into()),
-            "space" => options.credential = Some(token_in("SPACE_TOKEN")?.into()),
-            _ => {}
-        }
-        Ok(options)
+    fn blame(&self, error: Error) -> Error {
+        error.within(&self.definition.name)
     }
 }
 
@@ -165,75 +193,8 @@ async fn is_known(found: &Environment) -> bool {
     found.state().is_some() || found.reconcile().await.is_ok_and(|status| status != Status::Absent)
 }
 
-fn overrides(target: &Target) -> Result<Overrides> {
-    let mut overrides = Overrides::default();
-    (overrides.image, overrides.url) = (target.image.clone(), target.url.clone());
-    overrides.variables = target.variables.iter().cloned().collect();
-    overrides.start_timeout = target.start_timeout;
-    overrides.credential =
-        target.token_file.as_deref().map(read_token).transpose()?.map(Into::into);
-    Ok(overrides)
-}
-
-pub(crate) fn trusts_all(target: &Target) -> bool {
-    let value = std::env::var("EIP_TRUST").unwrap_or_default().to_lowercase();
-    target.trust || matches!(&*value, "1" | "true" | "yes")
-}
-
-/// Fails unless the user agrees to what these will do.
-pub(crate) async fn consent(target: &Target, definitions: &[Definition]) -> Result<()> {
-    if trusts_all(target) {
-        return Ok(());
+impl std::fmt::Debug for Named {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_tuple("Named").field(&self.definition.name).finish()
     }
-    let effects: String = definitions.iter().map(Definition::effects).collect();
-    effects.lines().for_each(show);
-    let agreed =
-        confirm("This came from elsewhere. Trust it?".into(), "--trust, or set EIP_TRUST=1").await;
-    ensure!(
-        agreed.context("it came from elsewhere, and has not been trusted as it is now")?,
-        "it was not trusted"
-    );
-    Ok(())
-}
-
-fn token_in(variable: &str) -> Result<Token> {
-    let key = std::env::var_os(variable).with_context(|| {
-        format!("this provider needs a credential: set {variable}, or give --token-file")
-    })?;
-    Token::from_bytes(key.as_encoded_bytes()).with_context(|| format!("variable {variable}"))
-}
-
-/// Shows slow steps on a terminal, until what it gives is dropped.
-pub(crate) fn show_progress<F: Fn() + Send + Sync + 'static>(
-    options: &mut Options,
-    on_creating: F,
-) -> impl Sized + use<F> {
-    let spinner = ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
-    spinner
-        .set_style(ProgressStyle::with_template("{spinner} {msg}").expect("the template is valid"));
-    let shown = spinner.downgrade();
-    options.on_progress(move |progress| {
-        if progress == Progress::Creating {
-            on_creating();
-        }
-        let Some(spinner) = shown.upgrade() else { return };
-        if let Progress::ImageChanged { image, was, is } = progress {
-            return spinner.suspend(|| {
-                complain(format_args!(
-                    "the image {image} has changed since the last entry, from {was} to {is}; a target keeps the image that it was made from"
-                ));
-            });
-        }
-        spinner.set_message(match progress {
-            Progress::Pulling { done, total } => format!(
-                "pulling the image: {} of {}",
-                indicatif::BinaryBytes(done),
-                indicatif::BinaryBytes(total)
-            ),
-            Progress::Initializing => "running the init script".into(),
-            _ => "creating".into(),
-        });
-        spinner.enable_steady_tick(Duration::from_millis(100));
-    });
-    spinner
 }

@@ -1,7 +1,6 @@
 //! What came from elsewhere is used only after a yes, which holds until it changes.
 
 use std::collections::BTreeMap;
-use std::fmt::Write as _;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -13,7 +12,7 @@ use sha2::{Digest, Sha256};
 use super::reach::Reached;
 use super::states::write_atomically;
 use super::{Definition, Document, Store};
-use crate::{Category, Error, Result};
+use crate::{Category, Error, Result, Role};
 
 const MAX_MODULE_DEPTH: usize = 32;
 
@@ -148,20 +147,16 @@ impl Definition {
         let mut text =
             format!("{}, from {:?}:\n", self.name, self.source.as_ref().unwrap_or(&origin));
         let configuration = self.spec.configuration();
-        let mut say = |line: String| _ = writeln!(text, "  {line}");
-        match (&self.foreign_module, provider) {
+        let mut say = |line: String| text += &format!("  {line}\n");
+        match (&self.foreign_module, self.role()) {
             (Some((folder, command)), _) => {
                 say(format!("RUNS {command:?} on this machine, in {folder:?}"))
             }
-            (None, "docker" | "e2b" | "kubernetes") => say(format!("runs code in {provider}")),
-            (None, _)
-                if provider == "space"
-                    || provider.contains("http")
-                    || provider.contains("websocket") =>
-            {
+            (None, Role::RunsElsewhere) => say(format!("runs code in {provider}")),
+            (None, Role::Connects | Role::CallsDaemon | Role::AwaitsDaemon) => {
                 say(format!("connects by {provider}, with your token"));
             }
-            (None, _) => say(format!("RUNS programs on this machine, by {provider}")),
+            (None, Role::RunsHere) => say(format!("RUNS programs on this machine, by {provider}")),
         }
         for (at, Reached { verb, spelled, real }) in self.places().into_iter().enumerate() {
             let access = match &configuration["mounts"][at] {

@@ -1,70 +1,72 @@
-//! `--on docker:IMAGE`: a container for one call.
+//! `docker:IMAGE`: a container for one use.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::Result;
-use eip_providers::{Catalog, Entered, Options, Spec, Status};
+use parking_lot::Mutex;
+use serde_json::json;
 
-use crate::named::show_progress;
-use crate::output::complain;
+use crate::settings::GIB;
+use crate::{Access, Catalog, Entered, Options, Result, Spec, Status};
 
-/// Outlives the entry, so that the container goes even if that fails or is interrupted.
-#[derive(Default)]
-pub(crate) struct Throwaway {
-    /// What names the container, from the first entry on.
-    chosen: Option<(Spec, Options)>,
-    may_exist: Arc<AtomicBool>,
-    is_entering: bool,
+/// It outlives an entry, so that the container goes even if that fails or is interrupted.
+pub(super) struct Throwaway {
+    spec: Spec,
+    /// They name the container.
+    options: Options,
+    container: Arc<Mutex<Container>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Container {
+    NeverAskedFor,
+    /// The entry that asked for it has not returned, so the engine may still be making it.
+    AskedFor,
+    /// It exists, or never will.
+    Settled,
 }
 
 impl Throwaway {
-    /// A later call enters the same container if that is still there, and makes another if not.
-    pub(crate) async fn enter(&mut self, image: &str) -> Result<Entered> {
-        let (spec, options) = match &mut self.chosen {
-            Some(chosen) => chosen,
-            unchosen => unchosen.insert(choose(image)?),
-        };
-        let may_exist = self.may_exist.clone();
-        let _spinner = show_progress(options, move || may_exist.store(true, Relaxed));
-        let environment = Catalog::builtin().environment(spec, options.clone())?;
-        self.is_entering = true;
-        let entered = environment.enter().await;
-        self.is_entering = false;
-        Ok(entered?)
+    pub(super) fn new(image: &str) -> Result<Self> {
+        let configuration = json!({ "image": image, "max_output_bytes_per_stream": GIB, "max_spool_bytes": 2 * GIB });
+        let mut options = Options::new(format!("eip-{}", crate::random_name()));
+        // As long as a Session waits for its host.
+        options.throw_away_after(Duration::from_secs(30));
+        let container = Arc::new(Container::NeverAskedFor.into());
+        Ok(Self { spec: Spec::new("docker", configuration)?, options, container })
     }
 
-    pub(crate) async fn remove(self) {
-        let Some((spec, options)) = self.chosen.filter(|_| self.may_exist.load(Relaxed)) else {
-            return;
-        };
-        let environment = match Catalog::builtin().environment(&spec, options) {
-            Ok(environment) => environment,
-            Err(error) => return complain(error),
-        };
-        // The engine may still be making a container whose request was dropped.
+    /// A later call enters the same container if that is still there, and makes another if not.
+    pub(super) async fn enter(&self, access: &Access) -> Result<Entered> {
+        let mut options = self.options.clone();
+        options.variables = access.overrides.variables.clone();
+        options.start_timeout = access.overrides.start_timeout;
+        let container = self.container.clone();
+        let _watching = access.watch(&mut options, move || *container.lock() = Container::AskedFor);
+        let entered = Catalog::builtin().environment(&self.spec, options)?.enter().await;
+        let is_in_doubt =
+            entered.as_ref().is_err_and(|it| it.certainty() == crate::Certainty::Unknown);
+        let mut container = self.container.lock();
+        if *container == Container::AskedFor && !is_in_doubt {
+            *container = Container::Settled;
+        }
+        entered
+    }
+
+    pub(super) async fn remove(&self) -> Result<()> {
+        let container = *self.container.lock();
+        if container == Container::NeverAskedFor {
+            return Ok(());
+        }
+        let environment = Catalog::builtin().environment(&self.spec, self.options.clone())?;
         for _ in 0..50 {
-            if !self.is_entering || !matches!(environment.reconcile().await, Ok(Status::Absent)) {
+            if container == Container::Settled
+                || !matches!(environment.reconcile().await, Ok(Status::Absent))
+            {
                 break;
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        environment.destroy().await.unwrap_or_else(complain);
+        environment.destroy().await
     }
-}
-
-fn choose(image: &str) -> Result<(Spec, Options)> {
-    const GIB: u64 = 1 << 30;
-    let configuration = serde_json::json!({
-        "image": image,
-        "max_output_bytes_per_stream": GIB,
-        "max_spool_bytes": 2 * GIB,
-    });
-    let id = format!("eip-{:016x}", RandomState::new().hash_one(std::process::id()));
-    let mut options = Options::new(id);
-    // As long as a Session waits for its host.
-    options.throw_away_after(Duration::from_secs(30));
-    Ok((Spec::new("docker", configuration)?, options))
 }

@@ -4,6 +4,9 @@ extension_params! {
     /// Names the daemon, its extension methods and what it promises beyond EIP 0.3.
     struct XDescribe {}
 
+    /// Reads the newest part of the daemon's own log.
+    struct XLogRead {}
+
     /// Lists the parked Sessions.
     struct XSessionList {}
 
@@ -22,6 +25,11 @@ extension_results! {
         methods: Vec<String>,
         /// A Session remembers this many ids of collected records, and refuses to run them again.
         remembered_operation_ids: u64,
+    }
+
+    struct XLogReadResult {
+        /// Whole lines, oldest first. Their form is the daemon's own.
+        text: String,
     }
 
     struct XSessionListResult {

@@ -68,7 +68,9 @@ impl Session {
             excluded: Vec::new(),
             respects_git_ignore: false,
             progress: Arc::new(|_, _| {}),
-            on_skip: Arc::new(|relative, reason| tracing::warn!(?relative, reason, "not copied")),
+            on_skip: Arc::new(
+                |relative, reason| tracing::warn!(path = ?relative, cause = %reason, "not copied"),
+            ),
         }
     }
 }

@@ -125,6 +125,7 @@ impl Supervisor {
         }
         process.terminal.iter().for_each(Terminal::hang_up);
         resources.cleanup_failed.fetch_or(!is_clean, Relaxed);
+        tracing::debug!(pid = process.pid, ?ending, is_clean, "a command has ended");
         drop(slot);
         resources.command_ended.notify_one();
         resources.commands.lock().renew(process.serial);

@@ -177,6 +177,9 @@ impl Transfer {
     }
 
     pub(super) fn abort_in(&self, state: &mut State, reason: Reset) {
+        if !matches!(state.phase, Phase::Over(_)) {
+            tracing::debug!(handle = self.address.handle(), %reason, "a transfer is reset");
+        }
         let is_moving = matches!(state.phase, Phase::Streaming | Phase::Ending);
         if state.may_abort() {
             state.end(Err(reason));

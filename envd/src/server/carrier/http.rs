@@ -21,6 +21,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tracing::Instrument;
 
 use super::{Gate, ServerTls, http_transfer};
 use crate::base::Origin;
@@ -56,16 +57,20 @@ pub(crate) async fn serve(
         server.device.sessions.stopping.run_until_cancelled(listener.accept()).await
     {
         // Descriptors may be short for a while.
-        let Ok((socket, _)) = accepted else {
+        let Ok((socket, peer)) =
+            accepted.inspect_err(|cause| tracing::debug!(%cause, "cannot accept"))
+        else {
             std::mem::take(&mut strangers).cancel();
             tokio::time::sleep(ACCEPT_RETRY).await;
             continue;
         };
+        // A connection works without it, only more slowly.
         _ = socket.set_nodelay(true);
         let (server, tls, evicted) = (server.clone(), tls.clone(), strangers.clone());
+        let span = tracing::debug_span!("connection", carrier = "http", %peer);
         connections.spawn(async move {
             let is_known = AtomicBool::new(false);
-            let mut serving = pin!(server.greet(socket, tls, &is_known));
+            let mut serving = pin!(server.greet(socket, tls, &is_known).instrument(span));
             if evicted.run_until_cancelled(&mut serving).await.is_none() {
                 // A host's first request may be on its way.
                 if timeout(ACCEPT_RETRY * 4, &mut serving).await.is_err() && is_known.load(Relaxed)
@@ -86,10 +91,11 @@ impl Server {
     async fn greet(&self, socket: TcpStream, tls: Option<ServerTls>, is_known: &AtomicBool) {
         let Some(ServerTls(acceptor)) = tls else { return self.converse(socket, is_known).await };
         let handshake = timeout(SILENCE, acceptor.accept(socket));
-        if let Some(Ok(Ok(stream))) =
-            self.device.sessions.stopping.run_until_cancelled(handshake).await
-        {
-            Box::pin(self.converse(stream, is_known)).await;
+        match self.device.sessions.stopping.run_until_cancelled(handshake).await {
+            Some(Ok(Ok(stream))) => Box::pin(self.converse(stream, is_known)).await,
+            Some(Ok(Err(cause))) => tracing::debug!(reason = format!("TLS: {cause}"), "refused"),
+            Some(Err(_)) => tracing::debug!(reason = "TLS: no handshake in time", "refused"),
+            None => {}
         }
     }
 
@@ -113,6 +119,7 @@ impl Server {
 
     async fn respond(&self, request: Request, is_known: &AtomicBool) -> Response {
         let mut response = self.route(request, is_known).await.unwrap_or_else(|status| {
+            tracing::debug!(status = status.as_u16(), reason = reason_for(status), "refused");
             let mut refusal = empty(status);
             // Its body may be unread, and then nothing more can be read from this connection.
             if status != StatusCode::TOO_MANY_REQUESTS {
@@ -197,6 +204,24 @@ impl Server {
             response.headers_mut().insert("eip-session", selector);
         }
         Ok(response)
+    }
+}
+
+/// A URL or a header may hold a token by mistake, so none is quoted.
+fn reason_for(status: StatusCode) -> &'static str {
+    match status {
+        StatusCode::BAD_REQUEST => {
+            "it has a query, a cookie or an encoding, or a bad header or body"
+        }
+        StatusCode::UNAUTHORIZED => "the token is missing or wrong",
+        StatusCode::NOT_FOUND => "there is no such path",
+        StatusCode::METHOD_NOT_ALLOWED => "that HTTP method is not for this path",
+        StatusCode::REQUEST_TIMEOUT => "the body stopped coming",
+        StatusCode::CONFLICT => "its Session or transfer is not there",
+        StatusCode::PAYLOAD_TOO_LARGE => "the body is over a limit",
+        StatusCode::UNSUPPORTED_MEDIA_TYPE => "its Content-Type is wrong",
+        StatusCode::TOO_MANY_REQUESTS => "too many calls are in flight",
+        _ => status.canonical_reason().unwrap_or_default(),
     }
 }
 

@@ -1,9 +1,11 @@
 //! One connection of a framed carrier: stdio, in memory, or WebSocket.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use eip_spec::frame::Message;
+use tracing::{Instrument, Span};
 
 use crate::Error;
 use crate::base::Origin;
@@ -17,19 +19,24 @@ const INITIALIZE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A peer that lets this much pile up unread gets no more of its requests read either.
 const MAX_BACKLOG_BYTES: usize = 32 << 20;
 
+/// Tells connections apart in the log.
+static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+
 /// Dropping it tells its Sessions that their carrier is lost.
 pub(super) struct Link {
     device: Arc<Device>,
     origin: Origin,
     outbox: Outbox,
     conversation: Conversation,
+    span: Span,
     _counted: Counted,
 }
 
 impl Link {
-    pub(super) fn new(device: Arc<Device>) -> (Self, Outgoing) {
+    pub(super) fn new(device: Arc<Device>, carrier: &str) -> (Self, Outgoing) {
         let (outbox, outgoing) = outbox();
         let origin = Origin::new();
+        let id = NEXT_ID.fetch_add(1, Relaxed);
         let conversation = Conversation::framed(device.clone(), origin.clone());
         (
             Self {
@@ -38,6 +45,7 @@ impl Link {
                 origin,
                 outbox,
                 conversation,
+                span: tracing::debug_span!("connection", carrier, id),
             },
             outgoing,
         )
@@ -50,6 +58,7 @@ impl Link {
     /// Serves `incoming` until it has no more or the Device stops.
     pub(super) async fn serve(&mut self, mut incoming: impl Incoming) -> Result<(), Error> {
         let stopping = self.device.sessions.stopping.clone();
+        let span = self.span.clone();
         let serving = async {
             let first = tokio::time::timeout(INITIALIZE_TIMEOUT, incoming.next(false)).await;
             let mut next =
@@ -68,7 +77,10 @@ impl Link {
             }
             Ok(())
         };
-        stopping.run_until_cancelled(serving).await.unwrap_or(Ok(()))
+        let result = stopping.run_until_cancelled(serving.instrument(span)).await.unwrap_or(Ok(()));
+        // The cause may quote the peer, so it is left to the caller.
+        tracing::debug!(parent: &self.span, in_good_order = result.is_ok(), "the connection has ended");
+        result
     }
 
     async fn receive(&mut self, message: Message) {

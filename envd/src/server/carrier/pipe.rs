@@ -34,7 +34,7 @@ pub(crate) async fn serve(
     let limits = &device.settings().limits;
     let decoder =
         Decoder::new(size(limits.max_request_bytes), size(limits.max_transfer_frame_bytes));
-    let (mut link, outgoing) = Link::new(device.clone());
+    let (mut link, outgoing) = Link::new(device.clone(), "pipe");
     let mut writing = pin!(write(outgoing, output));
     let result = tokio::select! {
         result = link.serve(Reader::new(input, decoder)) => result,

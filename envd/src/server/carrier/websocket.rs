@@ -201,7 +201,7 @@ pub(crate) async fn serve(device: Arc<Device>, dial: Dial) -> Result<(), Error> 
 async fn converse(device: &Arc<Device>, socket: Socket, pulse: &Pulse) -> bool {
     tracing::info!("connected to the host");
     let (sink, stream) = socket.split();
-    let (mut link, outgoing) = Link::new(device.clone());
+    let (mut link, outgoing) = Link::new(device.clone(), "websocket");
     let mut writing = pin!(write(outgoing, sink));
     let (result, is_writable) = tokio::select! {
         result = link.serve(Reader { stream, device, pulse }) => (result, true),

@@ -59,6 +59,7 @@ impl Conversation {
         let request = match Request::parse(text) {
             Ok(request) => request,
             Err(Malformed { id, error, .. }) => {
+                tracing::debug!(outcome = %error.kind(), reason = "the envelope is not valid", "refused");
                 return respond(Reply {
                     text: envelope::reply(id.as_ref(), None, Err(&error)),
                     is_overloaded: false,

@@ -25,8 +25,8 @@ use self::engine::{Attempt, Engine, status_of};
 use self::init::Marks;
 use crate::claim::Claim;
 use crate::{
-    Arrival, Connection, Error, Options, Place, Progress, Provider, Result, Spec, Status, guest,
-    settings,
+    Arrival, Connection, Error, Options, Place, Progress, Provider, Result, Role, Spec, Status,
+    guest, settings,
 };
 
 const LABELS: [&str; 2] = ["a13n.environment", "a13n.configuration"];
@@ -48,6 +48,10 @@ struct Managed {
 impl Provider for Docker {
     fn keys(&self) -> Vec<&str> {
         vec!["docker"]
+    }
+
+    fn role(&self) -> Role {
+        Role::RunsElsewhere
     }
 
     fn schema(&self) -> Value {

@@ -18,7 +18,7 @@ use self::config::Config;
 use crate::claim::Claim;
 use crate::{
     Arrival, Category, Certainty, Connection, Error, Options, Place, Progress, Provider, Result,
-    Spec, Status, guest, settings,
+    Role, Spec, Status, guest, settings,
 };
 
 const METADATA: [&str; 2] = ["a13n_environment", "a13n_configuration"];
@@ -48,6 +48,14 @@ struct Managed {
 impl Provider for E2b {
     fn keys(&self) -> Vec<&str> {
         vec!["e2b"]
+    }
+
+    fn role(&self) -> Role {
+        Role::RunsElsewhere
+    }
+
+    fn credential_variable(&self) -> Option<&str> {
+        Some("E2B_API_KEY")
     }
 
     fn schema(&self) -> Value {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::remote::{self, SessionSettings};
 use crate::settings::{self, HostPath, Seconds};
-use crate::{Connection, Error, Options, Place, Provider, Result, Spec};
+use crate::{Connection, Error, Options, Place, Provider, Result, Role, Spec};
 
 pub(crate) struct HttpEnvd;
 
@@ -37,6 +37,14 @@ struct Listening {
 impl Provider for HttpEnvd {
     fn keys(&self) -> Vec<&str> {
         vec!["a13n.http-envd", "http_envd"]
+    }
+
+    fn role(&self) -> Role {
+        Role::CallsDaemon
+    }
+
+    fn credential_variable(&self) -> Option<&str> {
+        Some("EIP_TOKEN")
     }
 
     fn schema(&self) -> Value {

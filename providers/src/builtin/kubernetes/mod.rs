@@ -17,8 +17,8 @@ use crate::claim::Claim;
 use crate::guest::{self, scripted::Scripted};
 use crate::settings::Seconds;
 use crate::{
-    Arrival, Category, Connection, Error, Options, Place, Progress, Provider, Result, Spec, Status,
-    remote, settings,
+    Arrival, Category, Connection, Error, Options, Place, Progress, Provider, Result, Role, Spec,
+    Status, remote, settings,
 };
 
 /// A label, and an annotation too: an id can be longer than a label.
@@ -36,6 +36,10 @@ struct Managed {
 impl Provider for Kubernetes {
     fn keys(&self) -> Vec<&str> {
         vec!["kubernetes"]
+    }
+
+    fn role(&self) -> Role {
+        Role::RunsElsewhere
     }
 
     fn schema(&self) -> Value {

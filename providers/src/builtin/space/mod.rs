@@ -19,7 +19,7 @@ use self::api::Api;
 use self::relay::Relays;
 use crate::guest::scripted::{Scripted, USUAL_HOME};
 use crate::settings::{self, Seconds};
-use crate::{Category, Connection, Error, Options, Place, Provider, Result, Spec, remote};
+use crate::{Category, Connection, Error, Options, Place, Provider, Result, Role, Spec, remote};
 
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -58,6 +58,14 @@ struct Sandbox {
 impl Provider for Space {
     fn keys(&self) -> Vec<&str> {
         vec!["space"]
+    }
+
+    fn role(&self) -> Role {
+        Role::Connects
+    }
+
+    fn credential_variable(&self) -> Option<&str> {
+        Some("SPACE_TOKEN")
     }
 
     fn schema(&self) -> Value {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::remote::{self, SessionSettings};
 use crate::settings::{self, Seconds};
-use crate::{Category, Connection, Error, Options, Place, Provider, Result, Spec};
+use crate::{Category, Connection, Error, Options, Place, Provider, Result, Role, Spec};
 
 pub(crate) struct WebSocketEnvd;
 
@@ -29,6 +29,14 @@ struct Dialling {
 impl Provider for WebSocketEnvd {
     fn keys(&self) -> Vec<&str> {
         vec!["a13n.websocket-envd", "websocket_envd"]
+    }
+
+    fn role(&self) -> Role {
+        Role::AwaitsDaemon
+    }
+
+    fn credential_variable(&self) -> Option<&str> {
+        Some("EIP_TOKEN")
     }
 
     fn schema(&self) -> Value {

@@ -1,0 +1,209 @@
+//! From what `eip --on` takes to a Session that mends itself.
+
+mod daemon;
+mod detached;
+mod local;
+mod throwaway;
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use envd_client::{Entry, MendingSession, Session};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::daemon::Daemon;
+pub use self::detached::Detached;
+pub use self::local::Local;
+use self::throwaway::Throwaway;
+use crate::{
+    Access, Arrival, Catalog, Entered, Environment, Error, Named, Options, Place, Result, Spec,
+    Store,
+};
+
+/// A daemon takes up to five seconds to end a Session's commands.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(6);
+
+/// A place to work in, as a person names it.
+///
+/// ```
+/// use eip_providers::{Access, Target};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+///
+/// let target = Target::new("local", Access::default())?;
+/// let session = target.enter().await?.session();
+/// assert!(session.command("true").status().await?.success());
+/// target.close().await;
+/// # Ok(()) }
+/// ```
+pub struct Target(Arc<Shared>);
+
+struct Shared {
+    kind: Kind,
+    access: Access,
+    stay: Mutex<Option<Stay>>,
+    session: Mutex<Option<MendingSession>>,
+}
+
+enum Kind {
+    Local(Local),
+    Named(Box<Named>),
+    Throwaway(Box<Throwaway>),
+    Ssh(Spec),
+    Daemon(Daemon),
+}
+
+/// The latest entry.
+struct Stay {
+    entered: Arc<Entered>,
+    /// Keeps a sandbox from expiring under a long command.
+    _keeping_alive: AbortOnDropHandle<()>,
+}
+
+impl Target {
+    /// Takes `local`, a name, `docker:IMAGE`, `ssh://HOST`, an `http(s)://` URL, `stdio:PROGRAM ARGS` or
+    /// `listen:ADDRESS`. It reads manifests, and starts nothing.
+    pub fn new(on: &str, access: Access) -> Result<Self> {
+        let kind = match on.split_once(':') {
+            None if on == "local" => Kind::Local(Local::default()),
+            None => Kind::Named(Store::for_user()?.named(on, &access)?.into()),
+            Some(("docker", image)) => Kind::Throwaway(Throwaway::new(image)?.into()),
+            Some(("ssh", _)) => Kind::Ssh(Spec::new("command", json!({ "ssh": on }))?),
+            Some(("http" | "https", _)) => Kind::Daemon(Daemon::Http(on.into())),
+            Some(("stdio", line)) => Kind::Daemon(Daemon::stdio(line)?),
+            Some(("listen", address)) => Kind::Daemon(Daemon::Dialling(address.into())),
+            Some(_) => {
+                return Err(Error::spec(
+                    "--on must be local, a name, docker:IMAGE, ssh://HOST, an http(s):// URL, \
+                     \"stdio:PROGRAM ARGS\" or listen:ADDR",
+                ));
+            }
+        };
+        Self::of(kind, access)
+    }
+
+    /// This machine, perhaps behind a boundary.
+    pub fn local(local: Local, access: Access) -> Result<Self> {
+        Self::of(Kind::Local(local), access)
+    }
+
+    fn of(kind: Kind, access: Access) -> Result<Self> {
+        let is_changed = access.overrides.image.is_some() || access.overrides.url.is_some();
+        if is_changed && !matches!(kind, Kind::Named(_)) {
+            return Err(Error::spec("--image and --url are for a named environment"));
+        }
+        Ok(Self(Arc::new(Shared { kind, access, stay: None.into(), session: None.into() })))
+    }
+
+    /// Markdown that a named environment has for a model. Other targets have none.
+    pub fn docs(&self) -> String {
+        match &self.0.kind {
+            Kind::Named(named) => named.definition().docs(),
+            _ => String::new(),
+        }
+    }
+
+    /// Whether the place itself goes when it is closed.
+    pub fn is_throwaway(&self) -> bool {
+        matches!(self.0.kind, Kind::Throwaway(_))
+    }
+
+    /// Opens a Session. When that is lost, what it gives can enter again, for as long as `self` exists.
+    ///
+    /// Call [`Target::close`] afterwards, even if this fails or is dropped.
+    pub async fn enter(&self) -> Result<MendingSession> {
+        let mut session = MendingSession::from(self.0.enter().await?.session);
+        // To a daemon that someone else runs, the client connects again by itself.
+        if !matches!(self.0.kind, Kind::Daemon(Daemon::Http(_) | Daemon::Dialling(_))) {
+            let shared = Arc::downgrade(&self.0);
+            session = session.entering_with(move || enter_again(shared.clone()));
+        }
+        *self.0.session.lock() = Some(session.clone());
+        Ok(session)
+    }
+
+    /// Ends all that was started and not detached, and removes a throw-away. What fails is logged.
+    pub async fn close(&self) {
+        self.leave().await;
+        if let Kind::Throwaway(throwaway) = &self.0.kind
+            && let Err(error) = throwaway.remove().await
+        {
+            tracing::warn!("{error}");
+        }
+    }
+
+    /// The first half of [`Target::close`], which waits for the daemon. It may be dropped.
+    pub async fn leave(&self) {
+        let session = self.0.session.lock().take().map(|mending| mending.session());
+        let stay = self.0.stay.lock().take();
+        if let Some(session) = session.filter(|session| !session.is_detached()) {
+            close(&session).await;
+        }
+        if let Some(Stay { entered, .. }) = stay
+            && let Err(error) = entered.close_shared().await
+        {
+            tracing::warn!("{error}");
+        }
+    }
+}
+
+async fn close(session: &Session) {
+    match tokio::time::timeout(CLOSE_PATIENCE, session.close()).await {
+        Ok(Err(error @ envd_client::Error::Remote(_))) => tracing::warn!("{error}"),
+        Ok(Ok(())) => {}
+        // A lost daemon has been reported by whatever lost it.
+        _ => tracing::debug!("the daemon did not answer the close, so the Session will expire"),
+    }
+}
+
+async fn enter_again(shared: Weak<Shared>) -> envd_client::Result<Entry> {
+    let unreached = envd_client::Error::Connection;
+    let shared = shared.upgrade().ok_or_else(|| unreached("the target was closed".into()))?;
+    shared.enter().await.map_err(|error| unreached(error.to_string()))
+}
+
+impl Shared {
+    async fn enter(&self) -> Result<Entry> {
+        let entered = Arc::new(match &self.kind {
+            Kind::Named(named) => named.enter().await?,
+            Kind::Throwaway(throwaway) => throwaway.enter(&self.access).await?,
+            Kind::Ssh(spec) => {
+                Catalog::builtin().environment(spec, options(&self.access, "ssh"))?.enter().await?
+            }
+            Kind::Local(local) => self.enter_place("local", local.clone()).await?,
+            Kind::Daemon(daemon) => {
+                self.enter_place("daemon", daemon.clone().with(self.access.clone())).await?
+            }
+        });
+        let session = entered.session().clone();
+        session.end_with_host();
+        let has_lost_files = matches!(entered.arrival(), Arrival::Created | Arrival::Replaced);
+        let kept = entered.clone();
+        let keeping_alive = AbortOnDropHandle::new(tokio::spawn(async move {
+            let Err(error) = kept.stay_alive().await;
+            tracing::warn!("the environment may expire: {error}");
+        }));
+        // Dropping the last one lets go of it in the background.
+        *self.stay.lock() = Some(Stay { entered, _keeping_alive: keeping_alive });
+        Ok(Entry { session, has_lost_files })
+    }
+
+    async fn enter_place(&self, name: &str, place: impl Place) -> Result<Entered> {
+        Environment::new(name, Box::new(place), options(&self.access, name)).enter().await
+    }
+}
+
+fn options(access: &Access, environment_id: &str) -> Options {
+    let mut options = Options::new(environment_id);
+    options.variables = access.overrides.variables.clone();
+    options.start_timeout = access.overrides.start_timeout;
+    options
+}
+
+impl std::fmt::Debug for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Target").finish_non_exhaustive()
+    }
+}
