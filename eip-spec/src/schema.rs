@@ -1,24 +1,13 @@
-//! Keeps the generated files of `spec/` equal to the types. `EIP_UPDATE_SPEC=1` rewrites them.
+//! Keeps the generated files of `spec/` equal to the types.
 
 use std::fmt::Write as _;
-use std::path::Path;
 
+use eip_testing::ensure_fresh;
 use schemars::SchemaGenerator;
 use serde_json::{Map, json};
 
 use crate::types::Context;
 use crate::{Class, Error, Method, PROTOCOL_VERSION, WhenFull};
-
-fn ensure_fresh(name: &str, generated: &str) {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("spec").join(name);
-    if std::env::var_os("EIP_UPDATE_SPEC").is_some() {
-        std::fs::write(&path, generated).unwrap();
-    }
-    assert!(
-        std::fs::read_to_string(&path).is_ok_and(|committed| committed == generated),
-        "spec/{name} is stale; run `EIP_UPDATE_SPEC=1 cargo test -p eip-spec`"
-    );
-}
 
 fn lower(word: impl std::fmt::Debug) -> String {
     format!("{word:?}").to_lowercase()
@@ -47,7 +36,7 @@ fn the_json_schema_is_fresh() {
         "$defs": generator.take_definitions(true),
     });
     schema.sort_all_objects();
-    ensure_fresh("schema.json", &format!("{schema:#}\n"));
+    ensure_fresh("eip-spec/spec/schema.json", &format!("{schema:#}\n"));
 }
 
 #[test]
@@ -69,6 +58,6 @@ fn the_method_list_is_fresh() {
         writeln!(page, "| `{method}`{mark} | {scope:?} | {class} | {repeat} | {purpose} |")
             .unwrap();
     }
-    ensure_fresh("methods.md", &page);
+    ensure_fresh("eip-spec/spec/methods.md", &page);
     assert_eq!(Method::ALL.iter().filter(|method| !method.is_extension()).count(), 54);
 }

@@ -33,12 +33,10 @@ const AS_NOBODY: &str = r#"cp "$1" envd; shift; chown -R 65534:65534 .; exec set
 
 pub(crate) fn add(suite: &mut Suite) {
     let is_root = fs::metadata("/proc/self").unwrap().uid() == 0;
-    let can_confine = std::process::Command::new(envd())
-        .args(["isolation", "probe"])
-        .output()
-        .unwrap()
-        .status
-        .success();
+    // The machine is asked, and not the daemon, whose fault would otherwise skip every case.
+    let mut unshare = std::process::Command::new("unshare");
+    let can_confine =
+        unshare.args(["-Urmpf", "true"]).output().is_ok_and(|ran| ran.status.success());
     let as_user = if is_root { AS_NOBODY } else { "exec" };
     macro_rules! add {
         ($user:literal, $launcher:expr, $can_run:expr => $($case:ident),+) => {

@@ -57,6 +57,10 @@ async fn every_level_holds(carrier: &str, allows_sudo: &str) {
         .arg(scratch.program("launcher", &launcher).await)
         .args(["--strict", "--timeout", "60", "--carrier", carrier, "--junit"])
         .arg(scratch.join("report.xml"));
+    // The cases that wait out a silence run once, on the carrier that has them all.
+    if (carrier, allows_sudo) == ("websocket", "true") {
+        tool.arg("--slow");
+    }
     let output = tool.output().await.unwrap();
     assert_passed(&output, 120);
     // A skip for any other reason would hide a method or a setting that has gone missing.

@@ -45,6 +45,11 @@ async fn a_killed_daemon_tears_no_file_and_leaves_nothing() {
         .await;
         let family = daemon.descendants();
 
+        // So each round has a write that was answered, however soon the kill comes.
+        for ((name, len), acknowledged) in files.into_iter().zip(&mut acknowledged) {
+            *acknowledged += 1;
+            session.write(name, version(*acknowledged, len)).await.unwrap();
+        }
         let rewrite = async |(name, len): (&str, usize), acknowledged: &mut u32| {
             while session.write(name, version(*acknowledged + 1, len)).await.is_ok() {
                 *acknowledged += 1;

@@ -15,9 +15,7 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) const TOKEN: &str = "fault-test-secret";
 
 pub(crate) fn envd() -> PathBuf {
-    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("envd");
-    assert!(path.exists(), "these tests need envd too: run `cargo test --workspace`");
-    path
+    eip_testing::programs().join("envd")
 }
 
 pub(crate) fn token() -> Token {

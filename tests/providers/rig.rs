@@ -58,9 +58,7 @@ impl Kind {
 
 /// A program of this workspace.
 pub(crate) fn program(name: &str) -> PathBuf {
-    let path = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join(name);
-    assert!(path.exists(), "these tests need {name} too: run `cargo test --workspace`");
-    path
+    eip_testing::programs().join(name)
 }
 
 pub(crate) async fn listen() -> (TcpListener, String) {

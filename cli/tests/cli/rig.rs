@@ -1,7 +1,7 @@
 //! A scratch folder to run the two programs in.
 
 use std::io::{BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 pub(crate) struct Folder(tempfile::TempDir);
@@ -20,11 +20,7 @@ impl Folder {
 
     /// A bash script, run here with both programs on its `PATH`.
     pub(crate) fn script(&self, source: &str) -> Command {
-        let programs = Path::new(env!("CARGO_BIN_EXE_eip")).parent().unwrap();
-        assert!(
-            programs.join("envd").exists(),
-            "these tests need envd too: run `cargo test --workspace`"
-        );
+        let programs = eip_testing::programs();
         let mut command = Command::new("bash");
         command.args(["-o", "pipefail", "-c", source]).current_dir(self.0.path());
         command.env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()));

@@ -181,12 +181,25 @@ async fn stdin_waits_for_capacity_and_stays_failed_after_an_error() {
     let rig = Rig::with(Carrier::Pipe, config, Duration::ZERO).await;
     let mut child = rig.session.shell("head -c 2 > got").pipe_stdin().spawn().await.unwrap();
     let mut stdin = child.stdin.take().unwrap();
-    let hog = rig.session.shell("sleep 0.2");
-    let (_, written) = tokio::join!(hog.status(), async {
+    let tether = Tether::new().await;
+    let hog = rig.session.shell(tether.script());
+    let mut hog = Box::pin(hog.status());
+    tokio::select! {
+        _ = tether.started() => {}
+        status = &mut hog => panic!("{status:?}"),
+    }
+    let writing = async {
         stdin.write_all(b"ok").await?;
         stdin.flush().await
-    });
-    written.unwrap();
+    };
+    // This call is sent after the write, so the write has been refused when this is.
+    let making_room = async {
+        tokio::task::yield_now().await;
+        let refusal = rig.session.stat(".").await.unwrap_err();
+        assert_eq!(refusal.error_type(), Some(envd_client::ErrorType::Busy));
+        drop(hog);
+    };
+    tokio::join!(writing, making_room).0.unwrap();
     child.wait().await.unwrap();
     stdin.write_all(b"late").await.unwrap();
     assert!(stdin.flush().await.is_err() && stdin.shutdown().await.is_err());
