@@ -6,6 +6,7 @@ mod files;
 mod forward;
 mod logs;
 mod mcp;
+mod reference;
 mod rig;
 mod run;
 mod searches;

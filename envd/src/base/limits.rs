@@ -13,10 +13,10 @@ const MINUTE: u64 = 60_000;
 const HOUR: u64 = 60 * MINUTE;
 
 macro_rules! limits {
-    ($($key:ident = $default:expr,)*) => {
+    ($(#[doc = $about:literal] $key:ident = $default:expr,)*) => {
         #[derive(Clone, Debug)]
         pub(crate) struct Limits {
-            $(pub(crate) $key: u64,)*
+            $(#[doc = $about] pub(crate) $key: u64,)*
             /// A preview size that was asked for also bounds pages, and may lift the reply ceiling.
             pub(crate) preview_is_set: bool,
         }
@@ -24,6 +24,10 @@ macro_rules! limits {
         const DEFAULTS: &[(&str, u64)] = &[$((stringify!($key), $default),)*];
 
         impl Limits {
+            /// Each key, with its default and what it bounds.
+            #[cfg(test)]
+            pub(crate) const ROWS: &[(&str, u64, &str)] = &[$((stringify!($key), $default, $about),)*];
+
             fn from_values(values: &BTreeMap<&str, u64>, preview_is_set: bool) -> Self {
                 Self { $($key: values[stringify!($key)],)* preview_is_set }
             }
@@ -32,45 +36,85 @@ macro_rules! limits {
 }
 
 limits! {
+    /// One request
     max_request_bytes = 16 * MIB,
+    /// One reply
     max_response_bytes = 16 * MIB,
+    /// One frame of a transfer
     max_transfer_frame_bytes = MIB,
+    /// Open Sessions; as many more may be parked
     max_sessions = 128,
+    /// A Session's calls in flight
     max_concurrent_operations = 128,
+    /// The same, for all Sessions together
     max_device_concurrent_operations = 256,
+    /// A Session's running commands
     max_processes = 128,
+    /// The same, for all Sessions together
     max_device_processes = 512,
+    /// A Session's commands, with the finished ones
     max_process_records = 1024,
+    /// The same, for all Sessions together
     max_device_process_records = 4096,
+    /// The mutations that a Session remembers
     max_operation_records = 16_384,
+    /// The same, for all Sessions together
     max_device_operation_records = 65_536,
+    /// A Session's stored output
     max_spool_bytes = GIB,
+    /// The same, for all Sessions together
     max_device_spool_bytes = 4 * GIB,
+    /// A Session's streams of output, two for each command
     max_spool_objects = 16_384,
+    /// The same, for all Sessions together
     max_device_spool_objects = 65_536,
+    /// A Session's transfers under way
     max_concurrent_file_transfers = 64,
+    /// The same, for all Sessions together
     max_device_file_transfers = 128,
+    /// A Session's transfers, with the finished ones
     max_file_transfer_records = 512,
+    /// The same, for all Sessions together
     max_device_file_transfer_records = 2048,
+    /// What a Session has staged and not yet published; also one download or archive
     max_staged_file_bytes = 8 * GIB,
+    /// The same, for all Sessions together
     max_device_staged_file_bytes = 32 * GIB,
+    /// The files that a Session has staged
     max_staged_file_objects = 512,
+    /// The same, for all Sessions together
     max_device_staged_file_objects = 2048,
+    /// A Session's tunnels
     max_tunnels = 1024,
+    /// The same, for all Sessions together
     max_device_tunnels = 4096,
+    /// A Session's terminals
     max_terminals = 16,
+    /// The same, for all Sessions together
     max_device_terminals = 64,
+    /// A Session's lasting shells
     max_shells = 16,
+    /// The same, for all Sessions together
     max_device_shells = 128,
+    /// A Session's watches, each with its latest 16,384 changes
     max_watches = 8,
+    /// The same, for all Sessions together
     max_device_watches = 32,
+    /// A file that is written
     max_file_bytes = 8 * GIB,
+    /// One stream of output; past it, eip and the tools drop the oldest part, and a standard method ends the command
     max_output_bytes_per_stream = 256 * MIB,
+    /// The start of a stream that comes with a result
     max_output_preview_bytes = 16 * KIB,
+    /// One call, and one command
     max_operation_duration_ms = 24 * HOUR,
+    /// How long an unused record of a mutation or of a finished command is kept
     operation_record_ttl_ms = 24 * HOUR,
+    /// How long an unused record of a transfer is kept
     file_transfer_record_ttl_ms = 24 * HOUR,
+    /// How long a transfer may make no progress
     file_transfer_idle_ttl_ms = 10 * MINUTE,
+    /// One transfer
     max_file_transfer_duration_ms = 2 * HOUR,
 }
 

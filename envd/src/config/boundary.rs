@@ -22,7 +22,7 @@ const HARMLESS: [&str; 7] = ["PATH", "TERM", "COLORTERM", "NO_COLOR", "LANG", "L
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct ExecutionKeys {
+pub(crate) struct ExecutionKeys {
     uid: Option<u32>,
     gid: Option<u32>,
     allow_sudo: Option<bool>,
@@ -49,7 +49,7 @@ enum Network {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct EgressKeys {
+pub(crate) struct EgressKeys {
     mode: EgressMode,
 }
 

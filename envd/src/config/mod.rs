@@ -2,23 +2,25 @@
 
 mod boundary;
 mod identity;
+mod keys;
 mod monitoring;
 mod mounts;
+#[cfg(test)]
+mod reference;
 mod shell;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use eip_settings::Refusal;
 pub(crate) use eip_settings::unknown;
 use eip_spec::DevicePath;
-use eip_spec::types::{Boundary, Grant, Lifecycle, Sandbox, SecretText};
-use serde::{Deserialize, Serialize};
+use eip_spec::types::{Boundary, Lifecycle};
 use serde_json::Value;
 
 pub(crate) use self::boundary::Confined;
-use self::boundary::{EgressKeys, ExecutionKeys};
 pub(crate) use self::identity::{has_identity, read_or_create};
+pub(crate) use self::keys::{Form, ROWS};
+use self::keys::{Keys, PATHS};
 pub(crate) use self::monitoring::Monitoring;
 pub(crate) use self::mounts::{Mount, Mounts};
 pub(crate) use self::shell::{Execution, Profile};
@@ -38,55 +40,6 @@ pub struct Config {
     ends_with_connection: bool,
     private_files: Vec<PathBuf>,
 }
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Keys {
-    device_id: Option<String>,
-    installation_state_directory: Option<PathBuf>,
-    name: Option<String>,
-    description: Option<String>,
-    default_working_directory: Option<PathBuf>,
-    directory_discovery: Option<bool>,
-    full_control: bool,
-    trusted_executable_roots: Vec<PathBuf>,
-    shell_profiles: Vec<Profile>,
-    default_shell: Option<PathBuf>,
-    inherit_environment: Option<bool>,
-    environment: BTreeMap<String, SecretText>,
-    allowed_executables: Option<Vec<PathBuf>>,
-    allowed_variables: Option<Vec<String>>,
-    allowed_folders: Option<Vec<Grant>>,
-    allowed_ports: Option<Vec<u16>>,
-    idle_timeout_ms: Option<u64>,
-    disconnect_grace_ms: Option<u64>,
-    limits: BTreeMap<String, Option<u64>>,
-    execution: ExecutionKeys,
-    sandbox: Option<Sandbox>,
-    egress: Option<EgressKeys>,
-    computer_use: bool,
-    computer_use_permission_timeout_ms: Option<u64>,
-    monitoring: Option<Monitoring>,
-    mounts: Option<Vec<mounts::MountKeys>>,
-    root_mount_id: Option<String>,
-}
-
-/// The keys whose values are paths, in which a leading `~` is the home folder.
-const PATHS: [&str; 13] = [
-    "allowed_executables.*",
-    "allowed_folders.*.path",
-    "default_shell",
-    "default_working_directory",
-    "execution.extra_read_only_paths.*",
-    "installation_state_directory",
-    "monitoring.cgroup_v2_directory",
-    "monitoring.filesystems.*",
-    "mounts.*.native_root",
-    "sandbox.grants.*.path",
-    "shell_profiles.*.executable_search_roots.*",
-    "shell_profiles.*.native_executable",
-    "trusted_executable_roots.*",
-];
 
 impl Config {
     /// Files, and any command that this process could run itself.
@@ -222,9 +175,7 @@ impl Config {
             monitoring: keys.monitoring.clone(),
             // Last, because it may write: a refused configuration leaves nothing behind.
             device_id: identity::resolve(&keys)?,
-            name: keys.name,
-            description: keys.description,
-            allowed_ports: keys.allowed_ports,
+            keys,
             runtime_dir,
             helper,
             log_file,
@@ -237,8 +188,8 @@ impl Config {
 #[derive(Debug)]
 pub(crate) struct Settings {
     pub(crate) device_id: String,
-    pub(crate) name: Option<String>,
-    pub(crate) description: Option<String>,
+    /// As they were given. A setting that needs no check or completion is read here.
+    pub(crate) keys: Keys,
     pub(crate) working_directory: DevicePath,
     pub(crate) directory_discovery: bool,
     pub(crate) lifecycle: Lifecycle,
@@ -255,7 +206,6 @@ pub(crate) struct Settings {
     pub(crate) mounts: Option<Mounts>,
     pub(crate) monitoring: Option<Monitoring>,
     pub(crate) private_files: Vec<PathBuf>,
-    pub(crate) allowed_ports: Option<Vec<u16>>,
     pub(crate) runtime_dir: Option<PathBuf>,
     pub(crate) helper: Option<PathBuf>,
     /// What `x.log.read` reads.

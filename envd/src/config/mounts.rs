@@ -30,7 +30,7 @@ const OPERATIONS: [&str; 15] = [
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct MountKeys {
+pub(crate) struct MountKeys {
     mount_id: String,
     native_root: PathBuf,
     #[serde(default)]

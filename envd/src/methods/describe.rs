@@ -44,8 +44,8 @@ impl Common {
             limits: settings.limits.advertised(),
             lifecycle: settings.lifecycle.clone(),
             boundary: settings.boundary.clone(),
-            display_name: settings.name.clone(),
-            description: settings.description.clone(),
+            display_name: settings.keys.name.clone(),
+            description: settings.keys.description.clone(),
             available_methods: self.advertised().map(|method| method.name().into()).collect(),
             system_info: Some(sys::system_info().clone()),
         }

@@ -36,7 +36,7 @@ pub(crate) async fn wait(op: Op, params: PortWait) -> Outcome<PortResult> {
 }
 
 pub(crate) fn check_allowed(op: &Op, port: u16) -> Outcome<()> {
-    match &op.settings().allowed_ports {
+    match &op.settings().keys.allowed_ports {
         Some(allowed) if !allowed.contains(&port) => {
             Err(Error::new(ErrorType::Denied, format!("{port} is not one of the allowed ports"))
                 .with_field("port"))

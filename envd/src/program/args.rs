@@ -3,7 +3,9 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use clap::builder::{BoolishValueParser, PathBufValueParser, TypedValueParser};
+use clap::builder::{PathBufValueParser, TypedValueParser};
+
+use super::flags::Flags;
 
 /// A daemon for EIP, the Environment Interaction Protocol.
 ///
@@ -24,40 +26,14 @@ pub(super) struct Args {
     /// Settings as JSON text, over those of the file
     #[arg(long, global = true, value_name = "JSON")]
     pub(super) config_json: Option<String>,
-    /// The Device's id [default: made once, and kept in the state directory]
-    #[arg(long, global = true, value_name = "ID")]
-    pub(super) device_id: Option<String>,
-    /// A name for people to know the Device by
-    #[arg(long, global = true)]
-    pub(super) name: Option<String>,
-    /// What the Device is for
-    #[arg(long, global = true, value_name = "TEXT")]
-    pub(super) description: Option<String>,
-    /// Where Sessions start [default: the current folder]
-    #[arg(long, global = true, value_name = "DIR")]
-    pub(super) default_working_directory: Option<String>,
-
-    /// The user that Sessions act as; another than our own needs root
-    #[arg(long, global = true, value_name = "UID")]
-    pub(super) execution_uid: Option<u32>,
-    /// That user's group
-    #[arg(long, global = true, value_name = "GID")]
-    pub(super) execution_gid: Option<u32>,
-    /// Whether commands may gain privilege, as through sudo [default: true]
-    #[arg(long, global = true, value_name = "BOOL", value_parser = BoolishValueParser::new())]
-    pub(super) allow_sudo: Option<bool>,
-    /// Whether Sessions have our network: inherit or deny [default: inherit]
-    #[arg(long, global = true, value_name = "MODE")]
-    pub(super) egress_mode: Option<String>,
+    #[command(flatten)]
+    pub(super) settings: Flags,
     /// How much to log: off, error, warn, info, debug or trace [default: the variable RUST_LOG, or info]
     #[arg(long, global = true, value_name = "LEVEL")]
     pub(super) log_level: Option<eip_log::Level>,
     /// The form of the log [default: text on a terminal, and json elsewhere]
     #[arg(long, global = true, value_name = "FORMAT")]
     pub(super) log_format: Option<eip_log::Format>,
-    // Existing hosts may pass this. `true` stops the start.
-    #[arg(long, global = true, hide = true, value_parser = BoolishValueParser::new())]
-    pub(super) computer_use: Option<bool>,
 }
 
 #[derive(Debug, clap::Subcommand)]

@@ -8,18 +8,20 @@ use serde_json::{Map, Value, json};
 use super::args::{Args, Mode};
 use super::folders::Folder;
 use super::variables::{Variables, invalid};
+use crate::config::{Form, ROWS};
 use crate::{Config, Error};
 
-type Parse = fn(String) -> Result<Value, &'static str>;
-
-const TEXT: Parse = |text| Ok(text.into());
-const NUMBER: Parse =
-    |text| text.parse::<u64>().map(Value::from).map_err(|_| "must be a whole number");
-const BOOLEAN: Parse = |text| match &*text {
-    "true" | "1" => Ok(true.into()),
-    "false" | "0" => Ok(false.into()),
-    _ => Err("must be true, false, 1 or 0"),
-};
+fn read_variable(text: String, form: Form) -> Result<Value, &'static str> {
+    match (form, &*text) {
+        (Form::Text, _) => Ok(text.into()),
+        (Form::Number, _) => {
+            text.parse::<u64>().map(Value::from).map_err(|_| "must be a whole number")
+        }
+        (Form::Bool, "true" | "1") => Ok(true.into()),
+        (Form::Bool, "false" | "0") => Ok(false.into()),
+        (Form::Bool, _) => Err("must be true, false, 1 or 0"),
+    }
+}
 
 /// The keys of a config file that say all that the four places do.
 pub(super) fn keys(args: &Args, variables: &mut Variables) -> Result<Value, Error> {
@@ -45,44 +47,12 @@ pub(super) fn keys_with(
     if let Some(text) = inline {
         merge(&mut keys, parse(text).map_err(Error::during("--config-json"))?);
     }
-    let scalars = [
-        ("device_id", "ENVIRONMENT_ID", TEXT, Value::Null),
-        ("device_id", "DEVICE_ID", TEXT, json!(args.device_id)),
-        ("installation_state_directory", "STATE_DIR", TEXT, Value::Null),
-        ("name", "NAME", TEXT, json!(args.name)),
-        ("description", "DESCRIPTION", TEXT, json!(args.description)),
-        (
-            "default_working_directory",
-            "DEFAULT_WORKING_DIRECTORY",
-            TEXT,
-            json!(args.default_working_directory),
-        ),
-        ("directory_discovery", "DIRECTORY_DISCOVERY", BOOLEAN, Value::Null),
-        ("full_control", "FULL_CONTROL", BOOLEAN, Value::Null),
-        ("idle_timeout_ms", "IDLE_TIMEOUT_MS", NUMBER, Value::Null),
-        ("disconnect_grace_ms", "DISCONNECT_GRACE_MS", NUMBER, Value::Null),
-        ("execution.uid", "EXECUTION_UID", NUMBER, json!(args.execution_uid)),
-        ("execution.gid", "EXECUTION_GID", NUMBER, json!(args.execution_gid)),
-        ("execution.allow_sudo", "ALLOW_SUDO", BOOLEAN, json!(args.allow_sudo)),
-        ("execution.isolation", "EXECUTION_ISOLATION", TEXT, Value::Null),
-        ("execution.network", "EXECUTION_NETWORK", TEXT, Value::Null),
-        ("egress.mode", "EGRESS_MODE", TEXT, json!(args.egress_mode)),
-        ("computer_use", "COMPUTER_USE", BOOLEAN, json!(args.computer_use)),
-        (
-            "computer_use_permission_timeout_ms",
-            "COMPUTER_USE_PERMISSION_TIMEOUT_MS",
-            NUMBER,
-            Value::Null,
-        ),
-    ];
-    for (key, variable, parse, flag) in scalars {
-        let from_variable = variables
-            .take(variable)
-            .map(parse)
-            .transpose()
-            .map_err(|cause| invalid(variable, cause))?;
-        if let Some(value) = Some(flag).filter(|flag| !flag.is_null()).or(from_variable) {
-            merge(&mut keys, key.rsplit('.').fold(value, |inner, key| json!({ key: inner })));
+    for row in ROWS {
+        let Some((name, form)) = row.variable else { continue };
+        let variable = variables.take(name).map(|text| read_variable(text, form)).transpose();
+        let variable = variable.map_err(|cause| invalid(name, cause))?;
+        if let Some(value) = args.settings.0.get(name).cloned().or(variable) {
+            merge(&mut keys, row.key.rsplit('.').fold(value, |inner, key| json!({ key: inner })));
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod args;
 mod attach;
+mod flags;
 mod folders;
 mod layers;
 mod lease;
