@@ -101,6 +101,8 @@ macro_rules! objects {
                 stringify!($name).into()
             }
 
+            // Inline, so that only a crate that asks for a schema has it compiled.
+            #[inline]
             #[allow(unused_mut, unused_variables)]
             fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
                 use $crate::object::*;

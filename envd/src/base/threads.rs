@@ -29,12 +29,21 @@ pub(crate) fn charged_to<F: Future>(
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Outcome<T> + Send + 'static,
 ) -> Outcome<T> {
+    let (sender, result) = tokio::sync::oneshot::channel();
+    // The caller may have left.
+    on_a_thread(Box::new(move || drop(sender.send(work())))).await?;
+    result.await.unwrap_or_else(|_| Err(panicked()))
+}
+
+/// It is not generic, because Tokio's machinery is compiled again for each type of task.
+async fn on_a_thread(work: Box<dyn FnOnce() + Send>) -> Outcome<()> {
     let charge = PAYER.try_with(charge).ok().transpose()?;
     let waiting = Arc::new(Mutex::new(Some((work, charge))));
     let queued = waiting.clone();
     let run = move || {
         let (work, _charge) = queued.lock().take().ok_or_else(no_thread)?;
-        work()
+        work();
+        Ok(())
     };
     match catch_unwind(AssertUnwindSafe(|| tokio::task::spawn_blocking(run))) {
         Ok(task) => task.await.unwrap_or_else(|_| Err(panicked())),

@@ -26,7 +26,7 @@ pub(super) struct Job {
     pub(super) run: Handler,
 }
 
-type Handler = Box<dyn FnOnce(Op) -> BoxFuture<'static, Answer> + Send>;
+pub(super) type Handler = Box<dyn FnOnce(Op) -> BoxFuture<'static, Answer> + Send>;
 
 /// What a handler knows of the call that it serves.
 #[derive(Clone)]

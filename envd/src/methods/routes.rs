@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use eip_spec::{Call, Error, ErrorType, Method, envelope};
-use futures_util::{FutureExt, TryFutureExt};
+use futures_util::future::BoxFuture;
+use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::op::{self, Job, Op};
+use super::op::{self, Handler, Job, Op};
 use super::{Resources, command, control, files, port, transfer};
 use crate::base::Outcome;
-use crate::base::answer::{Admission, answer, unsupported};
+use crate::base::answer::{Admission, Answer, answer, unsupported};
 use crate::base::threads::blocking;
 
 fn route(method: Method, params: &RawValue) -> Outcome<Job> {
@@ -93,11 +94,11 @@ where
     P: Call,
     F: Future<Output = Outcome<P::Result>> + Send + 'static,
 {
-    let (context, params) = envelope::read_params::<P>(params)?;
-    Ok(Job {
-        context: context.ok_or_else(|| unsupported(P::METHOD))?,
-        digest: eip_spec::request_digest(&params),
-        run: Box::new(|op| handler(op, params).and_then(async |result| answer(result)).boxed()),
+    prepare(params, |params| {
+        Box::new(|op| {
+            let result: BoxFuture<_> = Box::pin(handler(op, params));
+            Box::pin(answer_with(result))
+        })
     })
 }
 
@@ -106,5 +107,23 @@ fn blocking_job<P: Call>(
     params: &RawValue,
     handler: fn(&Op, P) -> Outcome<P::Result>,
 ) -> Outcome<Job> {
-    job(params, move |op, params| blocking(move || handler(&op, params)))
+    prepare(params, |params| on_a_thread(Box::new(move |op| answer(handler(op, params)?))))
+}
+
+// What follows is compiled once for each type that it takes, so it takes as few as it can.
+
+fn prepare<P: Call>(params: &RawValue, bind: impl FnOnce(P) -> Handler) -> Outcome<Job> {
+    let (context, params) = envelope::read_params::<P>(params)?;
+    let context = context.ok_or_else(|| unsupported(P::METHOD))?;
+    Ok(Job { context, digest: eip_spec::request_digest(&params), run: bind(params) })
+}
+
+async fn answer_with<T: Serialize>(result: BoxFuture<'static, Outcome<T>>) -> Answer {
+    answer(result.await?)
+}
+
+type BlockingHandler = Box<dyn FnOnce(&Op) -> Answer + Send>;
+
+fn on_a_thread(handler: BlockingHandler) -> Handler {
+    Box::new(|op| Box::pin(blocking(move || handler(&op))))
 }

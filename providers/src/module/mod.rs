@@ -3,6 +3,7 @@
 mod log;
 mod place;
 mod redact;
+mod schema;
 mod secrets;
 mod step;
 
@@ -10,12 +11,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use jsonschema::Validator;
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use self::redact::Redactor;
+use self::schema::Schema;
 use self::step::Step;
 use crate::document::Document;
 use crate::settings::Seconds;
@@ -28,8 +29,8 @@ pub struct Module(Arc<Loaded>);
 struct Loaded {
     folder: PathBuf,
     manifest: Manifest,
-    configuration: Validator,
-    secrets: Validator,
+    configuration: Schema,
+    secrets: Schema,
     redactor: Redactor,
 }
 
@@ -69,8 +70,7 @@ impl Module {
         if manifest.command.is_empty() {
             return Err(refuse("command", &"must name a program"));
         }
-        let compile =
-            |field, schema| jsonschema::validator_for(schema).map_err(|why| refuse(field, &why));
+        let compile = |field, schema| Schema::compile(schema).map_err(|why| refuse(field, &why));
         let module = Self(Arc::new(Loaded {
             configuration: compile("configuration_schema", &manifest.configuration_schema)?,
             secrets: compile("secrets_schema", &manifest.secrets_schema)?,
@@ -105,7 +105,9 @@ impl Provider for Module {
     }
 
     fn validate(&self, spec: &Spec) -> Result<()> {
-        check("configuration", &self.0.configuration, &place::configuration(spec))
+        self.0
+            .configuration
+            .check("configuration", &place::configuration(spec))
             .map_err(Error::spec)
     }
 
@@ -114,7 +116,9 @@ impl Provider for Module {
     }
 
     fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
-        check("secrets", &self.0.secrets, &secrets(&options))
+        self.0
+            .secrets
+            .check("secrets", &secrets(&options))
             .map_err(|why| Error::new(Category::Invalid, "provider_credential_invalid", why))?;
         Ok(Box::new(place::Use::new(self.clone(), spec, options)?))
     }
@@ -125,12 +129,6 @@ fn secrets(options: &Options) -> Value {
 }
 
 /// The error holds no value, since that may be a secret.
-fn check(root: &str, schema: &Validator, value: &Value) -> Result<(), String> {
-    schema.validate(value).map_err(|fault| {
-        format!("`{root}{}`: {}", fault.instance_path().as_str().replace('/', "."), fault.masked())
-    })
-}
-
 impl fmt::Debug for Module {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_tuple("Module").field(&self.0.folder).finish()

@@ -4,10 +4,11 @@ use std::fmt;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1 as core;
 use kube::api::{DeleteParams, PostParams, Preconditions, WatchEvent, WatchParams};
 use kube::client::UpgradeConnectionError;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::core::{ApiResource, NotUsed, Object};
 use kube::{Api, Client};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -24,8 +25,12 @@ pub(super) struct Backend {
     context: Option<String>,
 }
 
+/// We never read a Pod's `spec`, and the code that would is most of what a whole Pod costs to compile.
+pub(super) type Pod = Object<NotUsed, core::PodStatus>;
+
 pub(super) struct Slot {
-    pub(super) pods: Api<Pod>,
+    pods: Api<Pod>,
+    pub(super) exec: Api<core::Pod>,
     pub(super) name: String,
     namespace: String,
     /// A short hash that tells one cluster from another.
@@ -59,7 +64,9 @@ impl Slot {
             })
         });
         let client = crate::remote::within(REQUEST_TIMEOUT, "no credentials came", client).await?;
-        Ok(Self { pods: Api::namespaced(client, &namespace), name, namespace, cluster })
+        let pods =
+            Api::namespaced_with(client.clone(), &namespace, &ApiResource::erase::<core::Pod>(&()));
+        Ok(Self { pods, exec: Api::namespaced(client, &namespace), name, namespace, cluster })
     }
 
     /// What a state knows a Pod by: `NAMESPACE.UID.CLUSTER`.

@@ -39,7 +39,7 @@ impl Starter for Exec {
             .stdin(true)
             .max_stdin_buf_size(BUFFER_BYTES)
             .max_stdout_buf_size(BUFFER_BYTES);
-        let mut process = slot.ask("exec in", slot.pods.exec(&slot.name, argv, &streams)).await?;
+        let mut process = slot.ask("exec in", slot.exec.exec(&slot.name, argv, &streams)).await?;
         let (Some(stdin), Some(stdout), Some(stderr), Some(status)) =
             (process.stdin(), process.stdout(), process.stderr(), process.take_status())
         else {

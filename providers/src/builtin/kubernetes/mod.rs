@@ -8,10 +8,9 @@ mod readiness;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use self::cluster::{Backend, Slot};
+use self::cluster::{Backend, Pod, Slot};
 use self::config::{Config, HOME, WORKSPACE};
 use crate::claim::Claim;
 use crate::guest::{self, scripted::Scripted};

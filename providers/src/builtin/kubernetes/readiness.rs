@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::ContainerStatus;
 
-use super::cluster::Slot;
+use super::cluster::{Pod, Slot};
 use super::config::CONTAINER;
 use crate::{Category, Certainty, Error, Recovery, Result};
 
