@@ -22,6 +22,7 @@ pub(crate) async fn forward(session: &Session, ports: Vec<(u16, u16)>) -> Result
     }
     // A connection takes up to three descriptors, and the usual soft limit is 1,024.
     let most = getrlimit(Resource::Nofile).maximum;
+    // Under the old limit, fewer connections are held at once.
     _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
     let mut printer = Printer::new()?;
@@ -67,6 +68,7 @@ async fn accept(listener: TcpListener, session: Session, port: u16) {
 }
 
 async fn join(mut socket: TcpStream, session: Session, port: u16) {
+    // A connection works without it, only more slowly.
     _ = socket.set_nodelay(true);
     let (from_near, to_near) = socket.split();
     let (from_far, to_far) = match session.connect(port).await {

@@ -20,6 +20,7 @@ pub(crate) fn complain(message: impl Display) {
 
 /// One line on stderr.
 pub(crate) fn show(line: &str) {
+    // With stderr gone, there is nowhere to say so.
     _ = writeln!(io::stderr(), "{}", defused(line));
 }
 

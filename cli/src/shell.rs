@@ -66,6 +66,7 @@ fn size() -> (u16, u16) {
 /// A lost daemon is reported by whatever reads the output.
 async fn follow_size(child: &Child) {
     let (columns, rows) = size();
+    // It fails only when the program has ended, and the wait says that.
     _ = child.resize(columns, rows).await;
 }
 
@@ -75,9 +76,11 @@ async fn type_into(mut terminal: Option<ChildStdin>, is_typed: bool) -> bool {
     // Apart from the reading, so that `~.` works while the daemon does not answer.
     let sending = async {
         while let (Some(bytes), Some(terminal)) = (queued.recv().await, &mut terminal) {
+            // Typing at a program that has ended is lost, as on any terminal.
             _ = terminal.write_all(&bytes).await;
         }
         if let Some(terminal) = &mut terminal {
+            // Likewise.
             _ = terminal.flush().await;
         }
     };
@@ -90,6 +93,7 @@ async fn type_into(mut terminal: Option<ChildStdin>, is_typed: bool) -> bool {
                 }
                 last = [last[1], byte];
             }
+            // Nobody takes keys once the shell is over.
             _ = keys.send(buffer[..len].into()).await;
         }
         // The first only ends an unfinished line.
@@ -121,8 +125,10 @@ impl Drop for RawMode {
         const RESET: &[u8] =
             b"\x1b[?1047l\x1b[?25h\x1b[m\x1b[?1000l\x1b[?1002l\x1b[?1006l\x1b[?2004l\x1b[?1l\x1b>";
         if termios::isatty(io::stdout()) {
+            // A terminal that has gone needs no restoring.
             _ = rustix::io::write(io::stdout(), RESET);
         }
+        // Likewise.
         _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
     }
 }

@@ -51,6 +51,7 @@ impl Process {
             Printed::Out(bytes)
         });
         let keeper = async {
+            // Its sender is only ever dropped.
             _ = unused.await;
             self.let_exit().await;
         };
@@ -61,6 +62,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            // The group may have ended already.
             _ = kill_process_group(group, Signal::KILL);
         }
     }

@@ -74,6 +74,7 @@ impl Framed {
         let (sender, reply) = oneshot::channel();
         self.0.route(|routes| routes.replies.insert(id.clone(), sender)).map_err(Fault::Unsent)?;
         let _awaited = Awaited(&self.0, id);
+        // A connection that has ended has failed its calls and transfers already.
         _ = self.0.outgoing.send(Message::Control(text));
         reply.await.map_err(|_| Fault::Unanswered(self.0.loss_or("a reply went missing")))
     }
@@ -133,6 +134,7 @@ impl Framed {
     }
 
     pub(super) fn reset(&self, address: &Address) {
+        // A connection that has ended has failed its calls and transfers already.
         _ = self.0.outgoing.send(Message::Data(address.frame(0, Kind::Reset(Reset::Cancelled))));
     }
 
@@ -190,6 +192,7 @@ impl Shared {
                 .err()
                 .unwrap_or_else(|| Error::Connection("the daemon closed the connection".into())),
         );
+        // The connection ends whether or not the peer hears of it.
         _ = tokio::time::timeout(Duration::from_secs(1), sink.close()).await;
     }
 
@@ -201,6 +204,7 @@ impl Shared {
                 let id = reply.id.as_ref().ok_or_else(|| Error::protocol("a reply has no id"))?;
                 let mut routes = self.routes.lock();
                 match routes.replies.remove(id) {
+                    // The caller may have left.
                     Some(caller) => _ = caller.send(reply),
                     None if routes.forsaken.remove(id) => {}
                     None => return Err(Error::protocol("a reply has an id that no request had")),
@@ -248,6 +252,7 @@ struct Attachment {
 
 impl Attachment {
     fn send(&self, offset: u64, kind: Kind) {
+        // A connection that has ended has failed its calls and transfers already.
         _ = self.shared.outgoing.send(Message::Data(self.address.frame(offset, kind)));
     }
 
@@ -278,6 +283,7 @@ mod tests {
     async fn a_connection_whose_every_write_fails_is_still_wound_up() {
         let (near, _) = tokio::io::duplex(1);
         let (sender, wound_up) = oneshot::channel();
+        // The test may have stopped waiting.
         let wind_up = async { _ = sender.send(()) };
         let framed = crate::carrier::pipe::start(futures_util::stream::pending(), near, wind_up);
         assert!(framed.exchange(Id::Number(1), "{}".into()).await.is_err());

@@ -128,6 +128,7 @@ impl Http {
     }
 
     pub(super) async fn reset(&self, address: &Address) {
+        // A transfer that is not reset expires.
         _ = self.send(self.transfer(Method::DELETE, address, "read")).await;
     }
 

@@ -45,6 +45,7 @@ pub(crate) fn spawn(command: std::process::Command) -> Result<Framed> {
     Ok(start(read(stdout).chain(futures_util::stream::once(exit)), stdin, async move {
         let mut child = child.lock().await;
         if timeout(EXIT_PATIENCE, child.wait()).await.is_err() {
+            // It may have just exited.
             _ = child.kill().await;
         }
     }))

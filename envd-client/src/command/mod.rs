@@ -340,6 +340,7 @@ impl Command {
             let cancel = OperationCancel::new(context.operation_id.clone());
             let cancelling = async {
                 abandoned.cancelled().await;
+                // If the cancel is lost, the command is killed when it has started.
                 _ = session.call(cancel).await;
                 std::future::pending().await
             };

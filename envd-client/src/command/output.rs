@@ -121,6 +121,7 @@ pub(super) async fn collect_and_release(session: &Session, stream: OutputInfo) -
     let release = OutputRelease::new(stream.reference.clone());
     let bytes = OutputStream::new(session.clone(), stream).all().await?;
     if is_large {
+        // What is not released is collected later.
         _ = session.call(release).await;
     }
     Ok(bytes)

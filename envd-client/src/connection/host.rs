@@ -133,6 +133,7 @@ impl Host {
             if let Some(device) = find() {
                 return device;
             }
+            // The sender lives as long as the host does.
             _ = changes.changed().await;
         }
     }

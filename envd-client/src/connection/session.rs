@@ -313,6 +313,7 @@ impl Binding {
     /// Also reattaches at once when the connection is lost, because the daemon's grace is short.
     async fn keep_alive(&self, interval: Duration) {
         while let Ok(link) = self.device.last_link() {
+            // Either is a reason to look again.
             _ = timeout(interval.min(PROBE_INTERVAL), link.lost()).await;
             drop(link);
             match self.send(None, &SessionKeepalive {}).await {

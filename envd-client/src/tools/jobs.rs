@@ -115,6 +115,7 @@ impl Workbench {
     pub(super) async fn job_output(&self, Output { id, wait }: Output) -> Answer {
         let job = self.job(id)?;
         if let Some(wait) = duration(wait.filter(|&wait| wait != 0.0))? {
+            // The look that follows tells how the job is.
             _ = timeout(wait, job.child.wait()).await;
         }
         let mut told = job.told.lock().await;

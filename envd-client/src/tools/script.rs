@@ -86,7 +86,9 @@ impl Workbench {
             (false, false) => self.session.shell([&prelude, &unattended(), script].concat()),
         };
         if self.survey.takes_variables && !has_terminal {
-            UNATTENDED.into_iter().for_each(|(name, value)| _ = command.env(name, value));
+            for (name, value) in UNATTENDED {
+                command.env(name, value);
+            }
         }
         if self.survey.has_extended_start {
             command.merge_stderr().overflow(Overflow::KeepNewest);
@@ -110,7 +112,9 @@ impl Workbench {
             names.join("$"),
             names.join(" ")
         ));
-        pieces.into_iter().for_each(|(name, piece)| _ = command.env(name, piece));
+        for (name, piece) in pieces {
+            command.env(name, piece);
+        }
         command
     }
 }

@@ -42,6 +42,7 @@ impl Outbox {
             *bytes += weight(&message);
             false
         });
+        // The connection's end is logged where it is seen.
         _ = self.messages.send(message);
     }
 
@@ -55,6 +56,7 @@ impl Outbox {
 
     pub(crate) async fn backlog_below(&self, most: usize) {
         if self.backlog() >= most {
+            // We hold the sender, so it cannot fail.
             _ = self.backlog.subscribe().wait_for(|&bytes| bytes < most).await;
         }
     }

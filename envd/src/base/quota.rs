@@ -92,6 +92,7 @@ impl Counters {
 
     /// It saturates, because a worker may be killed between its two counts.
     fn give_back(&self, resource: Resource, amount: u64) {
+        // The closure never refuses.
         _ = self
             .of(resource)
             .fetch_update(Relaxed, Relaxed, |used| Some(used.saturating_sub(amount)));
@@ -189,6 +190,7 @@ impl Account {
         })
         .map_err(|_| Exhausted { scope, resource, setting, limit })?;
         let Some(device) = &self.device else { return Ok(()) };
+        // The earlier count is not needed.
         device.take(resource, amount).inspect_err(|_| _ = used.fetch_sub(amount, Relaxed))
     }
 }

@@ -129,6 +129,7 @@ impl RuntimeDir {
             folder.starts_with("/proc/self").then(|| fs::canonicalize(folder).ok()).flatten();
         let lasting = lasting.zip(path.file_name()).map(|(folder, name)| folder.join(name));
         let record = [lasting.as_ref().unwrap_or(&path).as_os_str().as_bytes(), b"\0"].concat();
+        // Without its record, a staged file is only not swept after a crash.
         _ = self.journal.write_all_at(&record, slot * JOURNAL_SLOT_BYTES);
         StagedName { path, slot, runtime: self.clone() }
     }
@@ -149,6 +150,7 @@ impl RuntimeDir {
 
 impl Drop for RuntimeDir {
     fn drop(&mut self) {
+        // The next start removes what stays.
         _ = self.clear();
     }
 }
@@ -162,6 +164,7 @@ pub(crate) struct StagedName {
 
 impl Drop for StagedName {
     fn drop(&mut self) {
+        // It is usually gone, by its rename.
         _ = fs::remove_file(&self.path);
         self.runtime.slots.lock().free.push(self.slot);
     }

@@ -60,6 +60,7 @@ pub(crate) fn read_or_create(path: &Path, generate: impl FnOnce() -> String) -> 
     let published = writeln!(file, "{}", generate())
         .and_then(|()| file.sync_all())
         .and_then(|()| crate::sys::rename_new(&draft, path));
+    // A draft that stays harms nothing.
     _ = fs::remove_file(draft);
     match published {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),

@@ -168,6 +168,7 @@ impl Operation {
 
     /// Keeps this operation's record for as long as `process` runs.
     pub(crate) fn pin_to(&self, process: &Arc<Process>) {
+        // An operation starts one command at most.
         _ = self.started.set(Arc::downgrade(process));
     }
 

@@ -35,11 +35,13 @@ pub fn main() -> ExitCode {
     let args = match Args::try_parse() {
         Ok(args) => args,
         Err(error) => {
+            // The exit code tells the same.
             _ = error.print();
             return ExitCode::from(u8::from(error.use_stderr()));
         }
     };
     if args.version {
+        // Whoever asked has left.
         _ = writeln!(
             std::io::stdout(),
             "{}",

@@ -30,8 +30,10 @@ pub(super) fn probe(args: &Args, is_json: bool) -> Result<(), Error> {
         "network_isolation": engine.as_ref().is_ok_and(|engine| engine.device.settings().boundary.egress == EgressMode::Deny),
     });
     if is_json {
+        // The exit code tells the same.
         _ = writeln!(std::io::stdout(), "{report}");
     } else if holds {
+        // The exit code tells the same.
         _ = writeln!(std::io::stdout(), "The sandbox works here.");
     }
     engine.map(drop)

@@ -174,6 +174,7 @@ impl Listener {
                         format!("Connect, with the token in EIP_TOKEN:\n  eip --on {url} info")
                     }
                 };
+                // A daemon whose stdout is closed must still serve.
                 _ = writeln!(std::io::stdout(), "Listening on {listening}. {advice}");
             }
             None => tracing::info!(%address, "listening"),

@@ -17,6 +17,7 @@ pub(crate) fn set_nonblocking(pipe: impl AsFd) -> io::Result<()> {
 
 /// A larger pipe means fewer switches between its two ends. The kernel may decline.
 pub(crate) fn enlarge(pipe: impl AsFd, bytes: i32) {
+    // A smaller pipe is only slower.
     _ = fcntl(pipe, FcntlArg::F_SETPIPE_SZ(bytes));
 }
 

@@ -21,6 +21,7 @@ pub(crate) fn raise_descriptor_limit() {
     if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE)
         && setrlimit(Resource::RLIMIT_NOFILE, hard, hard).is_ok()
     {
+        // Only the first value is the original.
         _ = ORIGINAL_DESCRIPTOR_LIMIT.set(soft);
     }
 }
@@ -49,6 +50,7 @@ pub(crate) fn return_free_memory() {
 
 /// Leaves the terminal and the process group of whoever started this process.
 pub(crate) fn leave_session() {
+    // It fails only in a process that leads a group already.
     _ = nix::unistd::setsid();
 }
 

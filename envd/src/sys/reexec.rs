@@ -51,6 +51,7 @@ pub(crate) fn take_over_if_marked(worker: fn() -> u8) {
     if unsafe { libc::getauxval(libc::AT_SECURE) } != 0 {
         return;
     }
+    // It is empty if the daemon never raised its limit.
     _ = limit.parse().map(|limit| super::program::ORIGINAL_DESCRIPTOR_LIMIT.set(limit));
     // Out of reach of a signal to the daemon's group, and of its terminal.
     _ = nix::unistd::setsid();

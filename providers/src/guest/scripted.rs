@@ -121,6 +121,7 @@ fn script(text: &str) -> [String; 3] {
 async fn finish(Pipes { stdout, mut stdin }: Pipes, input: &[u8]) -> Result<String> {
     let (mut said, mut stdout) = (Vec::new(), stdout.take(1 << 20));
     let feeding = async {
+        // A script that stops reading tells why by its output and its exit code.
         _ = stdin.write_all(input).await.and(stdin.flush().await);
         std::future::pending().await
     };

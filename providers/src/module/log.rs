@@ -40,6 +40,7 @@ impl Log {
 
     /// Waits for the rest of an ended program's log. Gives a clause for an error.
     pub(super) async fn last_words(self) -> String {
+        // What comes later is logged still, and is only no part of the error.
         _ = tokio::time::timeout(DRAIN_PATIENCE, self.reading).await;
         let last = self.last_message.lock();
         if last.is_empty() { String::new() } else { format!("; it last logged: {last:.500}") }

@@ -72,6 +72,7 @@ impl Use {
 
     async fn tear_down(self) -> Result<()> {
         self.carriers.close();
+        // One that has not ended by then is killed.
         _ = tokio::time::timeout(self.patience, self.carriers.wait()).await;
         if self.has(Step::Teardown) {
             self.run(Step::Teardown).await?;
@@ -97,7 +98,9 @@ impl Place for Use {
                 .arrived(arrival.unwrap_or(Arrival::Found))
                 .then(self.clone().tear_down())),
             Err(error) => {
-                _ = self.clone().tear_down().await;
+                if let Err(error) = self.clone().tear_down().await {
+                    tracing::warn!("{error}");
+                }
                 Err(error)
             }
         }

@@ -145,6 +145,7 @@ impl Keepers {
         let watched = parent.clone();
         self.parents.spawn(async move {
             watched.ended().await;
+            // This only reaps it.
             _ = tokio::task::spawn_blocking(move || child.wait()).await;
         });
         Ok(parent)
@@ -153,6 +154,7 @@ impl Keepers {
     /// Ends the idle keepers and their parent, and waits for that.
     pub(crate) async fn dismiss(&self) {
         self.let_go();
+        // A parent that is slow to go ends without us.
         _ = tokio::time::timeout(Duration::from_millis(250), self.parents.wait()).await;
     }
 

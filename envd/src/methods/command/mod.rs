@@ -206,6 +206,7 @@ pub(crate) async fn read_output(op: Op, params: OutputRead) -> Outcome<OutputRea
     if params.wait_ms > 0 {
         // Running out of either time is an empty page, not an error.
         let until = op.deadline.min(Instant::now() + millis(params.wait_ms));
+        // The look that follows tells what has come.
         _ = tokio::time::timeout_at(until, output.moves_from(start_offset)).await;
     }
     let output_info = output.info()?;

@@ -127,10 +127,12 @@ impl Process {
     }
 
     pub(super) async fn ended(&self) {
+        // We hold the sender, so it cannot fail.
         _ = self.status.subscribe().wait_for(|status| status.phase != Phase::Running).await;
     }
 
     pub(super) async fn settled(&self) {
+        // We hold the sender, so it cannot fail.
         _ = self.status.subscribe().wait_for(|status| status.cleanup != Cleanup::Pending).await;
     }
 
@@ -147,6 +149,7 @@ impl Process {
 
     /// Kills the tree. `ending` becomes its status, unless it has ended by itself.
     pub(super) fn stop(&self, ending: Ending) {
+        // With no supervisor, the command has ended already.
         _ = self.requests.send(Request::Stop(ending));
     }
 

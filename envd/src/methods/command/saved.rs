@@ -106,6 +106,7 @@ impl Drop for Saved {
 
 /// A file that stays goes with its folder.
 fn remove(file: &Path) {
+    // It goes with its folder at the latest.
     _ = fs::remove_file(file);
 }
 

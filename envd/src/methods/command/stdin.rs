@@ -82,6 +82,7 @@ impl Pipe {
             (sent, *rest) = rest.split_at(sender.write(&rest[..len]).await?);
             self.allowance -= sent.len() as u64;
             if let Some(line) = &mut self.line {
+                // Only the length of the last line matters here.
                 sent.iter().for_each(|&key| _ = line.add(key));
             }
         }

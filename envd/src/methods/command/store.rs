@@ -105,6 +105,7 @@ impl Store {
                 return Ok(());
             }
             let file = RuntimeDir::create_spool_file(&self.path)?;
+            // The spool is cleared at the next start.
             file.write_all_at(held, 0).inspect_err(|_| _ = fs::remove_file(&self.path))?;
             self.place = Place::Ring { file: Some(file), base: self.first };
         }

@@ -86,6 +86,7 @@ pub(crate) async fn screen(op: Op, params: XTerminalScreen) -> Outcome<Screen> {
     let give_up = op.deadline.min(Instant::now() + quiet * 10);
     while Instant::now() < give_up {
         let seen = output.end();
+        // Silence is what we wait for.
         _ = timeout_at(give_up.min(Instant::now() + quiet), output.moves_from(seen)).await;
         if output.end() == seen {
             break;

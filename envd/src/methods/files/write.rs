@@ -74,6 +74,7 @@ fn append(op: &Op, file: &Operand, text: &str, executable: Option<bool>) -> Outc
         open.metadata()
     };
     write().map_err(|cause| {
+        // If this fails, so did the change of mode that it undoes.
         _ = open.set_permissions(old.permissions());
         // At any other length a process has appended too, and its bytes must stay.
         let with_ours = old.len() + (text.len() - rest.len()) as u64;

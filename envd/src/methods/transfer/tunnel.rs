@@ -36,6 +36,7 @@ pub(crate) async fn connect(op: Op, params: XPortConnect) -> Outcome<XPortConnec
         };
         Error::new(kind, format!("cannot connect to port {port}: {cause}")).with_field("port")
     })?;
+    // A connection works without it, only more slowly.
     _ = socket.set_nodelay(true);
     let ((input, output), frame_bytes) =
         (socket.into_split(), op.limits().max_transfer_frame_bytes);
@@ -88,11 +89,13 @@ async fn receive(mut socket: OwnedWriteHalf, transfer: Arc<Transfer>) -> Result<
             socket.write_all(&chunk).await.map_err(|_| Reset::Source)?;
             written += chunk.len() as u64;
             transfer.update(|state| {
+                // These are our own offsets, which are in order.
                 _ = state.window.credit(written);
                 transfer.send(state, written, Kind::Credit);
             });
         }
     }
+    // The server may have closed first.
     _ = socket.shutdown().await;
     finish(&transfer, Kind::EndAck);
     Ok(())

@@ -150,6 +150,7 @@ impl Upload {
             self.hasher = hasher;
             transfer.update(|state| {
                 for end in ends {
+                    // These are our own offsets, which are in order.
                     _ = state.window.credit(end);
                     transfer.send(state, end, Kind::Credit);
                 }

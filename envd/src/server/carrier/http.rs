@@ -84,6 +84,7 @@ pub(crate) async fn serve(
     // Closing the Sessions answers the calls in flight. Those answers get a moment to leave.
     server.device.sessions.drain().await;
     connections.close();
+    // The rest end with the process.
     _ = timeout(Duration::from_millis(250), connections.wait()).await;
 }
 
@@ -113,6 +114,7 @@ impl Server {
         );
         if self.device.sessions.stopping.run_until_cancelled(connection.as_mut()).await.is_none() {
             connection.as_mut().graceful_shutdown();
+            // The daemon is stopping, whether or not the reply has left.
             _ = timeout(crate::methods::CLOSE_PATIENCE, connection).await;
         }
     }
@@ -169,6 +171,7 @@ impl Server {
             .filter(|session| session.is_attached_to(&Origin::STATELESS))
             .ok_or(StatusCode::CONFLICT)?;
         let hold = Hold::new(session.clone());
+        // Either ends the hold in good order.
         _ = timeout(HOLD_TIME, session.closing.cancelled()).await;
         hold.release();
         Ok(empty(StatusCode::NO_CONTENT))
@@ -193,6 +196,7 @@ impl Server {
             read_body(request.into_body(), self.device.settings().limits.max_request_bytes).await?;
         let text = String::from_utf8(body).map_err(|_| StatusCode::BAD_REQUEST)?;
         let (respond, reply) = oneshot::channel();
+        // The request may have been cut.
         conversation.receive(&text, |reply| _ = respond.send(reply));
         drop(text);
         let reply = reply.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;

@@ -110,6 +110,7 @@ impl Peer {
             tokio::select! {
                 biased;
                 frame = self.receive() => match frame {
+                    // The engine's offsets are in order.
                     Ok(Frame { kind: Kind::Credit, offset, .. }) => _ = window.credit(offset),
                     Ok(_) => {}
                     Err(Reset::Limit) => return Err(StatusCode::PAYLOAD_TOO_LARGE),
@@ -119,6 +120,7 @@ impl Peer {
                     let offset = window.offset();
                     match piece.transpose().map_err(|_| StatusCode::BAD_REQUEST)?.map(|piece| piece.into_data()) {
                         Some(Ok(chunk)) if !chunk.is_empty() => {
+                            // We have waited for room.
                             _ = window.chunk(offset, chunk.len());
                             self.send(offset, Kind::Chunk(chunk));
                         }

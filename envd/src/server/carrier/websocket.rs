@@ -217,6 +217,7 @@ async fn converse(device: &Arc<Device>, socket: Socket, pulse: &Pulse) -> bool {
         device.sessions.drain().await;
     }
     if is_writable {
+        // The last replies get a moment, and the ledger has those that matter.
         _ = timeout(Duration::from_millis(100), writing).await;
     }
     was_initialized

@@ -36,6 +36,7 @@ impl Metrics {
     pub(crate) fn start(device: &Arc<Device>) -> io::Result<()> {
         let Some(monitoring) = device.settings().monitoring.clone() else { return Ok(()) };
         let (sampling, stopped) = mpsc::channel();
+        // A Device starts once.
         _ = device.metrics.sampling.set(sampling);
         // A filesystem that hangs must not keep the Device alive.
         let device = Arc::downgrade(device);

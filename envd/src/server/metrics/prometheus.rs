@@ -153,6 +153,7 @@ impl Page {
         let labels: String =
             labels.iter().map(|(label, text)| format!(",{label}={}", quoted(text))).collect();
         let lines = self.families.entry(format!("envd_{name}")).or_default();
+        // A string takes every write.
         _ = writeln!(lines, "envd_{name}{{{}{labels}}} {value}", self.own_labels);
     }
 }

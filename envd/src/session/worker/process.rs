@@ -115,10 +115,13 @@ impl Process {
                 &mut [PollFd::new(stderr.as_fd(), PollFlags::empty())],
                 PollTimeout::from(EXIT_PATIENCE_MS),
             );
+            // What cannot be read leaves the complaint shorter.
             _ = sys::set_nonblocking(&stderr)
                 .and_then(|()| stderr.take(4096).read_to_end(&mut said));
         }
+        // It has usually exited.
         _ = self.child.kill();
+        // Its status adds nothing to what it has said.
         _ = self.child.wait();
         self.account.write_off();
         String::from_utf8_lossy(&said).trim().into()

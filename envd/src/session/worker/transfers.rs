@@ -46,6 +46,7 @@ impl Routes {
     pub(super) fn deliver(&mut self, frame: Frame) {
         let Some(route) = self.known.renew(&frame.address, Instant::now()) else { return };
         if let Some(waiter) = route.first_answer.take() {
+            // The request may have been cut.
             _ = waiter.send(frame.kind.clone());
         }
         let peer = match frame.kind {

@@ -75,7 +75,9 @@ impl Blank {
 
     /// What stays is harmless, and a folder with the user's files in it must stay.
     fn remove(self, path: &Path) {
+        // It may have no marker.
         _ = fs::remove_file(self.marker(path));
+        // It may be a file, or hold the user's.
         _ = fs::remove_dir(path);
     }
 }

@@ -67,6 +67,7 @@ pub(super) fn leave(
     if let Err(error) = warden.serve(confinement, far, &mount_table, child) {
         // A Session never goes on without its guards. Both fail only if nobody is left.
         _ = writeln!(io::stderr(), "{error}");
+        // It may have exited.
         _ = kill(child, Signal::SIGKILL);
     }
     let status = waitpid(child, None);

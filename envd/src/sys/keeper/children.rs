@@ -43,9 +43,11 @@ impl Exits {
     pub(super) fn wait(&self, socket: Option<BorrowedFd>, timeout: PollTimeout) -> bool {
         let mut watched = [self.0.as_fd(), socket.unwrap_or(self.0.as_fd())]
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        // The caller looks again, whatever ended the wait.
         _ = poll(&mut watched, timeout);
         let [exited, readable] = watched.map(|fd| fd.any() == Some(true));
         if exited {
+            // This only clears it.
             _ = self.0.read_signal();
         }
         readable && socket.is_some()
@@ -59,8 +61,10 @@ pub(super) fn kill_children(is_doomed: impl Fn(Pid) -> bool) -> bool {
     for &child in &doomed {
         // A command leads its own session, so any group but ours is all its descendants.
         if let Some(group) = getpgid(Some(child)).ok().filter(|&group| group != getpgrp()) {
+            // What survives is found by the next round.
             _ = killpg(group, Signal::SIGKILL);
         }
+        // Likewise.
         _ = kill(child, Signal::SIGKILL);
     }
     !doomed.is_empty()

@@ -75,6 +75,7 @@ impl Parent {
 
     /// Tells the parent to leave once its keepers have.
     pub(crate) fn dismiss(&self) {
+        // The parent may have gone.
         _ = nix::sys::socket::shutdown(self.socket.as_raw_fd(), nix::sys::socket::Shutdown::Write);
     }
 
@@ -125,6 +126,7 @@ impl Keeper {
 
     /// A keeper that cannot take an order is dead, which [`Self::report`] will tell.
     pub(crate) async fn order(&mut self, order: Order) {
+        // A keeper that has gone is found out by reading its report.
         _ = self.socket.write_all(&order.encode()).await;
     }
 
@@ -145,6 +147,7 @@ impl Keeper {
 /// All that the daemon itself can do about a command whose keeper is dead.
 pub(crate) fn kill_group(leader: i32) {
     if leader > 1 {
+        // The group may have ended.
         _ = killpg(Pid::from_raw(leader), Signal::SIGKILL);
     }
 }

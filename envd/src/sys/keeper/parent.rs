@@ -33,6 +33,7 @@ pub(in crate::sys) fn raise_oom_score(score: io::Result<File>) {
         && let Some(own) =
             io::read_to_string(&score).ok().and_then(|text| text.trim().parse::<i32>().ok())
     {
+        // Without it, the kernel only may choose the daemon before a command.
         _ = score.write_at((own + 500).min(1000).to_string().as_bytes(), 0);
     }
 }
@@ -49,11 +50,14 @@ fn become_clean_slate() {
             libc::syscall(libc::SYS_rt_sigaction, signal, default.as_ptr(), 0_usize, mask_bytes)
         };
     }
+    // It only keeps us from holding a mount.
     _ = std::env::set_current_dir("/");
+    // The name is only for `ps`.
     _ = prctl::set_name(c"envd-keeper");
     if let (Some(&soft), Ok((_, hard))) =
         (ORIGINAL_DESCRIPTOR_LIMIT.get(), getrlimit(Resource::RLIMIT_NOFILE))
     {
+        // Commands then have the daemon's higher limit.
         _ = setrlimit(Resource::RLIMIT_NOFILE, soft, hard);
     }
 }
@@ -77,6 +81,7 @@ fn serve(spared: Option<Pid>) -> nix::Result<()> {
         }
         while let Reaped::Child(pid, status) = reap(libc::WUNTRACED) {
             if libc::WIFSTOPPED(status) {
+                // It may have exited.
                 _ = kill(pid, Signal::SIGCONT);
             } else if keepers.remove(&pid) {
                 has_orphans |= status != 0;

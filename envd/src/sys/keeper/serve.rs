@@ -57,6 +57,7 @@ impl Keeper<'_> {
     }
 
     fn report(&self, report: Report) {
+        // A daemon that has gone is found out by reading its next order.
         _ = (&self.socket).write_all(&report.encode());
     }
 
@@ -97,6 +98,7 @@ impl Keeper<'_> {
 
     fn signal_group(&self, signal: Signal) {
         if let Some(first) = self.first {
+            // The group may have ended.
             _ = killpg(first, signal);
         }
     }

@@ -48,6 +48,7 @@ pub(crate) fn can_limit_processes() -> bool {
             }
             Ok(ForkResult::Child) => {
                 let forks_within = |limit| {
+                    // The fork that follows shows whether it holds.
                     _ = setrlimit(Resource::RLIMIT_NPROC, limit, limit);
                     // SAFETY: this process has one thread, and the new one exits at once.
                     match unsafe { fork() } {
@@ -110,6 +111,7 @@ fn die_with(lifeline: &OwnedFd) -> nix::Result<()> {
     // SAFETY: these requests take numbers, and no pointer. Where a kernel lacks them, the command is
     // killed once it has started.
     unsafe {
+        // Without it, only a start that hangs cannot be cut short.
         _ = libc::fcntl(pipe, F_SETSIG, libc::SIGKILL) == 0
             && libc::fcntl(pipe, libc::F_SETOWN, getpid().as_raw()) == 0
             && libc::fcntl(pipe, libc::F_SETFL, libc::O_ASYNC) == 0;

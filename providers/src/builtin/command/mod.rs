@@ -168,6 +168,7 @@ fn start(argv: &[String]) -> Result<Pipes> {
     let (complain, mut complaints) = tokio::sync::mpsc::channel(16);
     let stderr = ReaderStream::new(stderr).map_ok(Printed::Err);
     tokio::spawn(stderr.for_each(move |piece| {
+        // Once enough has been kept to explain a failure, the rest is dropped.
         _ = complain.try_send(piece);
         std::future::ready(())
     }));

@@ -218,6 +218,7 @@ impl Config {
         }
         fields.sort_all_objects();
         let mut text = Vec::new();
+        // A vector takes every write.
         _ = fields
             .serialize(&mut serde_json::Serializer::with_formatter(&mut text, AsPythonWrites));
         crate::sha256_hex(text)

@@ -130,9 +130,11 @@ impl Engine {
             let bytes = |count: Option<i64>| count.unwrap_or(0).unsigned_abs();
             match (event.status.as_deref(), event.progress_detail) {
                 (Some("Downloading"), Some(detail)) => {
+                    // The earlier figures of that layer are out of date.
                     _ = layers.insert(event.id, (bytes(detail.current), bytes(detail.total)))
                 }
                 (Some("Download complete"), _) => {
+                    // A layer that was here already has no figures.
                     _ = layers.entry(event.id).and_modify(|(done, total)| *done = *total)
                 }
                 _ => continue,

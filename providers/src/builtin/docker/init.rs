@@ -67,6 +67,7 @@ impl Marks {
     async fn record_success(&self, session: &Session) -> Result<()> {
         // Only the other provider needs it, so an image whose /tmp is closed is no fault.
         if session.create_dir_all("/tmp/a13n").await.is_ok() {
+            // Nor is a mark that cannot be written.
             _ = session.write(PUBLISHED_MARK, "").await;
         }
         Ok(session.create_dir_all(self.path("done")).await.map(drop)?)

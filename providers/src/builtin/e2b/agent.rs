@@ -148,6 +148,7 @@ impl Agent {
             }
         }
         drop(input);
+        // A relay that is not killed ends when its host falls silent.
         _ = self
             .unary(
                 "/process.Process/SendSignal",

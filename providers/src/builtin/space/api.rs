@@ -133,6 +133,7 @@ impl Api {
     /// At best it ends the command's first process.
     pub(super) async fn kill(&self, process_id: &str) {
         if let Ok(request) = self.manage(&format!("processes/{process_id}:kill")).await {
+            // A command that is not killed ends at its timeout, or when its host falls silent.
             _ = request.send().await;
         }
     }

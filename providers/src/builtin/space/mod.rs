@@ -126,6 +126,7 @@ impl Place for Sandbox {
         };
         let wind_up = async move {
             feeders.close();
+            // A relay that is left ends when its host falls silent.
             _ = tokio::time::timeout(cleanup_timeout, feeders.wait()).await;
             Ok(())
         };

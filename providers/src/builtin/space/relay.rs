@@ -85,9 +85,11 @@ impl Relays {
             (events.process_id.clone(), tokio::sync::oneshot::channel());
         self.feeders.spawn(async move {
             if let Err(error) = feeder.feed(input).await {
+                // The reader may have left.
                 _ = report.send(error);
             }
             feeder.api.kill(&process_id).await;
+            // An empty FIFO that stays in /tmp harms nothing.
             _ = feeder
                 .run(script(r#"rm -f "$0""#, &feeder.fifo, &[], feeder.api.settings.timeout))
                 .await;

@@ -97,6 +97,7 @@ impl Observer {
                 }
             }
             (_, None) if is_root && kind == ChangeKind::Modified => {
+                // Whether it was news does not matter here.
                 _ = self.report(kind, "".as_ref())
             }
             (_, None) if is_root => self.follow_root(goes_on)?,

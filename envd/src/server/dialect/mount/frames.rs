@@ -41,6 +41,7 @@ impl Visit {
                 _ => return,
             }
         };
+        // The transfer has ended meanwhile.
         _ = inbox.send(frame).await;
     }
 }
@@ -57,6 +58,7 @@ async fn relay(
         tokio::select! {
             biased;
             Some(Message::Data(Frame { offset, kind, .. })) = from_engine.next() => match kind {
+                // The engine's offsets are in order.
                 Kind::Credit => _ = upload.credit(offset),
                 Kind::Attach | Kind::Attached => client.send_frame(bare.frame(offset, kind)),
                 Kind::Chunk(ref bytes) => {

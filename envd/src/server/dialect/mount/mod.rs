@@ -142,6 +142,7 @@ impl Visit {
             *lasting = Arc::downgrade(&opened);
         }
         mounted.visit.lock().replace(self.clone()).inspect(|earlier| earlier.end());
+        // A visit begins once.
         _ = self.session.set(lasting.clone());
         let server = Software::new("a13n-envd".into(), env!("CARGO_PKG_VERSION").into());
         Ok(json!({ "protocol_version": VERSION, "server": server, "descriptor": self.descriptor }))
