@@ -4,6 +4,7 @@ use std::fs;
 
 use envd_client::ErrorType;
 use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::{all_fail, restricted};
 use crate::rig::*;
@@ -137,7 +138,7 @@ pub(super) async fn the_last_sandbox_takes_the_placeholders_away(launcher: &str)
 pub(super) async fn a_guard_comes_back_when_the_host_replaces_its_file(launcher: &str) {
     let scratch = restricted(json!({}));
     on_host(&scratch, REPOSITORY);
-    let (_daemon, session) = scratch.stdio(launcher).await;
+    let (mut daemon, session) = scratch.stdio(launcher).await;
     on_host(&scratch, "git config a.b c; rm -r .git/hooks");
     for path in [".git/config", ".git/hooks"] {
         sh(
@@ -148,6 +149,9 @@ pub(super) async fn a_guard_comes_back_when_the_host_replaces_its_file(launcher:
     }
     all_fail(&session, &["echo >> .git/config", "mkdir -p .git/hooks/new"]).await;
     assert_eq!(sh(&session, "git config -f .git/config a.b").await, "c\n");
+    session.close().await.unwrap();
+    let warning = BufReader::new(daemon.child.stderr.take().unwrap()).lines().next_line().await;
+    assert!(warning.unwrap().unwrap().contains("got a setting that could make Git run a program"));
 }
 
 pub(super) async fn an_unguarded_path_is_writable_and_no_other(launcher: &str) {

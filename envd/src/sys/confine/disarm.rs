@@ -4,13 +4,14 @@
 //! configuration of a nested repository names. So when the last process of a Session has gone, what could
 //! run is set aside. Nothing is deleted.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::guards::survey;
-use super::harmless::without_programs;
+use super::harmless::{other_lines, without_programs};
 use super::repositories::content;
 use crate::sys::{hidden_name_in, rename_new};
 
@@ -49,6 +50,32 @@ pub(super) fn grant(top: &Path, is_trusted: impl Fn(&Path) -> bool) -> Vec<Strin
         }
     }
     news
+}
+
+/// A guarded configuration file, as it was when the Session opened.
+///
+/// While the host replaces such a file, it is unguarded for a moment. Nothing tells a line that a Session
+/// has slipped in then from one of the user's, so it is reported and left.
+pub(super) struct Baseline {
+    path: PathBuf,
+    lines: HashSet<Vec<u8>>,
+}
+
+impl Baseline {
+    pub(super) fn of(path: &Path) -> Self {
+        let lines = other_lines(&content(path).unwrap_or_default()).map(Vec::from).collect();
+        Self { path: path.into(), lines }
+    }
+
+    pub(super) fn news(&self) -> Option<String> {
+        let path = &self.path;
+        (!Self::of(path).lines.is_subset(&self.lines)).then(|| {
+            format!(
+                "{path:?} got a setting that could make Git run a program, while a sandbox was open. \
+                 If you did not add that, remove it."
+            )
+        })
+    }
 }
 
 fn common_dir(path: &Path) -> io::Result<Option<String>> {

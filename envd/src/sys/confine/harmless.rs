@@ -6,7 +6,7 @@ const MARK: &[u8] = b"# from a sandbox: ";
 
 /// Each section, with the names in it that are kept.
 const KEPT: [(&str, &str); 10] = [
-    ("branch", "merge rebase remote"),
+    ("branch", "description merge rebase remote vscode-merge-base"),
     (
         "core",
         "autocrlf bare eol filemode ignorecase logallrefupdates precomposeunicode \
@@ -24,9 +24,18 @@ const KEPT: [(&str, &str); 10] = [
 
 /// Turns every other line into a comment.
 pub(super) fn without_programs(file: &[u8]) -> Vec<u8> {
+    let marked = judged(file).flat_map(|(line, is_kept)| [if is_kept { b"" } else { MARK }, line]);
+    marked.flatten().copied().collect()
+}
+
+/// The lines that [`without_programs`] would change.
+pub(super) fn other_lines(file: &[u8]) -> impl Iterator<Item = &[u8]> {
+    judged(file).filter_map(|(line, is_kept)| (!is_kept).then_some(line))
+}
+
+fn judged(file: &[u8]) -> impl Iterator<Item = (&[u8], bool)> {
     let mut kept_names = "";
-    let mut safe = Vec::with_capacity(file.len());
-    for line in file.split_inclusive(|&byte| byte == b'\n') {
+    file.split_inclusive(|&byte| byte == b'\n').map(move |line| {
         let text = str::from_utf8(line).unwrap_or("\0");
         let text = text.trim_matches([' ', '\t', '\r', '\n']);
         let is_plain = !text.contains(|next: char| next == '\\' || next.is_control());
@@ -39,10 +48,8 @@ pub(super) fn without_programs(file: &[u8]) -> Vec<u8> {
             let name = text.split_once('=').map_or(text, |(name, _)| name).trim_ascii_end();
             is_plain && kept_names.split_whitespace().any(|kept| kept.eq_ignore_ascii_case(name))
         };
-        safe.extend_from_slice(if is_kept { b"" } else { MARK });
-        safe.extend_from_slice(line);
-    }
-    safe
+        (line, is_kept)
+    })
 }
 
 /// The names that are kept below `[section]` or `[section "subsection"]`.

@@ -22,7 +22,7 @@ use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::{PidfdFlags, pidfd_open};
 
 use super::guards::Guard;
-use super::placeholder::Placeholder;
+use super::placeholder::{Blank, Placeholder};
 use super::view::{READ_ONLY, Tree, WRITABLE};
 use super::{Confinement, disarm};
 use crate::Error;
@@ -63,7 +63,10 @@ pub(super) fn leave(
     // The daemon learns of the worker's end from its socket.
     dup2_stdin(io::stderr()).and(dup2_stdout(io::stderr()))?;
     crate::sys::raise_descriptor_limit();
-    let mut warden = Warden { guards, beneath: Vec::new(), placeholders: Vec::new() };
+    let configs =
+        guards.iter().filter(|&(_, &guard)| guard == Guard::ReadOnly(Some(Blank::Config)));
+    let baselines = configs.map(|(path, _)| disarm::Baseline::of(path)).collect();
+    let mut warden = Warden { guards, baselines, beneath: Vec::new(), placeholders: Vec::new() };
     if let Err(error) = warden.serve(confinement, far, &mount_table, child) {
         // A Session never goes on without its guards. Both fail only if nobody is left.
         _ = writeln!(io::stderr(), "{error}");
@@ -84,6 +87,7 @@ struct Warden {
     /// here, where it does not cut the grant into parts between which no file could be renamed.
     beneath: Vec<(PathBuf, File)>,
     placeholders: Vec<Placeholder>,
+    baselines: Vec<disarm::Baseline>,
 }
 
 impl Warden {
@@ -216,7 +220,9 @@ impl Warden {
                 || self.guards.get(path) == Some(&Guard::Pinned)
         };
         let grants = self.beneath.iter().map(|(grant, _)| grant);
-        let news: Vec<_> = grants.flat_map(|grant| disarm::grant(grant, is_trusted)).collect();
+        let disarmed = grants.flat_map(|grant| disarm::grant(grant, is_trusted));
+        let news: Vec<_> =
+            self.baselines.iter().filter_map(disarm::Baseline::news).chain(disarmed).collect();
         // The daemon logs this, unless it has gone.
         _ = write!(io::stderr(), "{:.MAX_NEWS_CHARS$}", news.join("\n"));
     }
