@@ -28,7 +28,7 @@ fn only_what_the_target_needs_is_a_failure() {
         ("eip --on docker:none", 1, &["failed docker", "failed target"]),
         ("EIP_GUEST_DAEMON=/bin/sh eip", 0, &["note guest daemon", "note docker"]),
         ("HTTPS_PROXY=http://me:a-secret@127.0.0.1:1 eip", 0, &["note docker", "note proxy"]),
-        ("TMPDIR=$PWD/absent eip", 1, &["note docker", "failed disk", "failed target"]),
+        ("TMPDIR=$PWD/files.json eip", 1, &["note docker", "failed disk", "failed target"]),
         (
             "eip --on 'stdio:envd stdio --config files.json'",
             1,

@@ -33,17 +33,19 @@ impl Call {
 
     pub(super) fn end(&self, answer: &Answer) {
         let Some(began) = self.began else { return };
+        let _entered = self.span.enter();
         let ms = began.elapsed().as_micros() as f64 / 1000.0;
         match answer {
-            Ok(_) => tracing::debug!(parent: &self.span, ms, outcome = "ok", "answered"),
+            Ok(_) => tracing::debug!(ms, outcome = "ok", "answered"),
             Err(error) => {
-                tracing::debug!(parent: &self.span, ms, outcome = %error.kind(), reason = reason(error), "failed")
+                tracing::debug!(ms, outcome = %error.kind(), reason = reason(error), "failed")
             }
         }
     }
 
     pub(super) fn refuse(&self, error: &Error) {
-        tracing::debug!(parent: &self.span, outcome = %error.kind(), reason = reason(error), "refused");
+        let _entered = self.span.enter();
+        tracing::debug!(outcome = %error.kind(), reason = reason(error), "refused");
     }
 }
 
