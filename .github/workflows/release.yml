@@ -20,7 +20,7 @@ jobs:
       - run: rustup toolchain install 1.95 --profile minimal && rustup override set 1.95
       - run: .ci/release
       - run: target/dist/eip --on "stdio:target/dist/envd stdio" run -- uname -m
-      - run: pipx run maturin build --release --locked --out ../target/dist
+      - run: pipx run maturin build --profile dist --locked --out ../target/dist
         working-directory: envd
       - uses: actions/upload-artifact@v4
         with:
