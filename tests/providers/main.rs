@@ -11,6 +11,7 @@ mod docker;
 mod e2b;
 mod kubernetes;
 mod local;
+mod manual;
 mod modules;
 mod named;
 mod origin;
@@ -68,6 +69,7 @@ fn main() -> std::process::ExitCode {
         named::add,
         origin::add,
         trust::add,
+        manual::add,
         modules::add,
         ssh::add,
         space::add,
