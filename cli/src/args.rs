@@ -331,6 +331,9 @@ pub(crate) enum Kind {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Grep {
+    // It takes the place of the global flag, whose `-v` a user of grep would mean as "invert".
+    #[arg(id = "verbose", long = "verbose", hide = true)]
+    _verbose: bool,
     pub(crate) pattern: String,
     /// A file or a folder
     #[arg(default_value = ".")]

@@ -53,6 +53,7 @@ fn verbose_shows_each_call_of_eip_and_no_secret() {
         .ok(&format!("eip() {{ command eip -v \"$@\" 2>> log; }}; {WORK}; grep -v '^eip: ' log"));
     assert!(log.contains(r#"called method="x.process.start""#), "{log}");
     assert!(!log.lines().any(|line| line.contains("DEBUG") && line.contains("-secret")), "{log}");
+    folder.fails("eip grep -v pattern", 2, "unexpected argument '-v'");
     let json = folder.ok("eip -v --log-format json run true 2>&1");
     assert!(json.lines().count() > 4 && json.lines().all(|line| line.parse::<Value>().is_ok()));
 }
