@@ -57,6 +57,7 @@ pub(crate) fn add(suite: &mut Suite) {
         sixty_four_sessions_share_the_limits,
         a_killed_worker_costs_only_its_session,
         a_killed_daemon_leaves_nothing,
+        a_stopped_worker_does_not_outlive_the_daemon,
         a_replaced_grant_is_not_granted,
         a_moved_token_stays_hidden,
         a_replaced_token_stays_hidden,
@@ -304,17 +305,33 @@ async fn sixty_four_sessions_share_the_limits(launcher: &str) {
     assert_eq!(sh(&first, "cat count").await, "xxxxxxxx");
 }
 
+fn signal_worker(daemon: &Daemon, signal: Signal) {
+    let is_engine = |pid: &u32| {
+        fs::read_to_string(format!("/proc/{pid}/status"))
+            .is_ok_and(|status| status.contains(&format!("NSpid:\t{pid}\t2\n")))
+    };
+    let engine = daemon.descendants().into_iter().find(is_engine).unwrap();
+    kill(Pid::from_raw(engine.try_into().unwrap()), signal).unwrap();
+}
+
+async fn a_stopped_worker_does_not_outlive_the_daemon(launcher: &str) {
+    let scratch = restricted(json!({}));
+    let (mut daemon, session) = scratch.stdio(launcher).await;
+    let child = session.shell("echo; exec sleep 600").spawn().await.unwrap();
+    first_line(&child).await;
+    let tree = daemon.descendants();
+    signal_worker(&daemon, Signal::SIGSTOP);
+    kill(Pid::from_raw(daemon.child.id().unwrap().try_into().unwrap()), Signal::SIGTERM).unwrap();
+    daemon.child.wait().await.unwrap();
+    eventually(|| tree.iter().filter(|&&pid| is_alive(pid)).count(), |&alive| alive == 0).await;
+}
+
 async fn a_killed_worker_costs_only_its_session(launcher: &str) {
     let scratch = restricted(json!({ "max_device_processes": 1 }));
     let (daemon, session) = scratch.stdio(launcher).await;
     let killing = async {
         eventually(|| scratch.join("work/started").exists(), |&started| started).await;
-        let is_engine = |pid: &u32| {
-            fs::read_to_string(format!("/proc/{pid}/status"))
-                .is_ok_and(|status| status.contains(&format!("NSpid:\t{pid}\t2\n")))
-        };
-        let engine = daemon.descendants().into_iter().find(is_engine).unwrap();
-        kill(Pid::from_raw(engine.try_into().unwrap()), Signal::SIGKILL).unwrap();
+        signal_worker(&daemon, Signal::SIGKILL);
     };
     let command = session.shell("touch started; sleep 600");
     let (ran, ()) = tokio::join!(command.status(), killing);

@@ -165,23 +165,23 @@ impl Session {
             }
             let origin = self.life.lock().origin();
             tokio::select! {
-                            Some(()) = OptionFuture::from(end.map(sleep_until)) => {}
-                            () = origin.lost() => {
-                                if self.life.lock().lose(&origin, Instant::now()) {
-                                    tracing::debug!("it has lost its connection, and waits for another");
-                                    self.abort_transfers();
-                                }
-                            }
-                            () = self.life_changed.notified() => {}
-                            () = self.closing.cancelled() => {}
-                            news = self.backend.news() => match news {
-                                News::CommandEnded => self.life.lock().note_command_end(Instant::now()),
-                                News::Failed => {
-            tracing::warn!("a Session has lost the process that served it");
-            break;
+                Some(()) = OptionFuture::from(end.map(sleep_until)) => {}
+                () = origin.lost() => {
+                    if self.life.lock().lose(&origin, Instant::now()) {
+                        tracing::debug!("it has lost its connection, and waits for another");
+                        self.abort_transfers();
+                    }
+                }
+                () = self.life_changed.notified() => {}
+                () = self.closing.cancelled() => {}
+                news = self.backend.news() => match news {
+                    News::CommandEnded => self.life.lock().note_command_end(Instant::now()),
+                    News::Failed => {
+                        tracing::warn!("a Session has lost the process that served it");
+                        break;
+                    }
+                },
             }
-                            },
-                        }
         }
         self.closing.cancel();
         let is_clean = self.backend.close().await;

@@ -61,6 +61,8 @@ struct Link {
     routes: Mutex<Routes>,
     command_ended: Notify,
     cleanup_failed: AtomicBool,
+    /// It did not answer the order to close.
+    is_stuck: AtomicBool,
     /// Nothing more is wanted of the worker.
     dismissed: CancellationToken,
     /// The worker has exited, and its files are removed.
@@ -128,6 +130,7 @@ impl Worker {
             routes: Routes::new(limits.max_file_transfer_records).into(),
             command_ended: Notify::new(),
             cleanup_failed: AtomicBool::new(false),
+            is_stuck: AtomicBool::new(false),
             dismissed: CancellationToken::new(),
             ended: CancellationToken::new(),
         });
@@ -170,6 +173,7 @@ impl Worker {
         self.link.outbox.send(message(&Order::Close));
         let patience = CLOSE_PATIENCE + Duration::from_millis(100);
         if tokio::time::timeout(patience, self.link.dismissed.cancelled()).await.is_err() {
+            self.link.is_stuck.store(true, Relaxed);
             self.link.dismissed.cancel();
         }
         self.link.ended.cancelled().await;
@@ -186,7 +190,7 @@ impl Drop for Worker {
 impl Link {
     async fn serve(
         self: Arc<Self>,
-        process: Process,
+        mut process: Process,
         socket: UnixStream,
         outgoing: Outgoing,
         most: usize,
@@ -212,6 +216,9 @@ impl Link {
         self.dismissed.cancel();
         self.routes.lock().reset_all();
         let calls = self.calls.lock().take();
+        if self.is_stuck.load(Relaxed) {
+            process.kill();
+        }
         let said = tokio::task::spawn_blocking(|| process.finish()).await.unwrap_or_default();
         said.lines().for_each(|line| tracing::warn!("{line}"));
         let why = format!("the boundary cannot be enforced: {said}");

@@ -106,6 +106,12 @@ impl Process {
         start().map_err(Error::during("cannot start a worker"))
     }
 
+    /// For a worker that will not leave by itself. All that it ran goes with it.
+    pub(super) fn kill(&mut self) {
+        // It may have exited.
+        _ = self.child.kill();
+    }
+
     /// For a worker whose socket is closed. Gives what it said on stderr.
     pub(super) fn finish(mut self) -> String {
         let mut said = Vec::new();
@@ -119,8 +125,7 @@ impl Process {
             _ = sys::set_nonblocking(&stderr)
                 .and_then(|()| stderr.take(4096).read_to_end(&mut said));
         }
-        // It has usually exited.
-        _ = self.child.kill();
+        self.kill();
         // Its status adds nothing to what it has said.
         _ = self.child.wait();
         self.account.write_off();
