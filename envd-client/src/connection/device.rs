@@ -287,16 +287,16 @@ impl Device {
     }
 
     async fn resume_on(&self, link: Link) -> Result<(), Fault> {
-        let descriptor = initialize(&link, Some(self.id().into())).await.map_err(|fault| {
-            match fault.into() {
-                error @ Error::Connection(_) => Fault::Unsent(error),
-                error => Fault::Refused(error),
+        match initialize(&link, Some(self.id().into())).await.map_err(Error::from) {
+            Ok(descriptor) if descriptor.generation == self.descriptor().generation => {
+                self.adopt(&link.into());
             }
-        })?;
-        if descriptor.generation == self.descriptor().generation {
-            self.adopt(&link.into());
-        } else {
-            self.retire(RESTARTED);
+            Ok(_) => _ = self.retire(RESTARTED),
+            Err(error) if error.is(ErrorType::ProtocolIncompatible) => {
+                self.retire(&format!("another daemon has taken its place: {error}"));
+            }
+            Err(error @ Error::Connection(_)) => return Err(Fault::Unsent(error)),
+            Err(error) => return Err(Fault::Refused(error)),
         }
         Ok(())
     }

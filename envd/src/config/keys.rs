@@ -86,7 +86,7 @@ settings! {
     }
     keys {
         /// The Device's id, of 1 to 256 bytes
-        device_id: Option<String> = "made once, and kept in the state directory" [Text DEVICE_ID, flag]
+        device_id: Option<String> = "kept in the state directory; without one, `envd stdio` makes a new id each time" [Text DEVICE_ID, flag]
         /// The folder that holds the file device-id
         installation_state_directory: Option<PathBuf> = "the runtime directory with the extension .state, or else envd in XDG_STATE_HOME" [Text STATE_DIR]
         /// A name for people to know the Device by
