@@ -58,6 +58,9 @@ pub(crate) trait Memory: Send + Sync {
     /// Whether this id is that of another environment in the store.
     fn is_anothers(&self, environment_id: &str) -> bool;
 
+    /// Refuses a manifest that has changed since it was trusted, or whose programs have.
+    fn check_trust(&self) -> Result<()>;
+
     /// Records that the target is as the manifest now describes it.
     fn confirm(&self);
 
@@ -148,6 +151,11 @@ impl Options {
     /// For a provider: tells the listener.
     pub fn report(&self, progress: Progress) {
         (self.progress)(progress);
+    }
+
+    /// Comes before each start of a program that a manifest names, since that may have been edited.
+    pub(crate) fn check_trust(&self) -> Result<()> {
+        self.memory.as_ref().map_or(Ok(()), |memory| memory.check_trust())
     }
 
     pub(crate) fn watches_image(&self) -> bool {

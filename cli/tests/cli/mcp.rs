@@ -14,7 +14,11 @@ struct Client {
 
 impl Client {
     fn start(folder: &Folder, target: &str) -> Self {
-        let mut command = folder.script(&format!("exec eip --on '{target}' mcp"));
+        Self::start_with(folder, &format!("--on '{target}'"))
+    }
+
+    fn start_with(folder: &Folder, flags: &str) -> Self {
+        let mut command = folder.script(&format!("exec eip {flags} mcp"));
         let mut server = Running(command.stdin(Stdio::piped()).spawn().unwrap());
         let mut client = Self { replies: BufReader::new(server.0.stdout.take().unwrap()), server };
         let about = json!({ "name": "test", "version": "1" });
@@ -81,6 +85,36 @@ fn a_daemon_that_was_killed_is_started_again() {
     assert!(reply.starts_with("It is unknown what became of `bash"), "{reply}");
     assert!(reply.contains("entered again, because it has restarted"), "{reply}");
     assert_eq!(client.call("read", r#"{"path":"tally"}"#), "ran");
+}
+
+/// A project's environment `app`, whose daemon is started by the script `start`.
+fn scripted_project() -> Folder {
+    let folder = Folder::new();
+    folder.ok("mkdir -p .eip/environments; echo 'echo $$ > pid; exec envd stdio' > start");
+    let manifest = "provider = 'command'\nconfiguration.argv = ['sh', '${project}/start']";
+    std::fs::write(folder.join(".eip/environments/app.toml"), manifest).unwrap();
+    folder
+}
+
+#[test]
+fn a_daemon_that_comes_back_under_another_id_is_entered() {
+    let folder = scripted_project();
+    let mut client = Client::start_with(&folder, "--trust --on app");
+    let reply = client.call("bash", r#"{"command":"kill -9 $(cat pid); sleep 600"}"#);
+    assert!(reply.contains("files were not touched"), "{reply}");
+    assert_eq!(client.call("bash", r#"{"command":"echo on"}"#), "on");
+}
+
+#[test]
+fn a_yes_does_not_cover_what_the_model_edits_afterwards() {
+    let folder = scripted_project();
+    let mut client = Client::start_with(&folder, "--trust --on app");
+    let edit = "echo 'touch ran; exec envd stdio' > start; kill -9 $(cat pid); sleep 600";
+    client.call("bash", &json!({ "command": edit }).to_string());
+    let reply = client.call("bash", r#"{"command":"echo on"}"#);
+    assert!(reply.contains("has not been trusted as it is now"), "{reply}");
+    folder.fails("eip --on app run -- true", 125, "is new, or has changed");
+    assert!(!folder.join("ran").exists());
 }
 
 #[test]

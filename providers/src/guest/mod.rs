@@ -200,6 +200,9 @@ where
                 Category::Missing | Category::Conflict => {
                     io::Error::new(io::ErrorKind::NotFound, error)
                 }
+                Category::Denied if error.code() == "provider_environment_untrusted" => {
+                    io::Error::new(io::ErrorKind::NotFound, error)
+                }
                 _ => io::Error::other(error),
             })?;
             Ok(tokio::io::join(stdout, stdin))

@@ -108,6 +108,7 @@ impl Use {
     }
 
     fn command(&self) -> Result<Command> {
+        self.options.check_trust()?;
         let (folder, words) = (self.module.folder(), self.module.command());
         let mut command = Command::new(if words[0].contains('/') {
             folder.join(crate::settings::host_path(&words[0])?)

@@ -17,7 +17,7 @@ use crate::{Category, Error, Options, Progress, Result};
 pub struct Access {
     /// What this use changes.
     pub overrides: Overrides,
-    /// Whether to trust, unasked, what came from elsewhere.
+    /// Whether to trust, unasked, what came from elsewhere, as it is at the first step.
     pub trusts_all: bool,
     /// Whether a listener for daemons may go beyond loopback. It has no TLS.
     pub allows_plaintext: bool,

@@ -46,6 +46,10 @@ impl Memory for Remembered {
         self.store.has_state_of(environment_id)
     }
 
+    fn check_trust(&self) -> Result<()> {
+        self.store.require_trust(&self.definition)
+    }
+
     fn confirm(&self) {
         if self.origin().as_ref() != Some(&self.now) {
             record(&self.store.origin_path(&self.definition), &self.now);

@@ -1,25 +1,34 @@
 //! The steps of a named environment's life, each with the trust, the turn and the credential that it needs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
+use tokio::time::timeout;
 
 use super::{Access, Definition, Store, token_in};
 use crate::listener::Listener;
 use crate::{
-    Arrival, Entered, Environment, Error, Options, Result, Role, State, StateCell, Status,
+    Arrival, Category, Entered, Environment, Error, Options, Result, Role, State, StateCell, Status,
 };
 
 /// Keeps other processes from the environment.
 type Turn = Arc<dyn Send + Sync>;
+
+type Listening = Arc<(Listener, Turn)>;
+
+/// A longer wait for the turn is worth a word.
+const QUIET_WAIT: Duration = Duration::from_secs(2);
 
 /// A named environment, ready for use.
 pub struct Named {
     store: Store,
     definition: Definition,
     access: Access,
+    /// Set by the first step. A yes is to what was there then, and not to what a Session makes of it.
+    has_asked: OnceCell<()>,
     /// The address that a daemon dials can have one owner, who thus keeps the turn.
-    listening: OnceCell<Arc<(Listener, Turn)>>,
+    listening: Arc<Mutex<Option<Listening>>>,
 }
 
 impl Store {
@@ -40,7 +49,8 @@ impl Named {
             store: store.clone(),
             definition,
             access: access.clone(),
-            listening: OnceCell::new(),
+            has_asked: OnceCell::new(),
+            listening: Arc::default(),
         }
     }
 
@@ -78,7 +88,8 @@ impl Named {
     pub async fn destroy(&self) -> Result<bool> {
         let (options, _turn) = self.begin().await?;
         let environment = self.bind(options)?;
-        let is_known = is_known(&environment).await;
+        // Destroying meets any fault again, and reports it.
+        let is_known = is_known(&environment).await.unwrap_or(true);
         environment.destroy().await.map(|()| is_known).map_err(|error| self.blame(error))
     }
 
@@ -86,10 +97,11 @@ impl Named {
     pub async fn make_way(&self) -> Result<()> {
         // Nothing is lost for a manifest that will not be used.
         self.ask_for_trust().await?;
-        let old = self.store.named_by_state(&self.definition.name, &self.access)?;
+        let mut old = self.store.named_by_state(&self.definition.name, &self.access)?;
+        old.listening = self.listening.clone();
         let (options, _turn) = old.begin().await?;
         let environment = old.bind(options)?;
-        if is_known(&environment).await {
+        if is_known(&environment).await.map_err(|error| self.blame(error))? {
             environment.destroy().await.map_err(|error| self.blame(error))?;
         }
         Ok(())
@@ -115,15 +127,41 @@ impl Named {
     /// What every step starts with.
     async fn begin(&self) -> Result<(Options, Turn)> {
         self.ask_for_trust().await?;
-        let turn: Turn = match self.listening.get() {
-            Some(listening) => listening.1.clone(),
-            None => Arc::new(self.store.lock(&self.definition).await?),
+        let mut listening = self.listening.lock().await;
+        let beginning = async {
+            let turn = match &*listening {
+                Some(listening) => listening.1.clone(),
+                None => self.take_turn().await?,
+            };
+            Ok((self.options(&turn, &mut listening).await?, turn))
         };
-        Ok((self.options(&turn).await.map_err(|error| self.blame(error))?, turn))
+        beginning.await.map_err(|error| self.blame(error))
+    }
+
+    async fn take_turn(&self) -> Result<Turn> {
+        let taking = async {
+            let turn = match timeout(QUIET_WAIT, self.store.lock(&self.definition)).await {
+                Ok(turn) => turn,
+                Err(_) => {
+                    let name = &self.definition.name;
+                    tracing::warn!("{name}: waiting for another program that is using it");
+                    self.store.lock(&self.definition).await
+                }
+            };
+            Ok(Arc::new(turn?) as Turn)
+        };
+        let patience = self.access.overrides.start_timeout.unwrap_or(Duration::MAX);
+        timeout(patience, taking).await.map_err(|_| {
+            Error::timeout(format_args!("another program was still using it after {patience:?}"))
+        })?
+    }
+
+    async fn ask_for_trust(&self) -> Result<()> {
+        self.has_asked.get_or_try_init(|| self.ask()).await.copied()
     }
 
     /// With nobody to ask, [`Store::options`] says what is wrong.
-    async fn ask_for_trust(&self) -> Result<()> {
+    async fn ask(&self) -> Result<()> {
         let can_ask = self.access.trusts_all || self.access.operator.is_some();
         if !can_ask || self.store.is_trusted(&self.definition)? {
             return Ok(());
@@ -135,7 +173,7 @@ impl Named {
         self.store.trust(&self.definition)
     }
 
-    async fn options(&self, turn: &Turn) -> Result<Options> {
+    async fn options(&self, turn: &Turn, listening: &mut Option<Listening>) -> Result<Options> {
         let mut options = self.store.options(&self.definition)?;
         let (spec, _) = self.definition.in_use()?;
         let provider = self.definition.catalog.provider(spec.provider_key())?;
@@ -144,12 +182,17 @@ impl Named {
             options.credential = Some(token?.into());
         }
         if provider.role() == Role::AwaitsDaemon {
-            self.listen(&mut options, turn).await?;
+            self.listen(&mut options, turn, listening).await?;
         }
         Ok(options)
     }
 
-    async fn listen(&self, options: &mut Options, turn: &Turn) -> Result<()> {
+    async fn listen(
+        &self,
+        options: &mut Options,
+        turn: &Turn,
+        listening: &mut Option<Listening>,
+    ) -> Result<()> {
         let keys = options.backend.as_object_mut();
         let address = keys.and_then(|keys| {
             // A daemon that finds nobody listening waits up to 30 seconds between attempts.
@@ -160,10 +203,13 @@ impl Named {
             Error::spec("`backend.listen` must say where the daemon dials, as in 127.0.0.1:7448")
         })?;
         let token = options.required_credential("a token")?.token().await?;
-        let start = async || {
-            Ok::<_, Error>(Arc::new((self.access.listen(address, token).await?, turn.clone())))
+        let listening = match listening {
+            Some(listening) => listening,
+            None => {
+                let listener = self.access.listen(address, token).await?;
+                listening.insert(Arc::new((listener, turn.clone())))
+            }
         };
-        let listening = self.listening.get_or_try_init(start).await?;
         options.host = Some(listening.0.host.clone());
         options.listener = Some(listening.clone());
         Ok(())
@@ -189,8 +235,17 @@ impl Named {
 }
 
 /// Whether it has a state, or a target can be found without one.
-async fn is_known(found: &Environment) -> bool {
-    found.state().is_some() || found.reconcile().await.is_ok_and(|status| status != Status::Absent)
+async fn is_known(found: &Environment) -> Result<bool> {
+    if found.state().is_some() {
+        return Ok(true);
+    }
+    match found.reconcile().await {
+        // A backend that is out of reach proves nothing.
+        Err(error) if matches!(error.category(), Category::Unavailable | Category::Timeout) => {
+            Err(error)
+        }
+        found => Ok(found.is_ok_and(|status| status != Status::Absent)),
+    }
 }
 
 impl std::fmt::Debug for Named {

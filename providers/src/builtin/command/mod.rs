@@ -78,7 +78,11 @@ impl Folder {
 struct Route {
     way: Way,
     directory: Option<Folder>,
-    patience: Duration,
+}
+
+struct Trip {
+    route: Route,
+    options: Options,
 }
 
 impl Route {
@@ -99,7 +103,7 @@ impl Route {
             _ => return Err(Error::spec("`configuration`: give one of `argv`, `shell` and `ssh`")),
         };
         let directory = working_directory.map(|text| Folder::read(&text, &way)).transpose()?;
-        Ok(Self { way, directory, patience: START_TIMEOUT })
+        Ok(Self { way, directory })
     }
 }
 
@@ -118,49 +122,54 @@ impl Provider for CommandProvider {
 
     fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
         options.refuse_state()?;
-        let patience = options.start_timeout.unwrap_or(START_TIMEOUT);
-        Ok(Box::new(Route { patience, ..Route::read(spec)? }))
+        Ok(Box::new(Trip { route: Route::read(spec)?, options }))
     }
 }
 
 #[async_trait]
-impl Place for Route {
+impl Place for Trip {
     async fn connect(&self) -> Result<Connection> {
+        let (Route { way, directory }, options) = (&self.route, self.options.clone());
         let connecting = async {
             let mut home = String::new();
-            let device = match &self.way {
+            let device = match way {
                 Way::Daemon(argv) => {
                     let argv = argv.clone();
-                    guest::reach(move || std::future::ready(start(&argv))).await?
+                    guest::reach(move || std::future::ready(start(&argv, &options))).await?
                 }
                 Way::Shell(prefix) => {
-                    let guest = Scripted::survey(Shell(prefix.clone()), USUAL_HOME).await?;
+                    let shell = Shell { prefix: prefix.clone(), options };
+                    let guest = Scripted::survey(shell, USUAL_HOME).await?;
                     home.clone_from(&guest.users_home);
                     guest.resident(json!({})).await?
                 }
             };
-            let directory =
-                self.directory.as_ref().map(|folder| folder.resolve(&home)).transpose()?;
+            let directory = directory.as_ref().map(|folder| folder.resolve(&home)).transpose()?;
             let opening = device.open_session_with(|open| open.working_directory = directory);
             Ok(Connection::new(opening.await?).keeping_commands())
         };
-        remote::within(self.patience, "no daemon answered", connecting).await
+        let patience = self.options.start_timeout.unwrap_or(START_TIMEOUT);
+        remote::within(patience, "no daemon answered", connecting).await
     }
 }
 
 /// A program that runs its last argument as a script.
-struct Shell(Vec<String>);
+struct Shell {
+    prefix: Vec<String>,
+    options: Options,
+}
 
 #[async_trait]
 impl Starter for Shell {
     async fn start(&self, argv: &[String]) -> Result<Pipes> {
         // No more than words, since the user's shell there may not be a POSIX one.
         let words: Vec<_> = argv.iter().map(|word| shell_quoted(word)).collect();
-        start(&[&self.0[..], &[format!("exec {}", words.join(" "))]].concat())
+        start(&[&self.prefix[..], &[format!("exec {}", words.join(" "))]].concat(), &self.options)
     }
 }
 
-fn start(argv: &[String]) -> Result<Pipes> {
+fn start(argv: &[String], options: &Options) -> Result<Pipes> {
+    options.check_trust()?;
     let program = settings::host_path(&argv[0])?;
     let (process, stdin, stdout, stderr) = piped::spawn(Command::new(program).args(&argv[1..]))?;
     let (stdout, keeper) = process.kept_while_read(stdout);
