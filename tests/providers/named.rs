@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use eip_providers::{Catalog, Category, Overrides, Store};
+use eip_providers::{Access, Catalog, Category, Overrides, Store};
 
 use crate::command_line::{fails, ok, shell};
 use crate::docker::engine::{self, docker};
@@ -21,10 +21,11 @@ pub(crate) fn add(suite: &mut Suite) {
         a_projects_module_needs_trust_whoever_names_it,
         a_repository_is_installed_at_one_commit,
         one_call_enters_by_name,
+        the_wait_for_a_turn_ends_with_the_start_timeout,
         a_manifest_is_taken_as_people_write_it,
     );
     cases!(suite, [Kind::Http] => a_url_stands_in_for_any_provider);
-    cases!(suite, [Kind::Docker] => another_image_gets_its_own_container, destroying_without_a_state_finds_it_or_says_so);
+    cases!(suite, [Kind::Docker] => another_image_gets_its_own_container, a_target_that_another_program_replaced_has_lost_its_files, destroying_without_a_state_finds_it_or_says_so);
 }
 
 pub(crate) fn put(rig: &Rig, path: &str, text: &str) {
@@ -244,6 +245,32 @@ async fn one_call_enters_by_name(rig: &mut Rig) {
     assert!(store.clone().with_catalog(Catalog::default()).find("notes").is_err());
     overrides.start_timeout = Some(Duration::from_millis(20));
     assert_eq!(store.enter("mute", &overrides).await.unwrap_err().category(), Category::Timeout);
+}
+
+async fn the_wait_for_a_turn_ends_with_the_start_timeout(rig: &mut Rig) {
+    put(rig, "config/environments/busy.toml", TWO_LINES);
+    let store = Store::new(rig.path("config"), rig.path("state"));
+    let _turn = store.lock(&store.find("busy").unwrap()).await.unwrap();
+    let mut access = Access::default();
+    access.overrides.start_timeout = Some(Duration::from_millis(20));
+    let error = store.named("busy", &access).unwrap().enter().await.unwrap_err();
+    assert!(error.to_string().contains("another program was still using it"), "{error}");
+}
+
+async fn a_target_that_another_program_replaced_has_lost_its_files(rig: &mut Rig) {
+    let script = r#"mkfifo in out; eip mcp < in > out & exec 3> in 4< out
+        ask() { echo "{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"$1\",\"params\":$2}" >&3; head -n 1 <&4; }
+        ask initialize '{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"test","version":"1"}}'
+        echo '{"jsonrpc":"2.0","method":"notifications/initialized"}' >&3
+        ask tools/call '{"name":"write","arguments":{"path":"note","content":"x"}}'
+        eip env up $N --replace 3>&- 4<&-
+        ask tools/call '{"name":"read","arguments":{"path":"note"}}'
+        exec 3>&-; wait"#;
+    let (_, said, complaints) = shell(rig, script).await;
+    assert!(
+        said.contains("its files, running commands and shell state are gone"),
+        "{said}{complaints}"
+    );
 }
 
 async fn a_url_stands_in_for_any_provider(rig: &mut Rig) {

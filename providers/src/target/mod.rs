@@ -11,6 +11,7 @@ use std::time::Duration;
 use envd_client::{Entry, MendingSession, Session};
 use parking_lot::Mutex;
 use serde_json::json;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::daemon::Daemon;
@@ -19,11 +20,12 @@ pub use self::local::Local;
 use self::throwaway::Throwaway;
 use crate::{
     Access, Arrival, Catalog, Entered, Environment, Error, Named, Options, Place, Result, Spec,
-    Store,
+    State, Store,
 };
 
 /// A daemon takes up to five seconds to end a Session's commands.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(6);
+const KEEP_ALIVE_RETRY: Duration = Duration::from_secs(5);
 
 /// A place to work in, as a person names it.
 ///
@@ -44,7 +46,8 @@ struct Shared {
     kind: Kind,
     access: Access,
     stay: Mutex<Option<Stay>>,
-    session: Mutex<Option<MendingSession>>,
+    /// Dropping the guard stops an entry that would mend the Session.
+    session: Mutex<Option<(MendingSession, DropGuard)>>,
 }
 
 enum Kind {
@@ -58,8 +61,19 @@ enum Kind {
 /// The latest entry.
 struct Stay {
     entered: Arc<Entered>,
+    /// As it was then.
+    state: Option<State>,
     /// Keeps a sandbox from expiring under a long command.
     _keeping_alive: AbortOnDropHandle<()>,
+}
+
+impl Stay {
+    /// Another program may have made the target anew. One difference alone is no proof: a module
+    /// may rewrite its state, and a daemon on stdio has a new id at each start.
+    fn is_elsewhere_than(&self, other: &Self) -> bool {
+        self.state != other.state
+            && self.entered.session().device().id() != other.entered.session().device().id()
+    }
 }
 
 impl Target {
@@ -112,15 +126,17 @@ impl Target {
 
     /// Opens a Session. When that is lost, what it gives can enter again, for as long as `self` exists.
     ///
-    /// Call [`Target::close`] afterwards, even if this fails or is dropped.
+    /// A target has one Session at a time: a second call closes the first. Call [`Target::close`]
+    /// afterwards, even if this fails or is dropped.
     pub async fn enter(&self) -> Result<MendingSession> {
         let mut session = MendingSession::from(self.0.enter().await?.session);
+        let closed = CancellationToken::new();
         // To a daemon that someone else runs, the client connects again by itself.
         if !matches!(self.0.kind, Kind::Daemon(Daemon::Http(_) | Daemon::Dialling(_))) {
-            let shared = Arc::downgrade(&self.0);
-            session = session.entering_with(move || enter_again(shared.clone()));
+            let (shared, closed) = (Arc::downgrade(&self.0), closed.clone());
+            session = session.entering_with(move || enter_again(shared.clone(), closed.clone()));
         }
-        *self.0.session.lock() = Some(session.clone());
+        *self.0.session.lock() = Some((session.clone(), closed.drop_guard()));
         Ok(session)
     }
 
@@ -136,7 +152,7 @@ impl Target {
 
     /// The first half of [`Target::close`], which waits for the daemon. It may be dropped.
     pub async fn leave(&self) {
-        let session = self.0.session.lock().take().map(|mending| mending.session());
+        let session = self.0.session.lock().take().map(|(mending, _)| mending.session());
         let stay = self.0.stay.lock().take();
         if let Some(session) = session.filter(|session| !session.is_detached()) {
             close(&session).await;
@@ -158,10 +174,26 @@ async fn close(session: &Session) {
     }
 }
 
-async fn enter_again(shared: Weak<Shared>) -> envd_client::Result<Entry> {
+async fn enter_again(
+    shared: Weak<Shared>,
+    closed: CancellationToken,
+) -> envd_client::Result<Entry> {
+    let entering = async { Some(shared.upgrade()?.enter().await) };
     let unreached = envd_client::Error::Connection;
-    let shared = shared.upgrade().ok_or_else(|| unreached("the target was closed".into()))?;
-    shared.enter().await.map_err(|error| unreached(error.to_string()))
+    let entry = closed.run_until_cancelled(entering).await.flatten();
+    entry
+        .ok_or_else(|| unreached("the target was closed".into()))?
+        .map_err(|error| unreached(error.to_string()))
+}
+
+async fn keep_alive(entered: Arc<Entered>) {
+    let Err(error) = entered.stay_alive().await;
+    tracing::warn!("the environment may expire: {error}");
+    loop {
+        tokio::time::sleep(KEEP_ALIVE_RETRY).await;
+        let Err(error) = entered.stay_alive().await;
+        tracing::debug!(code = error.code(), "cannot keep the environment alive");
+    }
 }
 
 impl Shared {
@@ -179,14 +211,13 @@ impl Shared {
         });
         let session = entered.session().clone();
         session.end_with_host();
-        let has_lost_files = matches!(entered.arrival(), Arrival::Created | Arrival::Replaced);
-        let kept = entered.clone();
-        let keeping_alive = AbortOnDropHandle::new(tokio::spawn(async move {
-            let Err(error) = kept.stay_alive().await;
-            tracing::warn!("the environment may expire: {error}");
-        }));
+        let keeping_alive = AbortOnDropHandle::new(tokio::spawn(keep_alive(entered.clone())));
+        let stay = Stay { state: entered.state(), entered, _keeping_alive: keeping_alive };
+        let mut latest = self.stay.lock();
+        let has_lost_files = matches!(stay.entered.arrival(), Arrival::Created | Arrival::Replaced)
+            || latest.as_ref().is_some_and(|last| last.is_elsewhere_than(&stay));
         // Dropping the last one lets go of it in the background.
-        *self.stay.lock() = Some(Stay { entered, _keeping_alive: keeping_alive });
+        *latest = Some(stay);
         Ok(Entry { session, has_lost_files })
     }
 
