@@ -1,4 +1,4 @@
-//! The tools that a model calls, all acting in one [`Session`].
+//! The tools that a model calls, all acting in one [`Session`](crate::Session).
 //!
 //! ```
 //! use envd_client::tools::{Tool, Toolbox};

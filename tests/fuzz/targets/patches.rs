@@ -8,18 +8,20 @@ mod diff;
 #[path = "../../../envd/src/methods/files/text.rs"]
 mod text;
 
-type Outcome<T> = Result<T, eip_spec::Error>;
+mod base {
+    pub(crate) type Outcome<T> = Result<T, eip_spec::Error>;
 
-fn size(count: u64) -> usize {
-    count.try_into().unwrap_or(usize::MAX)
+    pub(crate) fn size(count: u64) -> usize {
+        count.try_into().unwrap_or(usize::MAX)
+    }
 }
 
 /// The call that `text` watches for a deadline.
-mod session {
+mod methods {
     pub(crate) struct Op;
 
     impl Op {
-        pub(crate) fn check(&self) -> crate::Outcome<()> {
+        pub(crate) fn check(&self) -> crate::base::Outcome<()> {
             Ok(())
         }
     }
