@@ -1,6 +1,12 @@
-"""Runs a program to which the kernel reports an older Landlock: old_landlock.py VERSION PROGRAM..."""
+"""Runs a program on a kernel that seems to have an older Landlock. It takes VERSION PROGRAM..."""
 
-import ctypes, fcntl, os, platform, signal, struct, sys
+import ctypes
+import fcntl
+import os
+import platform
+import signal
+import struct
+import sys
 
 SECCOMP = {"x86_64": 317, "aarch64": 277}[platform.machine()]
 CREATE_RULESET, ASKS_VERSION = 444, 1
@@ -19,7 +25,9 @@ steps = [
 code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
 libc = ctypes.CDLL(None)
 libc.prctl(NO_NEW_PRIVS, 1, 0, 0, 0)
-listener = libc.syscall(SECCOMP, SET_FILTER, NEW_LISTENER, struct.pack("HP", len(steps), ctypes.addressof(code)))
+listener = libc.syscall(
+    SECCOMP, SET_FILTER, NEW_LISTENER, struct.pack("HP", len(steps), ctypes.addressof(code))
+)
 if os.fork():
     os.execvp(sys.argv[2], sys.argv[2:])
 libc.prctl(SET_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
