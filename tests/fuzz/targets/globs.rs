@@ -5,7 +5,9 @@
 #[path = "../../../envd/src/methods/files/glob.rs"]
 mod glob;
 
-type Outcome<T> = Result<T, eip_spec::Error>;
+mod base {
+    pub(crate) type Outcome<T> = Result<T, eip_spec::Error>;
+}
 
 libfuzzer_sys::fuzz_target!(|input: (&str, &str)| {
     let (pattern, path) = input;
