@@ -26,7 +26,11 @@ fn what_nobody_takes_up_expires(lab: &Lab) -> Check {
     host.ok("session.open", host.opening())?;
     host.writer("f", "create")?;
     host.fails("session.open", host.opening(), "busy")?;
-    std::thread::sleep(std::time::Duration::from_secs(30));
+    // A host that read nothing for so long would answer no ping, and be dropped.
+    for _ in 0..6 {
+        std::thread::sleep(std::time::Duration::from_secs(5));
+        host.ok("session.keepalive", json!({}))?;
+    }
     host.ok("session.open", host.opening())?;
     host.writer("f", "create").map(drop)
 }
