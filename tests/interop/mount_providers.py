@@ -49,7 +49,7 @@ async def websocket(folder):
 @contextlib.asynccontextmanager
 async def local(folder):
     (folder / "work").mkdir()
-    (link := folder / "a13n-envd-0.0.6").symlink_to(os.path.abspath(ENVD))
+    (link := folder / "a13n-envd-0.0.10").symlink_to(os.path.abspath(ENVD))
     configuration = local_envd.LocalEnvdProviderConfiguration(
         workspace={"path": folder / "work"},
         execution_network="deny",
