@@ -1,7 +1,7 @@
 //! No ignore file, configuration or index of Git's panics or runs away.
 
 #![no_main]
-#![allow(dead_code)]
+#![expect(dead_code, reason = "it needs only a part of the walker")]
 
 #[path = "../../../walk/src/git/config.rs"]
 mod config;

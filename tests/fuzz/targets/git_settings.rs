@@ -1,7 +1,7 @@
 //! However a Git configuration is spelled, no setting that names a program survives a sandbox.
 
 #![no_main]
-#![allow(dead_code)]
+#![expect(dead_code, reason = "it needs only a part of the walker")]
 
 #[path = "../../../walk/src/git/config.rs"]
 mod config;
