@@ -17,14 +17,14 @@ async fn a_mount_is_trusted_by_its_real_path(rig: &mut Rig) {
         engine::image()
     );
     put(rig, &format!("work/.eip/environments/{}-app.toml", rig.options.environment_id), &manifest);
-    put(rig, "shared/in/note", "shared\n");
+    put(rig, "public/in/note", "public\n");
     put(rig, "private/in/note", "private\n");
     let read = "eip --on $N-app cat /in/note";
-    let shown = format!("MOUNTS this machine's {:?}", rig.path("shared/in"));
-    fails(rig, &format!("ln -s ../shared data; {read}"), &shown).await;
+    let shown = format!("MOUNTS this machine's {:?}", rig.path("public/in"));
+    fails(rig, &format!("ln -s ../public data; {read}"), &shown).await;
     assert_eq!(
         ok(rig, &format!("eip --trust env up $N-app > /dev/null; {read}")).await,
-        "shared\n"
+        "public\n"
     );
     let moved = format!("now leads to {:?}", rig.path("private/in"));
     fails(rig, &format!("eip env stop $N-app; ln -sfn ../private data; {read}"), &moved).await;
