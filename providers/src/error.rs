@@ -6,6 +6,8 @@ use envd_client::ErrorType;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+const UNTRUSTED: &str = "provider_environment_untrusted";
+
 /// The result of a step of the lifecycle.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -201,6 +203,16 @@ impl Error {
 
     pub(crate) fn denied(detail: impl Display) -> Self {
         Self::new(Category::Denied, "provider_denied", detail)
+    }
+
+    pub(crate) fn untrusted(detail: impl Display) -> Self {
+        Self::new(Category::Denied, UNTRUSTED, detail)
+    }
+
+    /// Whether no later attempt to start a program in the guest can fare better.
+    pub(crate) fn ends_reconnecting(&self) -> bool {
+        matches!(self.category(), Category::Missing | Category::Conflict)
+            || self.code() == UNTRUSTED
     }
 
     pub(crate) fn conflict(detail: impl Display) -> Self {

@@ -23,7 +23,7 @@ use tokio_util::io::StreamReader;
 use self::daemon::Daemon;
 pub use self::daemon::check_daemon;
 pub(crate) use self::daemon::on_path;
-use crate::{Category, Connection, Error, Result};
+use crate::{Connection, Error, Result};
 
 /// A place where files can be put and programs started.
 #[async_trait]
@@ -96,9 +96,7 @@ impl Pipes {
         );
         Self { stdout: Box::pin(StreamReader::new(stdout)), stdin: Box::pin(stdin) }
     }
-}
 
-impl Pipes {
     /// Keeps stdin open until the program has ended, or the pipes have broken.
     pub(crate) async fn until_ended(mut self) -> io::Result<()> {
         tokio::io::copy(&mut self.stdout, &mut tokio::io::sink()).await.map(drop)
@@ -196,15 +194,11 @@ where
                 Ok(first) => Ok(first),
                 Err(next) => next.await,
             };
-            let Pipes { stdout, stdin } = pipes.map_err(|error| match error.category() {
-                Category::Missing | Category::Conflict => {
-                    io::Error::new(io::ErrorKind::NotFound, error)
-                }
-                Category::Denied if error.code() == "provider_environment_untrusted" => {
-                    io::Error::new(io::ErrorKind::NotFound, error)
-                }
-                _ => io::Error::other(error),
-            })?;
+            let Pipes { stdout, stdin } =
+                pipes.map_err(|error| match error.ends_reconnecting() {
+                    true => io::Error::new(io::ErrorKind::NotFound, error),
+                    false => io::Error::other(error),
+                })?;
             Ok(tokio::io::join(stdout, stdin))
         }
     });

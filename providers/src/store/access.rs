@@ -51,9 +51,7 @@ impl Access {
             Some(operator) => operator.trusts(definitions).await?,
             None => false,
         };
-        let refusal =
-            || Error::new(Category::Denied, "provider_environment_untrusted", "it was not trusted");
-        is_trusted.then_some(()).ok_or_else(refusal)
+        is_trusted.then_some(()).ok_or_else(|| Error::untrusted("it was not trusted"))
     }
 
     /// Shows the operator the steps of an entry with `options`, until what it gives is dropped.

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use super::reach::Reached;
 use super::states::write_atomically;
 use super::{Definition, Document, Store};
-use crate::{Category, Error, Result, Role};
+use crate::{Error, Result, Role};
 
 const MAX_MODULE_DEPTH: usize = 32;
 
@@ -123,7 +123,7 @@ impl Store {
         let mut why =
             vec![format!("{path} came from elsewhere, and has not been trusted as it is now")];
         why.extend(self.changes_since_trusted(definition)?);
-        Err(Error::new(Category::Denied, "provider_environment_untrusted", why.join("; ")))
+        Err(Error::untrusted(why.join("; ")))
     }
 
     fn trust_path(&self, definition: &Definition) -> PathBuf {
