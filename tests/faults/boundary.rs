@@ -346,11 +346,7 @@ async fn a_killed_daemon_leaves_nothing(launcher: &str) {
     BufReader::new(child.stdout()).lines().next_line().await.unwrap();
     let tree = daemon.descendants();
     daemon.child.kill().await.unwrap();
-    let is_alive = |pid: &&u32| {
-        fs::read_to_string(format!("/proc/{pid}/status"))
-            .is_ok_and(|status| !status.contains("State:\tZ"))
-    };
-    eventually(|| tree.iter().filter(is_alive).count(), |&alive| alive == 0).await;
+    eventually(|| tree.iter().filter(|&&pid| is_alive(pid)).count(), |&alive| alive == 0).await;
 }
 
 async fn a_replaced_grant_is_not_granted(launcher: &str) {
