@@ -13,13 +13,13 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: |
             3.12
             3.13
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
       - run: rustup toolchain install 1.95 --component clippy,rustfmt && rustup override set 1.95
       - name: Let an ordinary user make a sandbox
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
