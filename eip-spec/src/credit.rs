@@ -4,11 +4,14 @@ use std::collections::VecDeque;
 
 /// How many chunks may be on their way without credit.
 pub const WINDOW: usize = 8;
+/// The most that one request on `/eip/piece` uploads. It is nginx's default limit on a body.
+pub const PIECE_BYTES: usize = 1 << 20;
 
 /// The chunks of a transfer that have not been credited yet. Both ends keep one.
 #[derive(Debug, Default)]
 pub struct Window {
     offset: u64,
+    credited: u64,
     uncredited_ends: VecDeque<u64>,
 }
 
@@ -21,6 +24,11 @@ impl Window {
     /// Where the next chunk starts.
     pub fn offset(&self) -> u64 {
         self.offset
+    }
+
+    /// Where the first chunk without credit starts.
+    pub fn credited(&self) -> u64 {
+        self.credited
     }
 
     /// Whether another chunk may be sent.
@@ -51,6 +59,7 @@ impl Window {
         let last = (self.uncredited_ends.iter().position(|&end| end == offset))
             .ok_or(Violation("credit does not name the end of an outstanding chunk"))?;
         self.uncredited_ends.drain(..=last);
+        self.credited = offset;
         Ok(())
     }
 }

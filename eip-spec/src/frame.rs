@@ -76,6 +76,11 @@ pub enum Kind {
     Reset(Reset),
     /// Every chunk up to `offset` has been taken.
     Credit,
+    /// An extension: like `Attach`, on any number of connections in turn. Of a download, the host has
+    /// `offset` bytes.
+    Resume,
+    /// Of a download, chunks up to `offset` follow at once. Of an upload, that much has been taken.
+    Resumed,
 }
 
 /// Why a transfer was cut short.
@@ -143,6 +148,8 @@ impl Frame {
             Kind::EndAck => (5, 0),
             Kind::Reset(reset) => (6, reset as u16),
             Kind::Credit => (7, 0),
+            Kind::Resume => (129, 0),
+            Kind::Resumed => (130, 0),
         };
         let names = match self.address.session() {
             "" => [self.address.handle(), ""],
@@ -178,8 +185,8 @@ impl Frame {
             "" => Ok(Address::new(handle, handle)?.without_session()),
             _ => Err(InvalidFrame("this dialect names only a handle")),
         })?;
-        if frame.kind == Kind::Credit {
-            Err(InvalidFrame("this dialect has no credit"))
+        if matches!(frame.kind, Kind::Credit | Kind::Resume | Kind::Resumed) {
+            Err(InvalidFrame("this dialect has no credit, and does not resume"))
         } else {
             Ok(frame)
         }
@@ -212,6 +219,8 @@ impl Frame {
             (5, 0, 0) => Kind::EndAck,
             (6, _, 0) => Kind::Reset(Reset::from_status(status).ok_or(InvalidFrame("bad status"))?),
             (7, 0, 0) => Kind::Credit,
+            (129, 0, 0) => Kind::Resume,
+            (130, 0, 0) => Kind::Resumed,
             _ => return Err(InvalidFrame("its kind, status, offset and payload do not agree")),
         };
         Ok(address(session, handle)?.frame(offset, kind))

@@ -228,7 +228,8 @@ methods! {
     "x.file.find"                Session Active   Harmless Works  Refused Nothing    XFileFind -> XFileFindResult;
     "x.file.search"              Session Active   Harmless Works  Refused Nothing    XFileSearch -> XFileSearchResult;
     "x.file.grep"                Session Active   Harmless Works  Refused Nothing    XFileGrep -> XFileGrepResult;
-    "x.port.connect"             Session Active   Unsafe   Works  Refused Nothing    XPortConnect -> XPortConnectResult;
+    "x.port.connect"             Session Replayed Replayed Works  Refused Nothing    XPortConnect -> XPortConnectResult;
+    "x.transfer.end"             Session Active   Harmless Works  Passes  Nothing    XTransferEnd -> XDone;
     "x.archive.open_reader"      Session Active   Opens    Works  Refused Nothing    XArchiveOpenReader -> XArchiveOpenReaderResult;
     "x.archive.open_writer"      Session Active   Opens    Works  Refused Nothing    XArchiveOpenWriter -> FileOpenWriterResult;
     "x.file.open_writer"         Session Active   Opens    Works  Refused Nothing    XFileOpenWriter -> FileOpenWriterResult;

@@ -8,7 +8,7 @@ const PAGES: [&str; 8] = [
     include_str!("../spec/extensions/commands.md"),
     include_str!("../spec/extensions/looking.md"),
     include_str!("../spec/extensions/changing.md"),
-    include_str!("../spec/extensions/tunnels.md"),
+    include_str!("../spec/extensions/transfers.md"),
 ];
 
 words! {

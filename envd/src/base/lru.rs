@@ -59,6 +59,10 @@ impl<K: Clone + Eq + Hash, V> Lru<K, V> {
         self.records.values().map(|(value, _)| value)
     }
 
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+        self.records.values_mut().map(|(value, _)| value)
+    }
+
     /// Removes the least recently used record that `may_go`.
     pub(crate) fn evict(&mut self, may_go: impl Fn(&V) -> bool) -> Option<(K, V)> {
         let key = self.order.values().find(|key| may_go(&self.records[key].0))?.clone();

@@ -54,10 +54,14 @@ impl Outbox {
         *self.backlog.borrow()
     }
 
+    /// It also returns when the peer has gone.
     pub(crate) async fn backlog_below(&self, most: usize) {
         if self.backlog() >= most {
-            // We hold the sender, so it cannot fail.
-            _ = self.backlog.subscribe().wait_for(|&bytes| bytes < most).await;
+            let mut backlog = self.backlog.subscribe();
+            tokio::select! {
+                _ = backlog.wait_for(|&bytes| bytes < most) => {}
+                () = self.messages.closed() => {}
+            }
         }
     }
 }

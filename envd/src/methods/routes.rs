@@ -64,6 +64,7 @@ fn route(method: Method, params: &RawValue) -> Outcome<Job> {
         Method::XFileSearch => blocking_job(params, files::search_from_cursor),
         Method::XFileGrep => blocking_job(params, files::grep),
         Method::XPortConnect => job(params, transfer::connect),
+        Method::XTransferEnd => job(params, transfer::end),
         Method::XArchiveOpenReader => job(params, transfer::open_archive_reader),
         Method::XArchiveOpenWriter => job(params, transfer::open_archive_writer),
         Method::XFileOpenWriter => job(params, transfer::open_saving_writer),

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use eip_spec::frame::{Address, Frame, Kind, Reset};
+use eip_spec::types::{XDone, XTransferEnd};
 use eip_spec::{Error, ErrorType, RetryHint, Timestamp};
 use tokio::time::Instant;
 
@@ -85,7 +86,6 @@ struct Opening {
     slot: Arc<Charge>,
     record: Charge,
     lifetime: Duration,
-    /// A tunnel expires only while nobody has attached it, and leaves no record.
     is_tunnel: bool,
 }
 
@@ -131,7 +131,7 @@ impl Opening {
                     "no byte fits in a frame (max_transfer_frame_bytes)",
                 )
             })?;
-        let transfer = Arc::new(Transfer::new(address, direction, self.slot));
+        let transfer = Arc::new(Transfer::new(address, direction, self.is_tunnel, self.slot));
         resources.transfers.lock().0.insert(
             handle.clone(),
             (transfer.clone(), self.record),
@@ -142,21 +142,26 @@ impl Opening {
             (charged_to(&resources.account, pump(transfer.clone())), resources.closing.clone());
         let (deadline, idle) =
             (Instant::now() + self.lifetime, millis(op.limits().file_transfer_idle_ttl_ms));
-        let is_tunnel = self.is_tunnel;
         let owner = resources.clone();
         resources.tasks.spawn(async move {
             tokio::select! {
                 Err(reset) = pump => transfer.abort(reset),
-                () = transfer.expired(deadline, idle, is_tunnel) => transfer.abort(Reset::Expired),
+                () = transfer.expired(deadline, idle) => transfer.abort(Reset::Expired),
                 () = closing.cancelled() => transfer.abort(Reset::Cancelled),
                 () = transfer.wait(|state| matches!(state.phase, Phase::Over(_)).then_some(())) => {}
             }
-            if is_tunnel {
+            if transfer.is_tunnel {
                 owner.transfers.lock().0.remove(&transfer.address.handle().to_owned());
             }
         });
         Ok((handle, (SystemTime::now() + self.lifetime).into()))
     }
+}
+
+pub(crate) async fn end(op: Op, params: XTransferEnd) -> Outcome<XDone> {
+    let transfer = op.resources.transfers.lock().get(&params.handle);
+    transfer.inspect(|transfer| transfer.abort(Reset::Cancelled));
+    Ok(XDone::new())
 }
 
 /// A transfer that cannot open for now may be able to later.

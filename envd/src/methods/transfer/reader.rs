@@ -127,14 +127,9 @@ impl Download {
             if chunk.is_empty() {
                 break;
             }
-            transfer.update(|state| {
-                let offset = state.window.offset();
-                state.window.chunk(offset, chunk.len()).map_err(|_| Reset::Internal)?;
-                transfer.send(state, offset, Kind::Chunk(chunk.into()));
-                Ok(())
-            })?;
+            transfer.send_chunk(chunk.into())?;
         }
-        transfer.wait(|state| state.window.is_settled().then_some(())).await;
+        transfer.wait(|state| state.may_end().then_some(())).await;
         transfer.update(|state| {
             if let Phase::Streaming = state.phase {
                 state.phase = Phase::Sent(ReadCompletion::new(

@@ -1,5 +1,6 @@
 //! One transfer's state, and what each frame does to it.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,12 +38,14 @@ impl Direction {
 ///                  └▶ Ending ▶ Sealed ── commit_writer ▶ Committing ─┘
 /// ```
 /// A RESET, an abort, expiry or carrier loss leads to `Over` from anywhere before `Committing`,
-/// except that `Sent` outlasts its carrier.
+/// except that `Sent` outlasts its carrier, as does every phase after a RESUME.
 #[derive(Debug)]
 pub(super) enum Phase {
     Open,
     Streaming,
     Sent(ReadCompletion),
+    /// A resumable tunnel has sent END, and keeps its last chunks until the host ends it.
+    Drained,
     /// END has come, and the last chunks are being written.
     Ending,
     Sealed(Box<Upload>),
@@ -56,6 +59,9 @@ pub(super) struct State {
     pub(super) window: Window,
     /// Chunks of an upload that have yet to be written.
     pub(super) received: Vec<Bytes>,
+    /// Chunks of a resumable download that have no credit yet.
+    sent: VecDeque<Bytes>,
+    pub(super) is_resumable: bool,
     /// Whoever attached, until it is sent RESET.
     pub(super) peer: Option<Outbox>,
     /// The operation that closed a reader, and its answer, in case that was lost.
@@ -70,6 +76,8 @@ pub(super) struct State {
 pub(super) struct Transfer {
     pub(super) address: Address,
     pub(super) direction: Direction,
+    /// A tunnel expires only while nobody has attached it, and leaves no record.
+    pub(super) is_tunnel: bool,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -77,9 +85,29 @@ pub(super) struct Transfer {
 impl State {
     pub(super) fn end(&mut self, outcome: Result<(), Reset>) {
         (self.phase, self.slot, self.received) = (Phase::Over(outcome), None, Vec::new());
+        self.sent = VecDeque::new();
         if outcome.is_ok() {
             self.peer = None;
         }
+    }
+
+    /// Whether a download that has no more to send may say so.
+    pub(super) fn may_end(&self) -> bool {
+        self.is_resumable || self.window.is_settled()
+    }
+
+    /// Takes credit for a resumable download. Tells whether it is old, or names the end of a chunk.
+    fn confirm(&mut self, offset: u64) -> bool {
+        let mut start = self.window.credited();
+        if offset > start && self.window.credit(offset).is_err() {
+            return false;
+        }
+        while start < offset
+            && let Some(chunk) = self.sent.pop_front()
+        {
+            start += chunk.len() as u64;
+        }
+        true
     }
 
     fn may_abort(&self) -> bool {
@@ -88,18 +116,25 @@ impl State {
 }
 
 impl Transfer {
-    pub(super) fn new(address: Address, direction: Direction, slot: Arc<Charge>) -> Self {
+    pub(super) fn new(
+        address: Address,
+        direction: Direction,
+        is_tunnel: bool,
+        slot: Arc<Charge>,
+    ) -> Self {
         let state = State {
             phase: Phase::Open,
             window: Window::default(),
             received: Vec::new(),
+            sent: VecDeque::new(),
+            is_resumable: false,
             peer: None,
             closed_by: None,
             is_reset: false,
             last_activity: Instant::now(),
             slot: Some(slot),
         };
-        Self { address, direction, state: Mutex::new(state), changed: Notify::new() }
+        Self { address, direction, is_tunnel, state: Mutex::new(state), changed: Notify::new() }
     }
 
     /// Changes the state, and wakes whoever waits on it.
@@ -123,13 +158,13 @@ impl Transfer {
     }
 
     /// Waits for the `deadline`, or until nothing has happened for `idle`.
-    pub(super) async fn expired(&self, deadline: Instant, idle: Duration, is_tunnel: bool) {
+    pub(super) async fn expired(&self, deadline: Instant, idle: Duration) {
         loop {
             let (is_unattached, last_activity) = {
                 let state = self.state.lock();
                 (matches!(state.phase, Phase::Open), state.last_activity)
             };
-            if is_tunnel && !is_unattached {
+            if self.is_tunnel && !is_unattached {
                 return std::future::pending().await;
             }
             let idle = if is_unattached { idle.min(TAKE_UP_TIME) } else { idle };
@@ -149,6 +184,42 @@ impl Transfer {
         if let Some(peer) = &state.peer {
             peer.send_frame(self.address.frame(offset, kind));
         }
+    }
+
+    pub(super) fn send_chunk(&self, chunk: Bytes) -> Result<(), Reset> {
+        self.update(|state| {
+            let offset = state.window.offset();
+            state.window.chunk(offset, chunk.len()).map_err(|_| Reset::Internal)?;
+            if state.is_resumable {
+                state.sent.push_back(chunk.clone());
+            }
+            self.send(state, offset, Kind::Chunk(chunk));
+            Ok(())
+        })
+    }
+
+    /// Makes `from` the peer, and sends it again what the last one may have missed.
+    fn try_resume(&self, state: &mut State, offset: u64, from: &Outbox) -> bool {
+        // Each RESUME gets an answer, because an earlier RESET may have been lost.
+        state.is_reset = false;
+        if matches!(state.phase, Phase::Open) {
+            (state.phase, state.is_resumable) = (Phase::Streaming, true);
+        }
+        let is_download = self.direction == Direction::Read;
+        if !state.is_resumable || !state.may_abort() || is_download && !state.confirm(offset) {
+            return false;
+        }
+        state.peer = Some(from.clone());
+        let mut offset = state.window.credited();
+        self.send(state, if is_download { state.window.offset() } else { offset }, Kind::Resumed);
+        for chunk in &state.sent {
+            self.send(state, offset, Kind::Chunk(chunk.clone()));
+            offset += chunk.len() as u64;
+        }
+        if matches!(state.phase, Phase::Sent(_) | Phase::Drained) {
+            self.send(state, offset, Kind::End);
+        }
+        true
     }
 
     pub(super) fn attach(&self, outbox: &Outbox) -> bool {
@@ -172,6 +243,8 @@ impl Transfer {
     pub(super) fn lose_connection(&self) {
         self.update(|state| match state.phase {
             Phase::Sent(_) => (state.peer, state.slot) = (None, None),
+            _ if state.is_resumable => state.peer = None,
+            Phase::Open if self.is_tunnel => {}
             _ => self.abort_in(state, Reset::Cancelled),
         });
     }
@@ -200,6 +273,20 @@ impl Transfer {
             let is_streaming = matches!(state.phase, Phase::Streaming);
             let fits = match (&kind, self.direction) {
                 (Kind::Attach, _) => self.try_attach(state, from),
+                (Kind::Resume, _) => self.try_resume(state, offset, from),
+                (Kind::Credit, Direction::Read) if state.is_resumable => state.confirm(offset),
+                // It has been sent again.
+                (Kind::Chunk(_), Direction::Write)
+                    if state.is_resumable && offset < state.window.offset() =>
+                {
+                    true
+                }
+                (Kind::End, Direction::Write) if state.is_resumable && !is_streaming => {
+                    if let Phase::Sealed(_) = state.phase {
+                        self.send(state, offset, Kind::EndAck);
+                    }
+                    state.may_abort() && offset == state.window.offset()
+                }
                 (Kind::Credit, Direction::Read) if is_streaming => {
                     state.window.credit(offset).is_ok()
                 }

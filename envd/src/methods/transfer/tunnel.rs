@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use eip_spec::frame::{Kind, Reset};
 use eip_spec::types::{XPortConnect, XPortConnectResult};
 use eip_spec::{Error, ErrorType};
@@ -28,14 +28,15 @@ pub(crate) async fn connect(op: Op, params: XPortConnect) -> Outcome<XPortConnec
     // The last one's error is the one that is told.
     let loopbacks =
         [SocketAddr::from((Ipv6Addr::LOCALHOST, port)), (Ipv4Addr::LOCALHOST, port).into()];
-    let socket = TcpStream::connect(&loopbacks[..]).await.map_err(|cause| {
-        let kind = if cause.kind() == std::io::ErrorKind::ConnectionRefused {
-            ErrorType::NotFoundOrDenied
-        } else {
-            ErrorType::ProviderUnavailable
-        };
-        Error::new(kind, format!("cannot connect to port {port}: {cause}")).with_field("port")
-    })?;
+    let socket =
+        op.unless_interrupted(TcpStream::connect(&loopbacks[..])).await?.map_err(|cause| {
+            let kind = if cause.kind() == std::io::ErrorKind::ConnectionRefused {
+                ErrorType::NotFoundOrDenied
+            } else {
+                ErrorType::ProviderUnavailable
+            };
+            Error::new(kind, format!("cannot connect to port {port}: {cause}")).with_field("port")
+        })?;
     // A connection works without it, only more slowly.
     _ = socket.set_nodelay(true);
     let ((input, output), frame_bytes) =
@@ -56,22 +57,27 @@ async fn send(
         transfer
             .wait(|state| (state.peer.is_some() && state.window.has_room()).then_some(()))
             .await;
-        // An idle tunnel holds no buffer.
-        socket.readable().await.map_err(|_| Reset::Source)?;
-        let mut chunk = BytesMut::with_capacity(size(most));
-        if (&mut socket).take(most).read_buf(&mut chunk).await.map_err(|_| Reset::Source)? == 0 {
-            break;
+        match read(&mut socket, most).await {
+            Ok(chunk) if chunk.is_empty() => break,
+            Ok(chunk) => transfer.send_chunk(chunk)?,
+            Err(_) => {
+                // A server may answer and then reset, and its answer must still arrive.
+                transfer.wait(|state| state.window.is_settled().then_some(())).await;
+                return Err(Reset::Source);
+            }
         }
-        transfer.update(|state| {
-            let offset = state.window.offset();
-            state.window.chunk(offset, chunk.len()).map_err(|_| Reset::Internal)?;
-            transfer.send(state, offset, Kind::Chunk(chunk.freeze()));
-            Ok(())
-        })?;
     }
-    transfer.wait(|state| state.window.is_settled().then_some(())).await;
+    transfer.wait(|state| state.may_end().then_some(())).await;
     finish(&transfer, Kind::End);
     Ok(())
+}
+
+async fn read(socket: &mut OwnedReadHalf, most: u64) -> std::io::Result<Bytes> {
+    // An idle tunnel holds no buffer.
+    socket.readable().await?;
+    let mut chunk = BytesMut::with_capacity(size(most));
+    socket.take(most).read_buf(&mut chunk).await?;
+    Ok(chunk.freeze())
 }
 
 async fn receive(mut socket: OwnedWriteHalf, transfer: Arc<Transfer>) -> Result<(), Reset> {
@@ -105,7 +111,10 @@ fn finish(transfer: &Transfer, last: Kind) {
     transfer.update(|state| {
         if let Phase::Streaming | Phase::Ending = state.phase {
             transfer.send(state, state.window.offset(), last);
-            state.end(Ok(()));
+            match transfer.direction {
+                Direction::Read if state.is_resumable => state.phase = Phase::Drained,
+                _ => state.end(Ok(())),
+            }
         }
     });
 }

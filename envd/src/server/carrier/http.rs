@@ -23,7 +23,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use super::{Gate, ServerTls, http_transfer};
+use super::http_transfer::Named;
+use super::{Gate, ServerTls, http_piece, http_transfer};
 use crate::base::Origin;
 use crate::server::device::Device;
 use crate::server::dialect::Conversation;
@@ -32,8 +33,8 @@ use crate::session::Hold;
 
 /// How long a connection may be silent: when idle, in a handshake, in a header or in a body.
 const SILENCE: Duration = Duration::from_secs(75);
-/// How long a request on `/eip/presence` is kept open. Proxies cut one after a minute.
-const HOLD_TIME: Duration = Duration::from_secs(25);
+/// How long a request that waits is kept open. Proxies cut one after a minute.
+pub(super) const HOLD_TIME: Duration = Duration::from_secs(25);
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
 pub(super) type Request = hyper::Request<Incoming>;
@@ -158,7 +159,10 @@ impl Server {
             "/metrics" => metrics::scrape(&self.device)
                 .map(|page| whole(page, "text/plain; version=0.0.4; charset=utf-8"))
                 .ok_or(StatusCode::NOT_FOUND),
-            "/eip/transfer" => http_transfer::respond(&self.device, request).await,
+            "/eip/transfer" => {
+                http_transfer::respond(Named::by(&request, &self.device)?, request).await
+            }
+            "/eip/piece" => http_piece::respond(Named::by(&request, &self.device)?, request).await,
             "/eip/presence" => self.hold(&request).await,
             _ => Err(StatusCode::NOT_FOUND),
         }
@@ -233,7 +237,7 @@ fn whole(text: String, media: &'static str) -> Response {
     typed(Response::new(Full::new(text.into()).map_err(io::Error::other).boxed_unsync()), media)
 }
 
-async fn read_body(mut body: Incoming, limit: u64) -> Result<Vec<u8>, StatusCode> {
+pub(super) async fn read_body(mut body: Incoming, limit: u64) -> Result<Vec<u8>, StatusCode> {
     let mut bytes = Vec::new();
     loop {
         if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > limit {

@@ -17,32 +17,47 @@ use crate::methods::Direction;
 use crate::server::device::Device;
 use crate::session::Session;
 
-const MEDIA_TYPE: &str = "application/octet-stream";
+pub(super) const MEDIA_TYPE: &str = "application/octet-stream";
 
-pub(super) async fn respond(device: &Device, request: Request) -> Result<Response, StatusCode> {
-    if !single_header(&request, "content-type")
-        .is_some_and(|media| media.eq_ignore_ascii_case(MEDIA_TYPE))
-    {
-        return Err(StatusCode::UNSUPPORTED_MEDIA_TYPE);
+/// The transfer that a request's headers name.
+pub(super) struct Named {
+    pub(super) session: Arc<Session>,
+    pub(super) address: Address,
+    pub(super) direction: Direction,
+}
+
+impl Named {
+    pub(super) fn by(request: &Request, device: &Device) -> Result<Self, StatusCode> {
+        if !single_header(request, "content-type")
+            .is_some_and(|media| media.eq_ignore_ascii_case(MEDIA_TYPE))
+        {
+            return Err(StatusCode::UNSUPPORTED_MEDIA_TYPE);
+        }
+        let required = |name| single_header(request, name).ok_or(StatusCode::BAD_REQUEST);
+        let named = required("eip-session")?;
+        let selected = device.mounted.session_behind(named);
+        let address =
+            Address::new(selected.as_deref().unwrap_or(named), required("eip-transfer-handle")?);
+        let address = address.map_err(|_| StatusCode::BAD_REQUEST)?;
+        let direction = match required("eip-transfer-direction")? {
+            "read" => Direction::Read,
+            "write" => Direction::Write,
+            _ => return Err(StatusCode::BAD_REQUEST),
+        };
+        let takes_body = request.method() != Method::DELETE && direction == Direction::Write;
+        if !takes_body && !request.body().is_end_stream() {
+            return Err(StatusCode::BAD_REQUEST);
+        }
+        let session = (device.sessions.get(address.session()))
+            .filter(|session| session.is_attached_to(&Origin::STATELESS))
+            .ok_or(StatusCode::CONFLICT)?;
+        Ok(Self { session, address, direction })
     }
-    let required = |name| single_header(&request, name).ok_or(StatusCode::BAD_REQUEST);
-    let named = required("eip-session")?;
-    let selected = device.mounted.session_behind(named);
-    let address =
-        Address::new(selected.as_deref().unwrap_or(named), required("eip-transfer-handle")?);
-    let address = address.map_err(|_| StatusCode::BAD_REQUEST)?;
-    let direction = match required("eip-transfer-direction")? {
-        "read" => Direction::Read,
-        "write" => Direction::Write,
-        _ => return Err(StatusCode::BAD_REQUEST),
-    };
+}
+
+pub(super) async fn respond(named: Named, request: Request) -> Result<Response, StatusCode> {
+    let Named { session, address, direction } = named;
     let is_reset = request.method() == Method::DELETE;
-    if (is_reset || direction == Direction::Read) && !request.body().is_end_stream() {
-        return Err(StatusCode::BAD_REQUEST);
-    }
-    let session = (device.sessions.get(address.session()))
-        .filter(|session| session.is_attached_to(&Origin::STATELESS))
-        .ok_or(StatusCode::CONFLICT)?;
     let (outbox, outgoing) = outbox();
     let is_accepted = match is_reset {
         true => session.reset_transfer(&address, &outbox).await,

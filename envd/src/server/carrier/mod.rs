@@ -3,6 +3,7 @@
 mod backoff;
 mod gate;
 pub(crate) mod http;
+mod http_piece;
 mod http_transfer;
 mod link;
 pub(crate) mod pipe;

@@ -158,6 +158,7 @@ impl Worker {
     }
 
     pub(super) fn abort_transfers(&self) {
+        self.link.routes.lock().suspend_resumable();
         self.link.outbox.send(message(&Order::AbortTransfers));
     }
 

@@ -22,6 +22,9 @@ struct Route {
     /// Until the last frame.
     peer: Option<Outbox>,
     first_answer: Option<oneshot::Sender<Kind>>,
+    /// For a resumable transfer, how many RESUME frames await their answer. What comes before the last
+    /// answer was meant for an earlier peer.
+    resumes: Option<usize>,
 }
 
 impl Routes {
@@ -35,7 +38,12 @@ impl Routes {
         peer: &Outbox,
         first_answer: Option<oneshot::Sender<Kind>>,
     ) {
-        let route = Route { address: address.clone(), peer: Some(peer.clone()), first_answer };
+        let route = Route {
+            address: address.clone(),
+            peer: Some(peer.clone()),
+            first_answer,
+            resumes: None,
+        };
         self.known.insert(address.clone(), route, Instant::now());
         // Every frame for an unknown handle is answered, so the rest are no more than the worker knows.
         if self.known.len() as u64 > self.most {
@@ -49,6 +57,12 @@ impl Routes {
             // The request may have been cut.
             _ = waiter.send(frame.kind.clone());
         }
+        if let Some(awaited @ 1..) = &mut route.resumes {
+            *awaited -= usize::from(matches!(frame.kind, Kind::Resumed | Kind::Reset(_)));
+            if *awaited > 0 {
+                return;
+            }
+        }
         let peer = match frame.kind {
             Kind::End | Kind::EndAck | Kind::Reset(_) => route.peer.take(),
             _ => route.peer.clone(),
@@ -57,6 +71,31 @@ impl Routes {
             self.known.remove(&frame.address);
         }
         peer.inspect(|peer| peer.send_frame(frame));
+    }
+
+    fn note(&mut self, frame: &Frame, from: &Outbox) {
+        let known = self.known.renew(&frame.address, Instant::now());
+        let resumes = known.as_ref().and_then(|route| route.resumes);
+        match frame.kind {
+            Kind::Resume => {
+                self.insert(&frame.address, from, None);
+                if let Some(route) = self.known.renew(&frame.address, Instant::now()) {
+                    route.resumes = Some(resumes.unwrap_or(0) + 1);
+                }
+            }
+            // It may follow END, and gets no answer.
+            Kind::Credit if resumes.is_some() => {}
+            _ if known.is_some_and(|route| route.peer.is_some()) => {}
+            _ => self.insert(&frame.address, from, None),
+        }
+    }
+
+    /// The worker has let go of their peers too, so no last frame will come for those.
+    pub(super) fn suspend_resumable(&mut self) {
+        self.known
+            .values_mut()
+            .filter(|route| route.resumes.is_some())
+            .for_each(|route| route.peer = None);
     }
 
     pub(super) fn reset_all(&mut self) {
@@ -69,14 +108,7 @@ impl Routes {
 
 impl Worker {
     pub(in crate::session) fn pass_frame(&self, frame: Frame, from: &Outbox) {
-        let mut routes = self.link.routes.lock();
-        if routes
-            .known
-            .renew(&frame.address, Instant::now())
-            .is_none_or(|route| route.peer.is_none())
-        {
-            routes.insert(&frame.address, from, None);
-        }
+        self.link.routes.lock().note(&frame, from);
         if self.link.outbox.backlog() <= super::MAX_BACKLOG_BYTES {
             self.link.outbox.send(Message::Data(frame));
         }

@@ -60,7 +60,7 @@ async fn relay(
             Some(Message::Data(Frame { offset, kind, .. })) = from_engine.next() => match kind {
                 // The engine's offsets are in order.
                 Kind::Credit => _ = upload.credit(offset),
-                Kind::Attach | Kind::Attached => client.send_frame(bare.frame(offset, kind)),
+                Kind::Attach | Kind::Attached | Kind::Resume | Kind::Resumed => client.send_frame(bare.frame(offset, kind)),
                 Kind::Chunk(ref bytes) => {
                     let end = offset + bytes.len() as u64;
                     client.send_frame(bare.frame(offset, kind));
