@@ -4,33 +4,32 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::{fmt, io};
 
-use eip_spec::frame::Address;
 use eip_spec::types::XPortConnect;
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 use tokio_util::io::ReaderStream;
 
+use crate::carrier::Upload;
 use crate::chunk_reader::ChunkReader;
-use crate::{Error, Result, Session, size};
+use crate::connection::transfer::Transfer;
+use crate::{Error, Result, Session};
 
 const CHUNK_BYTES: usize = 64 << 10;
 
 /// A TCP connection to a port on the Device, over the connection that is open already.
 ///
-/// `shutdown` closes only the sending direction. It does not survive a lost connection.
+/// `shutdown` closes only the sending direction. It goes on after a lost connection.
 pub struct Tunnel {
     incoming: ChunkReader,
     outgoing: DuplexStream,
 }
 
-/// Resets a download that has not reached its end.
-struct Unfinished(Option<(std::sync::Arc<crate::carrier::Link>, Address)>);
+/// Ends the download, early or not. Until then the daemon keeps its last chunks.
+struct Leaving(Transfer);
 
-impl Drop for Unfinished {
+impl Drop for Leaving {
     fn drop(&mut self) {
-        if let Some((link, address)) = self.0.take() {
-            link.reset(address);
-        }
+        self.0.leave();
     }
 }
 
@@ -43,35 +42,29 @@ impl Session {
 
 impl Tunnel {
     async fn open(session: Session, port: u16) -> Result<Self> {
-        let (opened, link) = session.open_transfer(XPortConnect::new(port)).await?;
-        let address = |handle| Address::new(session.id(), handle).map_err(Error::protocol);
-        let (reader, writer) = (address(&opened.reader)?, address(&opened.writer)?);
-        let room = size(session.descriptor().limits.max_transfer_frame_bytes)
-            .saturating_sub(writer.overhead());
+        let (opened, route) = session.open_transfer(XPortConnect::new(port)).await?;
+        let (reader, mut writer) = (route.to(&opened.reader)?, route.to(&opened.writer)?);
+        let room = writer.chunk_bytes();
         let (outgoing, unsent) = tokio::io::duplex(CHUNK_BYTES);
         let chunks = ReaderStream::with_capacity(unsent, CHUNK_BYTES)
             .map_err(Error::protocol)
             .map_ok(move |chunk| {
                 let pieces: Vec<_> =
-                    chunk.chunks(room.max(1)).map(|piece| Ok(chunk.slice_ref(piece))).collect();
+                    chunk.chunks(room).map(|piece| Ok(chunk.slice_ref(piece))).collect();
                 futures_util::stream::iter(pieces)
             });
-        let (uploading, held) = (link.clone(), session.clone());
         // If it fails, the duplex closes, and the next write is a broken pipe.
         tokio::spawn(async move {
-            (uploading.upload(writer, chunks.try_flatten().boxed()).await, held)
+            if writer.upload(&mut Upload::new(chunks.try_flatten().boxed())).await.is_err() {
+                writer.leave();
+            }
         });
 
-        let unfinished = Unfinished(Some((link.clone(), reader.clone())));
-        let start = (link.download(reader).await?, unfinished, session);
-        let incoming = futures_util::stream::try_unfold(
-            start,
-            async |(mut chunks, mut unfinished, session)| {
-                let chunk = chunks.try_next().await?;
-                unfinished.0.take_if(|_| chunk.is_none());
-                Ok(chunk.map(|chunk| (chunk, (chunks, unfinished, session))))
-            },
-        );
+        let leaving = Leaving(reader.clone());
+        let start = (reader.download().await?, leaving);
+        let incoming = futures_util::stream::try_unfold(start, async |(mut chunks, leaving)| {
+            Ok(chunks.try_next().await?.map(|chunk| (chunk, (chunks, leaving))))
+        });
         Ok(Self { incoming: ChunkReader::new(incoming.boxed()), outgoing })
     }
 }

@@ -31,12 +31,15 @@ const NOBODY: u32 = 65534;
 /// The daemon is copied, since that user may not be able to reach it.
 const AS_NOBODY: &str = r#"cp "$1" envd; shift; chown -R 65534:65534 .; exec setpriv --reuid 65534 --regid 65534 --clear-groups ./envd"#;
 
+/// The machine is asked, and not the daemon, whose fault would otherwise skip every case.
+pub(crate) fn can_confine() -> bool {
+    let mut unshare = std::process::Command::new("unshare");
+    unshare.args(["-Urmpf", "true"]).output().is_ok_and(|ran| ran.status.success())
+}
+
 pub(crate) fn add(suite: &mut Suite) {
     let is_root = fs::metadata("/proc/self").unwrap().uid() == 0;
-    // The machine is asked, and not the daemon, whose fault would otherwise skip every case.
-    let mut unshare = std::process::Command::new("unshare");
-    let can_confine =
-        unshare.args(["-Urmpf", "true"]).output().is_ok_and(|ran| ran.status.success());
+    let can_confine = can_confine();
     let as_user = if is_root { AS_NOBODY } else { "exec" };
     macro_rules! add {
         ($user:literal, $launcher:expr, $can_run:expr => $($case:ident),+) => {

@@ -1,4 +1,4 @@
-//! A relay cuts the connection at seeded random points, in the midst of a thousand mutations.
+//! A relay cuts the connection at seeded random points, in the midst of mutations, transfers and tunnels.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -17,6 +17,13 @@ use crate::{Suite, cases};
 
 pub(crate) fn add(suite: &mut Suite) {
     cases!(suite => over_http_each_mutation_is_applied_once, over_websocket_each_mutation_is_applied_once, through_attach_each_mutation_is_applied_once);
+    for is_dialled in [false, true] {
+        for has_worker in [false, true] {
+            let name = format!("cuts::streams_go_on::dialled_{is_dialled}::worker_{has_worker}");
+            let can_run = !has_worker || crate::boundary::can_confine();
+            suite.add(name, can_run, async move || streams_go_on(is_dialled, has_worker).await);
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -112,23 +119,44 @@ async fn over_http_each_mutation_is_applied_once() {
         .await;
 }
 
-async fn over_websocket_each_mutation_is_applied_once() {
-    let (scratch, knife, host) =
-        (Scratch::new(json!({})), Knife::new(2, 60_000), Host::new(token()));
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+async fn dialled(scratch: &Scratch, knife: &Knife) -> (Daemon, Session) {
+    let (host, listener) = (Host::new(token()), TcpListener::bind("127.0.0.1:0").await.unwrap());
     let url = format!("ws://{}", knife.before(listener.local_addr().unwrap().to_string()).await);
     let app = axum::Router::new().fallback(host.route());
     tokio::spawn(async {
         axum::serve(listener.tap_io(|socket| _ = socket.set_nodelay(true)), app).await
     });
-    let _daemon =
-        scratch.command("exec", &["dial", &url, "--token-file", "token"]).spawn().unwrap();
-    each_mutation_is_applied_once(
-        host.wait_for_any().await.open_session().await.unwrap(),
-        &scratch,
-        &knife,
-    )
-    .await;
+    let dial = ["dial", &url, "--token-file", "token", "--log-level", "off"];
+    let daemon = Daemon::new(scratch.command("exec", &dial).spawn().unwrap());
+    (daemon, host.wait_for_any().await.open_session().await.unwrap())
+}
+
+async fn over_websocket_each_mutation_is_applied_once() {
+    let (scratch, knife) = (Scratch::new(json!({})), Knife::new(2, 60_000));
+    let (_daemon, session) = dialled(&scratch, &knife).await;
+    each_mutation_is_applied_once(session, &scratch, &knife).await;
+}
+
+/// No connection lasts for a whole stream, and none of the streams can be read twice.
+async fn streams_go_on(is_dialled: bool, has_worker: bool) {
+    let (scratch, knife) = (Scratch::new(json!({})), Knife::new(4, 3 << 20));
+    if has_worker {
+        scratch.configure(json!({ "sandbox": { "mode": "restricted", "grants": [{ "path": scratch.join("work"), "access": "read_write" }] } }));
+    }
+    let (_daemon, session) = if is_dialled {
+        dialled(&scratch, &knife).await
+    } else {
+        let (daemon, address) = scratch.serve("exec").await;
+        (daemon, over_http(&knife.before(address).await).await)
+    };
+    let content = Seeded(5).bytes(12 << 20);
+    let mut upload = session.create_file("big").await.unwrap();
+    upload.write_all(&content).await.unwrap();
+    upload.commit().await.unwrap();
+    assert!(session.read("big").await.unwrap() == content);
+    assert!(echoed(&session, &content).await == content);
+    assert!(knife.cuts.load(Relaxed) >= 16);
+    session.close().await.unwrap();
 }
 
 async fn through_attach_each_mutation_is_applied_once() {

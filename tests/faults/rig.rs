@@ -213,4 +213,27 @@ impl Seeded {
             self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         usize::try_from(self.0 >> 33).unwrap() % bound
     }
+
+    /// Bytes whose period is no power of two, so that a lost or repeated chunk shows.
+    pub(crate) fn bytes(&mut self, len: usize) -> Vec<u8> {
+        let period: Vec<_> = (0..99_991).map(|_| self.below(256).to_le_bytes()[0]).collect();
+        let mut bytes = period.repeat(len / period.len() + 1);
+        bytes.truncate(len);
+        bytes
+    }
+}
+
+/// Sends `content` through a tunnel to a server that sends it back.
+pub(crate) async fn echoed(session: &Session, content: &[u8]) -> Vec<u8> {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let server = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let tunnel = session.connect(server.local_addr().unwrap().port()).await.unwrap();
+    let ((mut input, mut output), mut echo) = (tokio::io::split(tunnel), Vec::new());
+    let echoing = async {
+        let (mut from, mut to) = server.accept().await?.0.into_split();
+        tokio::io::copy(&mut from, &mut to).await
+    };
+    let sending = async { output.write_all(content).await.and(output.shutdown().await) };
+    tokio::try_join!(echoing, sending, input.read_to_end(&mut echo)).unwrap();
+    echo
 }

@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eip_spec::credit::{WINDOW, Window};
+use eip_spec::credit::WINDOW;
 use eip_spec::envelope::Id;
 use eip_spec::frame::{Address, Frame, Kind, Message, Reset};
 use futures_util::{Sink, SinkExt, Stream, StreamExt, TryStreamExt};
@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::{Chunks, Fault, OwnedReply};
+use super::{Chunks, Fault, OwnedReply, Upload};
 use crate::{Error, Result};
 
 /// Dropping it closes the connection.
@@ -79,20 +79,29 @@ impl Framed {
         reply.await.map_err(|_| Fault::Unanswered(self.0.loss_or("a reply went missing")))
     }
 
-    async fn attach(&self, address: Address) -> Result<Attachment> {
+    /// Also gives the offset in the daemon's answer.
+    async fn attach(&self, address: Address, resume_at: Option<u64>) -> Result<(Attachment, u64)> {
         // A whole window, and the frames that frame it.
         let (sender, frames) = mpsc::channel(WINDOW + 3);
         self.0.route(|routes| routes.transfers.insert(address.clone(), sender))?;
         let mut attachment = Attachment { shared: self.0.clone(), address, frames };
-        attachment.send(0, Kind::Attach);
-        match attachment.receive().await?.kind {
-            Kind::Attached => Ok(attachment),
+        let (offset, question, answer) = match resume_at {
+            Some(offset) => (offset, Kind::Resume, Kind::Resumed),
+            None => (0, Kind::Attach, Kind::Attached),
+        };
+        attachment.send(offset, question);
+        match attachment.receive().await? {
+            Frame { kind, offset, .. } if kind == answer => Ok((attachment, offset)),
             _ => Err(out_of_turn()),
         }
     }
 
-    pub(super) async fn download(&self, address: Address) -> Result<Chunks> {
-        let start = (self.attach(address).await?, 0);
+    pub(super) async fn download(
+        &self,
+        address: Address,
+        resume_at: Option<u64>,
+    ) -> Result<Chunks> {
+        let start = (self.attach(address, resume_at).await?.0, resume_at.unwrap_or(0));
         let chunks = futures_util::stream::try_unfold(start, async |(mut attachment, received)| {
             match attachment.receive().await? {
                 Frame { kind: Kind::Chunk(chunk), offset, .. } if offset == received => {
@@ -107,28 +116,34 @@ impl Framed {
         Ok(chunks.boxed())
     }
 
-    pub(super) async fn upload(&self, address: Address, mut chunks: Chunks) -> Result<()> {
-        let mut attachment = self.attach(address).await?;
-        let (mut window, mut has_more) = (Window::default(), true);
-        while has_more || !window.is_settled() {
+    pub(super) async fn upload(
+        &self,
+        address: Address,
+        upload: &mut Upload,
+        is_resumable: bool,
+    ) -> Result<()> {
+        let (mut attachment, mut sent) = self.attach(address, is_resumable.then_some(0)).await?;
+        upload.confirm(sent)?;
+        for chunk in &upload.unconfirmed {
+            attachment.send(sent, Kind::Chunk(chunk.clone()));
+            sent += chunk.len() as u64;
+        }
+        while upload.has_more() || !upload.unconfirmed.is_empty() {
+            let may_send = upload.has_more() && upload.unconfirmed.len() < WINDOW;
             tokio::select! {
                 frame = attachment.receive() => match frame? {
-                    Frame { kind: Kind::Credit, offset, .. } => window.credit(offset).map_err(Error::protocol)?,
+                    Frame { kind: Kind::Credit, offset, .. } => upload.confirm(offset)?,
                     _ => return Err(out_of_turn()),
                 },
-                chunk = chunks.try_next(), if has_more && window.has_room() => match chunk? {
-                    Some(chunk) => {
-                        let offset = window.offset();
-                        window.chunk(offset, chunk.len()).map_err(Error::protocol)?;
-                        attachment.send(offset, Kind::Chunk(chunk));
-                    }
-                    None => has_more = false,
+                chunk = upload.advance(), if may_send => if let Some(chunk) = chunk? {
+                    attachment.send(sent, Kind::Chunk(chunk));
+                    sent = upload.end();
                 },
             }
         }
-        attachment.send(window.offset(), Kind::End);
+        attachment.send(sent, Kind::End);
         match attachment.receive().await? {
-            Frame { kind: Kind::EndAck, offset, .. } if offset == window.offset() => Ok(()),
+            Frame { kind: Kind::EndAck, offset, .. } if offset == sent => Ok(()),
             _ => Err(out_of_turn()),
         }
     }

@@ -3,6 +3,7 @@
 pub(crate) mod framed;
 pub(crate) mod http;
 pub(crate) mod pipe;
+mod upload;
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
@@ -14,10 +15,14 @@ use serde_json::value::RawValue;
 
 use self::framed::Framed;
 use self::http::Http;
+pub(crate) use self::upload::Upload;
 use crate::{Error, Result};
 
 /// The content of a transfer. An error in it aborts the transfer.
 pub(crate) type Chunks = BoxStream<'static, Result<Bytes>>;
+
+/// The largest chunk of an upload.
+pub(crate) const CHUNK_BYTES: usize = 256 << 10;
 
 #[derive(Debug)]
 pub(crate) enum Link {
@@ -74,19 +79,31 @@ impl Link {
         reply.outcome.map_err(|error| Fault::Refused(error.into()))
     }
 
-    /// Dropping the chunks leaves the transfer to [`Self::reset`].
-    pub(crate) async fn download(&self, address: Address) -> Result<Chunks> {
-        match self {
-            Self::Framed(framed) => framed.download(address).await,
-            Self::Http(http) => http.download(&address).await,
+    /// With `resume_at`, it is resumable, and gives what follows that offset. Dropping the chunks leaves
+    /// the transfer to [`Self::reset`].
+    pub(crate) async fn download(
+        &self,
+        address: Address,
+        resume_at: Option<u64>,
+    ) -> Result<Chunks> {
+        match (self, resume_at) {
+            (Self::Framed(framed), _) => framed.download(address, resume_at).await,
+            (Self::Http(http), Some(offset)) => Ok(http.download_pieces(address, offset)),
+            (Self::Http(http), None) => http.download(&address).await,
         }
     }
 
     /// Returns once the daemon has every byte.
-    pub(crate) async fn upload(&self, address: Address, chunks: Chunks) -> Result<()> {
+    pub(crate) async fn upload(
+        &self,
+        address: Address,
+        upload: &mut Upload,
+        is_resumable: bool,
+    ) -> Result<()> {
         match self {
-            Self::Framed(framed) => framed.upload(address, chunks).await,
-            Self::Http(http) => http.upload(&address, chunks).await,
+            Self::Framed(framed) => framed.upload(address, upload, is_resumable).await,
+            Self::Http(http) if is_resumable => http.upload_pieces(&address, upload).await,
+            Self::Http(http) => http.upload(&address, upload.take_source()).await,
         }
     }
 

@@ -1,4 +1,4 @@
-//! One call, seen through lost connections. This is the only place that sends anything twice.
+//! One call, seen through lost connections. This is the only place that sends a call twice.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,8 +13,8 @@ use crate::carrier::{Fault, Link};
 use crate::connection::session::Binding;
 use crate::{Device, Error, Result};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(10);
+pub(super) const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// A message that is too large for a slow link would break it every time.
 const FRESH_STARTS: u8 = 3;
 /// How long a record must be seen to last, before a resend counts on it.

@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::carrier::{Fault, Link};
 use crate::connection::device::{decode, resolve};
 use crate::connection::retry::Exchange;
+use crate::connection::transfer::Route;
 use crate::{Device, Error, Result, in_background, uninterrupted};
 
 /// A keepalive is also how a daemon that has fallen silent is noticed.
@@ -218,11 +219,18 @@ impl Session {
     }
 
     /// Calls a method that opens a transfer, and gives the connection that the transfer belongs to.
-    pub(crate) async fn open_transfer<P: Call>(&self, params: P) -> Result<(P::Result, Arc<Link>)> {
+    pub(crate) async fn open_transfer<P: Call>(&self, params: P) -> Result<(P::Result, Route)> {
+        let is_resumable = self.device().offers(Method::XTransferEnd).await?;
         let context = self.context();
         let (result, link) =
             self.run(Exchange::typed(self.device(), Some(&context), &params)).await?;
-        Ok((decode(&result)?, link))
+        Ok((decode(&result)?, Route { session: self.clone(), link, is_resumable }))
+    }
+
+    /// A live connection that has this Session. It makes one attempt to get one, if need be.
+    pub(super) async fn attached_link(&self) -> Result<Arc<Link>, Fault> {
+        let link = self.device().link().await?;
+        self.owner.binding.attach_to(&link).await.map(|()| link)
     }
 
     /// Kills the Session's commands, deletes its output, and waits until that is done. Closing a

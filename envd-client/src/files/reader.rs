@@ -1,13 +1,11 @@
 //! Downloads.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::{fmt, io};
 
 use bytes::Bytes;
 use eip_spec::ErrorType;
-use eip_spec::frame::Address;
 use eip_spec::types::{
     ContentDigest, FileCloseReader, FileInfo, FileOpenReader, FileOpenReaderResult, ReadCompletion,
 };
@@ -16,15 +14,16 @@ use sha2::{Digest, Sha256};
 use tokio::io::{AsyncRead, ReadBuf};
 
 use super::again::Attempts;
-use crate::carrier::{Chunks, Link};
+use crate::carrier::Chunks;
 use crate::chunk_reader::ChunkReader;
+use crate::connection::transfer::{Route, Transfer};
 use crate::{Error, Result, Session};
 
 /// A file's content, as [`AsyncRead`] or as a [`Stream`] of chunks.
 ///
 /// It reaches its end only once the count and the SHA-256 of what arrived match the daemon's. After a
-/// lost connection the download starts again unseen. It is a conflict if the part that has been read
-/// already has changed by then.
+/// lost connection the download goes on unseen. With a daemon that cannot resume, it starts again, and
+/// it is a conflict if the part that has been read already has changed by then.
 pub struct FileReader {
     info: FileInfo,
     content: ChunkReader,
@@ -35,7 +34,7 @@ impl FileReader {
         let open = move || {
             let session = session.clone();
             let params = params.clone();
-            async move { session.open_transfer(params).await.map(|opened| (session, opened)) }
+            async move { session.open_transfer(params).await }
         };
         Self::open_with(open).await
     }
@@ -73,7 +72,7 @@ impl FileReader {
     }
 }
 
-pub(super) type Opened = (Session, (FileOpenReaderResult, Arc<Link>));
+pub(super) type Opened = (FileOpenReaderResult, Route);
 
 struct Starter<O> {
     open: O,
@@ -85,13 +84,11 @@ impl<O: Fn() -> F, F: Future<Output = Result<Opened>> + Send + 'static> Starter<
         loop {
             let opening = (self.open)();
             let (info, download) = crate::uninterrupted(async {
-                let (session, (opened, link)) = opening.await?;
-                let address =
-                    Address::new(session.id(), &opened.reader).map_err(Error::protocol)?;
-                Ok((opened.info, Download::new(session, link, address)))
+                let (opened, route) = opening.await?;
+                Ok((opened.info, Download::new(route.to(&opened.reader)?)))
             })
             .await?;
-            match download.link.download(download.address.clone()).await {
+            match download.transfer.clone().download().await {
                 Err(error) if self.attempts.allow(&error) => {}
                 chunks => return Ok((info, download, chunks?)),
             }
@@ -100,9 +97,7 @@ impl<O: Fn() -> F, F: Future<Output = Result<Opened>> + Send + 'static> Starter<
 }
 
 struct Download {
-    session: Session,
-    link: Arc<Link>,
-    address: Address,
+    transfer: Transfer,
     hasher: Sha256,
     received: u64,
     /// What an earlier attempt has delivered. This one must begin with the same, and passes over it.
@@ -111,9 +106,9 @@ struct Download {
 }
 
 impl Download {
-    fn new(session: Session, link: Arc<Link>, address: Address) -> Self {
+    fn new(transfer: Transfer) -> Self {
         let hasher = Sha256::new();
-        Self { session, link, address, hasher, received: 0, repeated: None, is_closed: false }
+        Self { transfer, hasher, received: 0, repeated: None, is_closed: false }
     }
 
     fn count(&mut self, bytes: &[u8]) {
@@ -149,8 +144,8 @@ impl Download {
         if self.repeated.is_some() {
             return changed();
         }
-        let sent = match self.session.call(FileCloseReader::new(self.address.handle().into())).await
-        {
+        let close = FileCloseReader::new(self.transfer.handle().into());
+        let sent = match self.transfer.session().call(close).await {
             // The reader went with a connection, or the answer to an earlier close did.
             Err(error) if error.is(ErrorType::InvalidHandle) => {
                 return Err(Error::Connection(format!(
@@ -171,7 +166,7 @@ impl Download {
 impl Drop for Download {
     fn drop(&mut self) {
         if !self.is_closed {
-            self.link.reset(self.address.clone());
+            self.transfer.leave();
         }
     }
 }

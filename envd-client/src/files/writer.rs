@@ -1,27 +1,25 @@
 //! Uploads.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
 use bytes::{Bytes, BytesMut};
 use eip_spec::Call;
-use eip_spec::frame::Address;
 use eip_spec::types::{
     ContentDigest, FileAbortWriter, FileCommitWriter, FileInfo, FileOpenWriterResult,
 };
-use futures_util::future::{MaybeDone, maybe_done};
+use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
 use futures_util::{FutureExt, StreamExt};
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncWrite;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::PollSender;
 
-use crate::carrier::Link;
-use crate::{Error, Result, Session, joined, size};
-
-const CHUNK_BYTES: usize = 256 << 10;
+use super::again::Attempts;
+use crate::carrier::Upload;
+use crate::connection::transfer::Transfer;
+use crate::{Error, Result, Session, joined};
 
 /// A file being uploaded, as [`AsyncWrite`].
 ///
@@ -46,7 +44,7 @@ pub struct FileWriter {
     /// An empty chunk marks the end. Closing the channel before that aborts.
     chunks: PollSender<Bytes>,
     commit: Option<oneshot::Sender<(u64, ContentDigest)>>,
-    outcome: MaybeDone<futures_util::future::BoxFuture<'static, Result<FileInfo>>>,
+    outcome: MaybeDone<BoxFuture<'static, Result<FileInfo>>>,
     buffer: BytesMut,
     chunk_bytes: usize,
     hasher: Sha256,
@@ -59,23 +57,28 @@ pub struct FileWriter {
 impl FileWriter {
     pub(super) async fn open(
         session: Session,
-        params: impl Call<Result = FileOpenWriterResult>,
+        params: impl Call<Result = FileOpenWriterResult> + Clone,
     ) -> Result<Self> {
-        let (opened, link) = session.open_transfer(params).await?;
-        let address = Address::new(session.id(), &opened.writer).map_err(Error::protocol)?;
-        let room = size(session.descriptor().limits.max_transfer_frame_bytes)
-            .saturating_sub(address.overhead());
+        let open: Open = Box::new(move || {
+            let (session, params) = (session.clone(), params.clone());
+            Box::pin(async move {
+                let (opened, route) = session.open_transfer(params).await?;
+                Ok((route.to(&opened.writer)?, opened.max_transfer_bytes))
+            })
+        });
+        let (transfer, limit) = open().await?;
+        let chunk_bytes = transfer.chunk_bytes();
         let ((chunks, queued), (commit, committed)) = (mpsc::channel(2), oneshot::channel());
-        let upload = tokio::spawn(upload(session, link, address, queued, committed));
+        let upload = tokio::spawn(upload(transfer, open, queued, committed));
         Ok(Self {
             chunks: PollSender::new(chunks),
             commit: Some(commit),
             outcome: maybe_done(upload.map(joined).boxed()),
             buffer: BytesMut::new(),
-            chunk_bytes: room.clamp(1, CHUNK_BYTES),
+            chunk_bytes,
             hasher: Sha256::new(),
             written: 0,
-            limit: opened.max_transfer_bytes,
+            limit,
             refusal: None,
         })
     }
@@ -120,10 +123,12 @@ impl FileWriter {
     }
 }
 
+/// Opens the transfer, and tells how many bytes it takes.
+type Open = Box<dyn Fn() -> BoxFuture<'static, Result<(Transfer, u64)>> + Send + Sync>;
+
 async fn upload(
-    session: Session,
-    link: Arc<Link>,
-    address: Address,
+    mut transfer: Transfer,
+    open: Open,
     mut queued: mpsc::Receiver<Bytes>,
     committed: oneshot::Receiver<(u64, ContentDigest)>,
 ) -> Result<FileInfo> {
@@ -136,15 +141,24 @@ async fn upload(
             )
         })
     });
-    let writer = address.handle().to_owned();
     let publish = async {
-        link.upload(address, chunks.boxed()).await?;
+        let (mut upload, mut attempts) = (Upload::new(chunks.boxed()), Attempts::default());
+        while let Err(error) = transfer.upload(&mut upload).await {
+            // A cut before the first frame ends even a resumable transfer, but nothing is lost by then.
+            let is_whole = transfer.is_resumable() && upload.confirmed() == 0;
+            if !(is_whole && matches!(error, Error::Reset(_)) && attempts.allow(&error)) {
+                return Err(error);
+            }
+            transfer = open().await?.0;
+        }
         let (count, digest) = committed.await.map_err(|_| discarded())?;
-        Ok(session.call(FileCommitWriter::new(writer.clone(), count, digest)).await?.info)
+        let commit = FileCommitWriter::new(transfer.handle().into(), count, digest);
+        Ok(transfer.session().call(commit).await?.info)
     };
     let outcome = publish.await;
     if outcome.is_err() {
-        crate::in_background(async move { session.call(FileAbortWriter::new(writer)).await });
+        let abort = FileAbortWriter::new(transfer.handle().into());
+        crate::in_background(async move { transfer.session().call(abort).await });
     }
     outcome
 }

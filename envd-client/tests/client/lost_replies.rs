@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use envd_client::spec::Method;
 use envd_client::spec::types::*;
-use envd_client::{Device, Endpoint, Error, ErrorType};
+use envd_client::{Device, Endpoint, Error};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
@@ -181,10 +181,9 @@ impl Trial<'_> {
         let wait = json!({ "context": context, "target": target, "desired_status": "listening" });
         self.call("port.wait", wait).await;
 
-        let doubt = self.losing("x.port.connect", session.connect(port)).await.unwrap_err();
-        assert_eq!(doubt.error_type(), Some(ErrorType::UnknownOutcome));
-        session.connect(port).await.unwrap().write_all(b"second").await.unwrap();
-        server.accept().await.unwrap();
+        let mut tunnel = self.losing("x.port.connect", session.connect(port)).await.unwrap();
+        tunnel.write_all(b"sent").await.unwrap();
+        self.call("x.transfer.end", json!({ "handle": "absent" })).await;
         assert_eq!(server.accept().await.unwrap().0.read_u8().await.unwrap(), b's');
     }
 }

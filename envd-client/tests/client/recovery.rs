@@ -109,9 +109,10 @@ async fn without_a_way_back_a_mutation_is_in_doubt_and_a_read_just_fails() {
 }
 
 #[tokio::test]
-async fn a_broken_upload_fails_and_a_lost_commit_reply_is_recovered() {
+async fn without_resuming_a_broken_upload_fails_and_a_lost_commit_reply_is_recovered() {
     for carrier in [Carrier::Pipe, Carrier::Http] {
         let rig = Rig::new(carrier).await;
+        rig.relay.rewrite("x.describe", "x.absent..");
         rig.relay.cut_at("payload");
         let mut writer = rig.session.create_file("f").await.unwrap();
         writer.write_all(b"payload").await.unwrap();

@@ -32,6 +32,8 @@ async fn a_transfer_that_is_cut_starts_again() {
 #[tokio::test]
 async fn a_download_never_joins_two_versions_of_a_file() {
     let rig = Rig::new(Carrier::Pipe).await;
+    // So it seems to be a daemon that cannot resume.
+    rig.relay.rewrite("x.describe", "x.absent..");
     fs::write(rig.local("f"), vec![b'a'; 32 << 20]).unwrap();
     let mut reader = rig.session.open_file("f").await.unwrap();
     assert_eq!(reader.read_u8().await.unwrap(), b'a');

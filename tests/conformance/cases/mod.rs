@@ -16,6 +16,7 @@ mod ledger;
 mod listings;
 mod messages;
 mod reading;
+mod resuming;
 mod searches;
 mod sessions;
 mod streams;
@@ -49,6 +50,7 @@ const TABLES: &[&[Row]] = &[
     listings::CASES,
     messages::CASES,
     reading::CASES,
+    resuming::CASES,
     searches::CASES,
     sessions::CASES,
     streams::CASES,

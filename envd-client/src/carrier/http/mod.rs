@@ -1,18 +1,19 @@
 //! HTTP and HTTPS.
 
+mod transfer;
+
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use eip_spec::ErrorType;
-use eip_spec::frame::{Address, Reset};
-use futures_util::{StreamExt, TryFutureExt};
+use eip_spec::frame::Reset;
 use reqwest::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
-use reqwest::{Body, Client, Method, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio_util::sync::CancellationToken;
 
-use super::{Chunks, Fault, MAX_MESSAGE_BYTES, OwnedReply};
+use super::{Fault, MAX_MESSAGE_BYTES, OwnedReply};
 use crate::{Credential, Error, Result};
 
 #[derive(Clone, Debug)]
@@ -83,7 +84,7 @@ impl Http {
     /// Keeps a request open for as long as the daemon lets it. A daemon that sees it cut starts the
     /// Session's disconnect grace.
     pub(super) async fn hold(&self, session: &str) -> Result<(), Fault> {
-        let request = self.client.post(format!("{}/eip/presence", self.origin));
+        let request = self.request(Method::POST, "presence");
         let request = request.header("EIP-Session", session).header(CONTENT_LENGTH, 0);
         self.unless_abandoned(self.send(request)).await.map(drop)
     }
@@ -93,7 +94,7 @@ impl Http {
     }
 
     async fn post(&self, text: String) -> Result<OwnedReply, Fault> {
-        let request = self.client.post(format!("{}/eip/control", self.origin));
+        let request = self.request(Method::POST, "control");
         let mut response =
             self.send(request.header(CONTENT_TYPE, "application/json").body(text)).await?;
         let mut body = Vec::new();
@@ -111,33 +112,8 @@ impl Http {
             .map_err(Fault::Unanswered)
     }
 
-    pub(super) async fn download(&self, address: &Address) -> Result<Chunks> {
-        let request = self.transfer(Method::POST, address, "read");
-        let start = (self.clone(), self.unless_abandoned(self.send(request)).await?);
-        let chunks = futures_util::stream::try_unfold(start, async |(http, mut response)| {
-            let chunk = response.chunk().map_err(|cause| Fault::Unanswered(http.broken(cause)));
-            Ok(http.unless_abandoned(chunk).await?.map(|chunk| (chunk, (http, response))))
-        });
-        Ok(chunks.boxed())
-    }
-
-    pub(super) async fn upload(&self, address: &Address, chunks: Chunks) -> Result<()> {
-        let request = self.transfer(Method::POST, address, "write").body(Body::wrap_stream(chunks));
-        self.unless_abandoned(self.send(request)).await?;
-        Ok(())
-    }
-
-    pub(super) async fn reset(&self, address: &Address) {
-        // A transfer that is not reset expires.
-        _ = self.send(self.transfer(Method::DELETE, address, "read")).await;
-    }
-
-    fn transfer(&self, method: Method, address: &Address, direction: &str) -> RequestBuilder {
-        (self.client.request(method, format!("{}/eip/transfer", self.origin)))
-            .header(CONTENT_TYPE, "application/octet-stream")
-            .header("EIP-Session", address.session())
-            .header("EIP-Transfer-Handle", address.handle())
-            .header("EIP-Transfer-Direction", direction)
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}/eip/{path}", self.origin))
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, Fault> {
@@ -152,7 +128,8 @@ impl Http {
             }
             Err(cause) => return Err(Fault::Unanswered(self.broken(cause))),
         };
-        let is_transfer = response.url().path() == "/eip/transfer";
+        let is_transfer =
+            ["/eip/transfer", "/eip/piece"].iter().any(|end| response.url().path().ends_with(end));
         // A daemon marks all of its answers so, and a proxy does not mark its own.
         let is_daemons =
             response.headers().get(CACHE_CONTROL).is_some_and(|mark| mark == "no-store");

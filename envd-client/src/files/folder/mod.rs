@@ -189,12 +189,12 @@ impl FolderCopy {
             let open = open.clone();
             let told = told.clone();
             async move {
-                let (packed, link) = session.open_transfer(open).await?;
+                let (packed, route) = session.open_transfer(open).await?;
                 let named = packed.skipped.into_iter().take(MAX_NAMED_SKIPS);
                 let named = named.map(|entry| (entry.relative_path.into(), entry.reason)).collect();
                 *told.lock() =
                     (packed.archive_bytes, Skipped { count: packed.skipped_entries, named });
-                Ok((session, (packed.opened, link)))
+                Ok((packed.opened, route))
             }
         })
         .await?;
