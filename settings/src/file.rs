@@ -39,6 +39,24 @@ pub fn read_token(path: &Path) -> io::Result<Token> {
     read_text(path, 64 << 10)?.parse().map_err(io::Error::other)
 }
 
+/// Takes a `NAME: VALUE` from each line that is not blank or a `#` comment.
+///
+/// ```
+/// let headers = eip_settings::parse_headers("# For the proxy.\r\nX-Key: a:b \r\n\r\n")?;
+/// assert_eq!(headers, [("X-Key".into(), "a:b".into())]);
+/// assert!(eip_settings::parse_headers("X-Key=a").is_err());
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub fn parse_headers(text: &str) -> io::Result<Vec<(String, String)>> {
+    (text.lines().map(str::trim).zip(1..))
+        .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
+        .map(|(line, number)| match line.split_once(':') {
+            Some((name, value)) => Ok((name.trim().into(), value.trim().into())),
+            None => Err(io::Error::other(format!("line {number} must be NAME: VALUE"))),
+        })
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -16,7 +16,7 @@ mod json;
 mod paths;
 mod typed;
 
-pub use file::{decode, read_bytes, read_text, read_token};
+pub use file::{decode, parse_headers, read_bytes, read_text, read_token};
 pub use json::{NotJson, parse_json, pasted_into};
 pub use paths::{expand_home, visit};
 pub use typed::{Refusal, from_value, unknown};

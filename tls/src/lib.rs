@@ -3,13 +3,17 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod files;
+
 use std::error::Error;
 use std::io;
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
-use rustls::{CertificateError, ClientConfig, RootCertStore};
+use rustls::{AlertDescription as Alert, CertificateError, ClientConfig, RootCertStore};
+
+pub use self::files::{ClientCertificate, certificates, read_certificates, read_identity};
 
 /// Ring, whichever provider the rest of the process uses.
 #[expect(
@@ -52,6 +56,20 @@ pub fn explain(error: &(dyn Error + 'static)) -> String {
         (Some(rustls::Error::InvalidMessage(_)), _) => {
             "it does not answer in TLS; if it serves plain text, use http:// or ws://".into()
         }
+        (
+            Some(rustls::Error::AlertReceived(
+                alert @ (Alert::UnknownCA
+                | Alert::BadCertificate
+                | Alert::CertificateExpired
+                | Alert::CertificateRequired
+                | Alert::CertificateUnknown
+                | Alert::UnsupportedCertificate
+                | Alert::DecryptError),
+            )),
+            _,
+        ) => format!(
+            "it refused the client certificate ({alert:?}); give --client-cert one that is current, and signed by an authority that it trusts"
+        ),
         (_, Some(below)) => explain(below),
         (_, None) => error.to_string(),
     }
@@ -60,6 +78,10 @@ pub fn explain(error: &(dyn Error + 'static)) -> String {
 fn certificate(fault: &CertificateError) -> String {
     use CertificateError as Fault;
     let why = match fault {
+        Fault::UnknownIssuer if rustls_native_certs::load_native_certs().certs.is_empty() => {
+            "cannot be checked against the system's authorities, because none were found; check \
+             SSL_CERT_FILE and SSL_CERT_DIR, install ca-certificates, or give its own with --ca-file"
+        }
         Fault::UnknownIssuer | Fault::BadSignature => {
             "is not signed by an authority that is trusted here; give that one with --ca-file"
         }
