@@ -41,7 +41,7 @@ pub mod types;
 
 pub use digest::request_digest;
 pub use error::{DispatchStage, Error, ErrorData, ErrorType, RetryHint};
-pub use method::{Call, Class, Method, Needs, Pace, Repeat, Scope, WhenFull};
+pub use method::{Call, Class, Effect, Method, Needs, Pace, Repeat, Scope, WhenFull};
 pub use scalar::{Data, DevicePath, InvalidPath, Sha256Digest, Timestamp};
 pub use token::{InvalidToken, InvalidTokenHash, Token, TokenHash};
 pub use tolerance::read_tolerantly;

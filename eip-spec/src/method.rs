@@ -15,6 +15,18 @@ pub enum Scope {
     Session,
 }
 
+/// What a call does to the Device. A read-only token and the audit log go by it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// It reads, or tends what its Session has already.
+    Looks,
+    /// It opens a download.
+    Fetches,
+    Changes,
+    /// It starts a command or a tunnel.
+    Starts,
+}
+
 /// What a Session's ledger keeps of a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
@@ -84,7 +96,7 @@ pub trait Call: Serialize + DeserializeOwned + Send + Sync + 'static {
 
 macro_rules! methods {
     ($(
-        $name:literal $scope:ident $class:ident $repeat:ident $pace:ident $full:ident $needs:ident
+        $name:literal $scope:ident $effect:ident $class:ident $repeat:ident $pace:ident $full:ident $needs:ident
         $params:ident -> $result:ident;
     )*) => {
         /// Every method of EIP 0.3, and the `x.` extensions. Each has the name of its params type.
@@ -110,6 +122,10 @@ macro_rules! methods {
 
             pub const fn scope(self) -> Scope {
                 match self { $(Self::$params => Scope::$scope,)* }
+            }
+
+            pub const fn effect(self) -> Effect {
+                match self { $(Self::$params => Effect::$effect,)* }
             }
 
             pub const fn class(self) -> Class {
@@ -155,87 +171,90 @@ macro_rules! methods {
 }
 
 methods! {
-    // Name                      Scope   Class    Repeat   Pace   If full Needs      Params and result
-    "initialize"                 Device  Exempt   Harmless Prompt Refused Nothing    Initialize -> InitializeResult;
-    "device.describe"            Device  Exempt   Harmless Prompt Refused Nothing    DeviceDescribe -> DeviceDescribeResult;
-    "device.metrics"             Device  Exempt   Harmless Prompt Refused Monitoring DeviceMetrics -> DeviceMetricsResult;
-    "directory.list"             Device  Exempt   Harmless Works  Refused Discovery  DirectoryList -> DirectoryListResult;
-    "session.open"               Device  Exempt   Opens    Prompt Refused Nothing    SessionOpen -> SessionResult;
-    "session.attach"             Session Exempt   Harmless Prompt Passes  Nothing    SessionAttach -> SessionResult;
-    "session.keepalive"          Session Exempt   Harmless Prompt Passes  Nothing    SessionKeepalive -> SessionKeepaliveResult;
-    "session.close"              Session Exempt   Harmless Prompt Passes  Nothing    SessionClose -> SessionCloseResult;
-    "egress.update"              Session Exempt   Unsafe   Works  Refused Egress     EgressUpdate -> EgressUpdateResult;
-    "environment.readiness"      Session Active   Harmless Prompt Refused Nothing    EnvironmentReadiness -> EnvironmentReadinessResult;
-    "environment.describe"       Session Active   Harmless Works  Refused Nothing    EnvironmentDescribe -> SessionResult;
-    "operation.cancel"           Session Active   Harmless Works  Passes  Nothing    OperationCancel -> OperationCancelResult;
-    "receipt.get"                Session Active   Harmless Works  Refused Nothing    ReceiptGet -> ReceiptGetResult;
-    "port.inspect"               Session Active   Harmless Works  Refused Nothing    PortInspect -> PortResult;
-    "port.wait"                  Session Active   Harmless Waits  Refused Nothing    PortWait -> PortResult;
-    "file.stat"                  Session Active   Harmless Works  Refused Nothing    FileStat -> FileStatResult;
-    "file.read_text"             Session Active   Harmless Works  Refused Nothing    FileReadText -> FileReadTextResult;
-    "file.list"                  Session Active   Harmless Works  Refused Nothing    FileList -> FileListResult;
-    "file.find"                  Session Active   Harmless Works  Refused Nothing    FileFind -> FileListResult;
-    "file.search"                Session Active   Harmless Works  Refused Nothing    FileSearch -> FileSearchResult;
-    "file.write_text"            Session Replayed Replayed Works  Refused Nothing    FileWriteText -> FileWriteTextResult;
-    "file.patch_text"            Session Replayed Replayed Works  Refused Nothing    FilePatchText -> FilePatchTextResult;
-    "file.mkdir"                 Session Replayed Replayed Works  Refused Nothing    FileMkdir -> FileMkdirResult;
-    "file.copy"                  Session Replayed Replayed Works  Refused Nothing    FileCopy -> FileCopyResult;
-    "file.move"                  Session Replayed Replayed Works  Refused Nothing    FileMove -> FileMoveResult;
-    "file.remove"                Session Replayed Replayed Works  Refused Nothing    FileRemove -> FileRemoveResult;
-    "file.open_reader"           Session Active   Opens    Works  Refused Nothing    FileOpenReader -> FileOpenReaderResult;
-    "file.close_reader"          Session Active   Harmless Works  Passes  Nothing    FileCloseReader -> FileCloseReaderResult;
-    "file.open_writer"           Session Active   Opens    Works  Refused Nothing    FileOpenWriter -> FileOpenWriterResult;
-    "file.abort_writer"          Session Active   Harmless Works  Passes  Nothing    FileAbortWriter -> FileAbortWriterResult;
-    "file.commit_writer"         Session Replayed Replayed Works  Refused Nothing    FileCommitWriter -> FileCommitWriterResult;
-    "shell.exec"                 Session Replayed Replayed Works  Refused Commands   ShellExec -> ShellExecResult;
-    "process.start"              Session Replayed Replayed Works  Refused Commands   ProcessStart -> ProcessChangeResult;
-    "process.inspect"            Session Active   Harmless Works  Refused Commands   ProcessInspect -> ProcessResult;
-    "process.wait"               Session Active   Harmless Waits  Refused Commands   ProcessWait -> ProcessResult;
-    "process.write_stdin"        Session Replayed Replayed Works  Refused Commands   ProcessWriteStdin -> ProcessWriteStdinResult;
-    "process.close_stdin"        Session Replayed Replayed Works  Refused Commands   ProcessCloseStdin -> ProcessCloseStdinResult;
-    "process.signal"             Session Replayed Replayed Works  Refused Commands   ProcessSignal -> ProcessSignalResult;
-    "process.kill"               Session Replayed Replayed Works  Passes  Commands   ProcessKill -> ProcessChangeResult;
-    "process.release"            Session Replayed Replayed Works  Passes  Commands   ProcessRelease -> ReleaseResult;
-    "output.read"                Session Active   Harmless Waits  Refused Commands   OutputRead -> OutputReadResult;
-    "output.release"             Session Replayed Replayed Works  Passes  Commands   OutputRelease -> ReleaseResult;
-    "computer.describe"          Session Active   Harmless Works  Refused Desktop    ComputerDescribe -> ComputerDescribeResult;
-    "computer.observe"           Session Active   Opens    Works  Refused Desktop    ComputerObserve -> ComputerObserveResult;
-    "computer.zoom"              Session Active   Opens    Works  Refused Desktop    ComputerZoom -> ComputerZoomResult;
-    "computer.close_observation" Session Active   Harmless Works  Refused Desktop    ComputerCloseObservation -> FileCloseReaderResult;
-    "computer.read_clipboard"    Session Active   Harmless Works  Refused Desktop    ComputerReadClipboard -> ComputerReadClipboardResult;
-    "computer.click"             Session Replayed Replayed Works  Refused Desktop    ComputerClick -> ComputerActionResult;
-    "computer.move"              Session Replayed Replayed Works  Refused Desktop    ComputerMove -> ComputerActionResult;
-    "computer.drag"              Session Replayed Replayed Works  Refused Desktop    ComputerDrag -> ComputerActionResult;
-    "computer.scroll"            Session Replayed Replayed Works  Refused Desktop    ComputerScroll -> ComputerActionResult;
-    "computer.type_text"         Session Replayed Replayed Works  Refused Desktop    ComputerTypeText -> ComputerActionResult;
-    "computer.press_keys"        Session Replayed Replayed Works  Refused Desktop    ComputerPressKeys -> ComputerActionResult;
-    "computer.write_clipboard"   Session Replayed Replayed Works  Refused Desktop    ComputerWriteClipboard -> ComputerWriteClipboardResult;
-    "x.describe"                 Device  Exempt   Harmless Prompt Refused Nothing    XDescribe -> XDescribeResult;
-    "x.log.read"                 Device  Exempt   Harmless Works  Refused Log        XLogRead -> XLogReadResult;
-    "x.session.list"             Device  Exempt   Harmless Prompt Refused Parking    XSessionList -> XSessionListResult;
-    "x.session.park"             Session Exempt   Harmless Prompt Passes  Parking    XSessionPark -> XDone;
-    "x.process.list"             Session Active   Harmless Works  Refused Commands   XProcessList -> XProcessListResult;
-    "x.process.start"            Session Replayed Replayed Works  Refused Commands   XProcessStart -> ProcessChangeResult;
-    "x.process.explain"          Session Active   Harmless Works  Refused Commands   XProcessExplain -> XProcessExplainResult;
-    "x.output.save"              Session Replayed Replayed Works  Refused Commands   XOutputSave -> XOutputSaveResult;
-    "x.terminal.resize"          Session Active   Harmless Works  Refused Commands   XTerminalResize -> XDone;
-    "x.terminal.screen"          Session Active   Harmless Works  Refused Commands   XTerminalScreen -> Screen;
-    "x.shell.run"                Session Replayed Replayed Works  Refused Commands   XShellRun -> XShellRunResult;
-    "x.shell.close"              Session Replayed Replayed Works  Passes  Commands   XShellClose -> XDone;
-    "x.watch.open"               Session Replayed Replayed Works  Refused Nothing    XWatchOpen -> XWatchOpenResult;
-    "x.watch.read"               Session Active   Harmless Waits  Refused Nothing    XWatchRead -> XWatchReadResult;
-    "x.watch.close"              Session Active   Harmless Works  Passes  Nothing    XWatchClose -> XDone;
-    "x.file.find"                Session Active   Harmless Works  Refused Nothing    XFileFind -> XFileFindResult;
-    "x.file.search"              Session Active   Harmless Works  Refused Nothing    XFileSearch -> XFileSearchResult;
-    "x.file.grep"                Session Active   Harmless Works  Refused Nothing    XFileGrep -> XFileGrepResult;
-    "x.port.connect"             Session Replayed Replayed Works  Refused Nothing    XPortConnect -> XPortConnectResult;
-    "x.transfer.end"             Session Active   Harmless Works  Passes  Nothing    XTransferEnd -> XDone;
-    "x.archive.open_reader"      Session Active   Opens    Works  Refused Nothing    XArchiveOpenReader -> XArchiveOpenReaderResult;
-    "x.archive.open_writer"      Session Active   Opens    Works  Refused Nothing    XArchiveOpenWriter -> FileOpenWriterResult;
-    "x.file.open_writer"         Session Active   Opens    Works  Refused Nothing    XFileOpenWriter -> FileOpenWriterResult;
-    "x.file.save"                Session Replayed Replayed Works  Refused Nothing    XFileSave -> XFileSaved;
-    "x.file.copy"                Session Replayed Replayed Works  Refused Nothing    XFileCopy -> XFileSaved;
-    "x.file.stat"                Session Active   Harmless Works  Refused Nothing    XFileStat -> XFileStatResult;
+    // Name                      Scope   Effect  Class    Repeat   Pace   If full Needs      Params and result
+    "initialize"                 Device  Looks   Exempt   Harmless Prompt Refused Nothing    Initialize -> InitializeResult;
+    "device.describe"            Device  Looks   Exempt   Harmless Prompt Refused Nothing    DeviceDescribe -> DeviceDescribeResult;
+    "device.metrics"             Device  Looks   Exempt   Harmless Prompt Refused Monitoring DeviceMetrics -> DeviceMetricsResult;
+    "directory.list"             Device  Looks   Exempt   Harmless Works  Refused Discovery  DirectoryList -> DirectoryListResult;
+    "session.open"               Device  Looks   Exempt   Opens    Prompt Refused Nothing    SessionOpen -> SessionResult;
+    "session.attach"             Session Looks   Exempt   Harmless Prompt Passes  Nothing    SessionAttach -> SessionResult;
+    "session.keepalive"          Session Looks   Exempt   Harmless Prompt Passes  Nothing    SessionKeepalive -> SessionKeepaliveResult;
+    "session.close"              Session Looks   Exempt   Harmless Prompt Passes  Nothing    SessionClose -> SessionCloseResult;
+    "egress.update"              Session Changes Exempt   Unsafe   Works  Refused Egress     EgressUpdate -> EgressUpdateResult;
+    "environment.readiness"      Session Looks   Active   Harmless Prompt Refused Nothing    EnvironmentReadiness -> EnvironmentReadinessResult;
+    "environment.describe"       Session Looks   Active   Harmless Works  Refused Nothing    EnvironmentDescribe -> SessionResult;
+    "operation.cancel"           Session Looks   Active   Harmless Works  Passes  Nothing    OperationCancel -> OperationCancelResult;
+    "receipt.get"                Session Looks   Active   Harmless Works  Refused Nothing    ReceiptGet -> ReceiptGetResult;
+    "port.inspect"               Session Looks   Active   Harmless Works  Refused Nothing    PortInspect -> PortResult;
+    "port.wait"                  Session Looks   Active   Harmless Waits  Refused Nothing    PortWait -> PortResult;
+    "file.stat"                  Session Looks   Active   Harmless Works  Refused Nothing    FileStat -> FileStatResult;
+    "file.read_text"             Session Looks   Active   Harmless Works  Refused Nothing    FileReadText -> FileReadTextResult;
+    "file.list"                  Session Looks   Active   Harmless Works  Refused Nothing    FileList -> FileListResult;
+    "file.find"                  Session Looks   Active   Harmless Works  Refused Nothing    FileFind -> FileListResult;
+    "file.search"                Session Looks   Active   Harmless Works  Refused Nothing    FileSearch -> FileSearchResult;
+    "file.write_text"            Session Changes Replayed Replayed Works  Refused Nothing    FileWriteText -> FileWriteTextResult;
+    "file.patch_text"            Session Changes Replayed Replayed Works  Refused Nothing    FilePatchText -> FilePatchTextResult;
+    "file.mkdir"                 Session Changes Replayed Replayed Works  Refused Nothing    FileMkdir -> FileMkdirResult;
+    "file.copy"                  Session Changes Replayed Replayed Works  Refused Nothing    FileCopy -> FileCopyResult;
+    "file.move"                  Session Changes Replayed Replayed Works  Refused Nothing    FileMove -> FileMoveResult;
+    "file.remove"                Session Changes Replayed Replayed Works  Refused Nothing    FileRemove -> FileRemoveResult;
+    "file.open_reader"           Session Fetches Active   Opens    Works  Refused Nothing    FileOpenReader -> FileOpenReaderResult;
+    "file.close_reader"          Session Looks   Active   Harmless Works  Passes  Nothing    FileCloseReader -> FileCloseReaderResult;
+    "file.open_writer"           Session Changes Active   Opens    Works  Refused Nothing    FileOpenWriter -> FileOpenWriterResult;
+    "file.abort_writer"          Session Looks   Active   Harmless Works  Passes  Nothing    FileAbortWriter -> FileAbortWriterResult;
+    "file.commit_writer"         Session Changes Replayed Replayed Works  Refused Nothing    FileCommitWriter -> FileCommitWriterResult;
+    "shell.exec"                 Session Starts  Replayed Replayed Works  Refused Commands   ShellExec -> ShellExecResult;
+    "process.start"              Session Starts  Replayed Replayed Works  Refused Commands   ProcessStart -> ProcessChangeResult;
+    "process.inspect"            Session Looks   Active   Harmless Works  Refused Commands   ProcessInspect -> ProcessResult;
+    "process.wait"               Session Looks   Active   Harmless Waits  Refused Commands   ProcessWait -> ProcessResult;
+    "process.write_stdin"        Session Looks   Replayed Replayed Works  Refused Commands   ProcessWriteStdin -> ProcessWriteStdinResult;
+    "process.close_stdin"        Session Looks   Replayed Replayed Works  Refused Commands   ProcessCloseStdin -> ProcessCloseStdinResult;
+    "process.signal"             Session Changes Replayed Replayed Works  Refused Commands   ProcessSignal -> ProcessSignalResult;
+    "process.kill"               Session Changes Replayed Replayed Works  Passes  Commands   ProcessKill -> ProcessChangeResult;
+    "process.release"            Session Looks   Replayed Replayed Works  Passes  Commands   ProcessRelease -> ReleaseResult;
+    "output.read"                Session Looks   Active   Harmless Waits  Refused Commands   OutputRead -> OutputReadResult;
+    "output.release"             Session Looks   Replayed Replayed Works  Passes  Commands   OutputRelease -> ReleaseResult;
+    "computer.describe"          Session Looks   Active   Harmless Works  Refused Desktop    ComputerDescribe -> ComputerDescribeResult;
+    "computer.observe"           Session Looks   Active   Opens    Works  Refused Desktop    ComputerObserve -> ComputerObserveResult;
+    "computer.zoom"              Session Looks   Active   Opens    Works  Refused Desktop    ComputerZoom -> ComputerZoomResult;
+    "computer.close_observation" Session Looks   Active   Harmless Works  Refused Desktop    ComputerCloseObservation -> FileCloseReaderResult;
+    "computer.read_clipboard"    Session Looks   Active   Harmless Works  Refused Desktop    ComputerReadClipboard -> ComputerReadClipboardResult;
+    "computer.click"             Session Changes Replayed Replayed Works  Refused Desktop    ComputerClick -> ComputerActionResult;
+    "computer.move"              Session Changes Replayed Replayed Works  Refused Desktop    ComputerMove -> ComputerActionResult;
+    "computer.drag"              Session Changes Replayed Replayed Works  Refused Desktop    ComputerDrag -> ComputerActionResult;
+    "computer.scroll"            Session Changes Replayed Replayed Works  Refused Desktop    ComputerScroll -> ComputerActionResult;
+    "computer.type_text"         Session Changes Replayed Replayed Works  Refused Desktop    ComputerTypeText -> ComputerActionResult;
+    "computer.press_keys"        Session Changes Replayed Replayed Works  Refused Desktop    ComputerPressKeys -> ComputerActionResult;
+    "computer.write_clipboard"   Session Changes Replayed Replayed Works  Refused Desktop    ComputerWriteClipboard -> ComputerWriteClipboardResult;
+    "x.describe"                 Device  Looks   Exempt   Harmless Prompt Refused Nothing    XDescribe -> XDescribeResult;
+    "x.log.read"                 Device  Looks   Exempt   Harmless Works  Refused Log        XLogRead -> XLogReadResult;
+    "x.session.list"             Device  Looks   Exempt   Harmless Prompt Refused Parking    XSessionList -> XSessionListResult;
+    "x.device.cgroup"            Device  Looks   Exempt   Harmless Works  Refused Nothing    XDeviceCgroup -> XDeviceCgroupResult;
+    "x.session.survey"           Device  Looks   Exempt   Harmless Works  Refused Nothing    XSessionSurvey -> XSessionSurveyResult;
+    "x.session.end"              Device  Changes Exempt   Harmless Works  Passes  Nothing    XSessionEnd -> XSessionEndResult;
+    "x.session.park"             Session Changes Exempt   Harmless Prompt Passes  Parking    XSessionPark -> XDone;
+    "x.process.list"             Session Looks   Active   Harmless Works  Refused Commands   XProcessList -> XProcessListResult;
+    "x.process.start"            Session Starts  Replayed Replayed Works  Refused Commands   XProcessStart -> ProcessChangeResult;
+    "x.process.explain"          Session Looks   Active   Harmless Works  Refused Commands   XProcessExplain -> XProcessExplainResult;
+    "x.output.save"              Session Changes Replayed Replayed Works  Refused Commands   XOutputSave -> XOutputSaveResult;
+    "x.terminal.resize"          Session Looks   Active   Harmless Works  Refused Commands   XTerminalResize -> XDone;
+    "x.terminal.screen"          Session Looks   Active   Harmless Works  Refused Commands   XTerminalScreen -> Screen;
+    "x.shell.run"                Session Starts  Replayed Replayed Works  Refused Commands   XShellRun -> XShellRunResult;
+    "x.shell.close"              Session Looks   Replayed Replayed Works  Passes  Commands   XShellClose -> XDone;
+    "x.watch.open"               Session Looks   Replayed Replayed Works  Refused Nothing    XWatchOpen -> XWatchOpenResult;
+    "x.watch.read"               Session Looks   Active   Harmless Waits  Refused Nothing    XWatchRead -> XWatchReadResult;
+    "x.watch.close"              Session Looks   Active   Harmless Works  Passes  Nothing    XWatchClose -> XDone;
+    "x.file.find"                Session Looks   Active   Harmless Works  Refused Nothing    XFileFind -> XFileFindResult;
+    "x.file.search"              Session Looks   Active   Harmless Works  Refused Nothing    XFileSearch -> XFileSearchResult;
+    "x.file.grep"                Session Looks   Active   Harmless Works  Refused Nothing    XFileGrep -> XFileGrepResult;
+    "x.port.connect"             Session Starts  Replayed Replayed Works  Refused Nothing    XPortConnect -> XPortConnectResult;
+    "x.transfer.end"             Session Looks   Active   Harmless Works  Passes  Nothing    XTransferEnd -> XDone;
+    "x.archive.open_reader"      Session Fetches Active   Opens    Works  Refused Nothing    XArchiveOpenReader -> XArchiveOpenReaderResult;
+    "x.archive.open_writer"      Session Changes Active   Opens    Works  Refused Nothing    XArchiveOpenWriter -> FileOpenWriterResult;
+    "x.file.open_writer"         Session Changes Active   Opens    Works  Refused Nothing    XFileOpenWriter -> FileOpenWriterResult;
+    "x.file.save"                Session Changes Replayed Replayed Works  Refused Nothing    XFileSave -> XFileSaved;
+    "x.file.copy"                Session Changes Replayed Replayed Works  Refused Nothing    XFileCopy -> XFileSaved;
+    "x.file.stat"                Session Looks   Active   Harmless Works  Refused Nothing    XFileStat -> XFileStatResult;
 }
 
 impl Method {

@@ -1,4 +1,7 @@
-//! What a daemon offers, and Sessions that outlive their host.
+//! What a daemon offers and holds, and Sessions that outlive their host.
+
+use super::ProcessSummary;
+use crate::{DevicePath, Timestamp};
 
 extension_params! {
     /// Names the daemon, its extension methods and what it promises beyond EIP 0.3.
@@ -9,6 +12,17 @@ extension_params! {
 
     /// Lists the parked Sessions.
     struct XSessionList {}
+
+    /// Gives the limits of the daemon's own control group, such as a container's, and their use.
+    struct XDeviceCgroup {}
+
+    /// Lists the Sessions of every host, with the commands that run in them.
+    struct XSessionSurvey {}
+
+    /// Closes any host's Session, as `session.close` does.
+    struct XSessionEnd {
+        session_id: String [1..],
+    }
 
     /// Lets the Session outlive its connection, for the sake of its commands.
     struct XSessionPark {}
@@ -34,5 +48,44 @@ extension_results! {
 
     struct XSessionListResult {
         session_ids: Vec<String>,
+    }
+
+    /// A limit that is not set, or a figure that cannot be read, is null.
+    struct XDeviceCgroupResult {
+        memory_limit_bytes: Option<u64>,
+        /// Without the cache of files that the kernel would give up first.
+        memory_used_bytes: Option<u64>,
+        /// In processors, and so it may be a fraction.
+        cpu_limit: Option<f64>,
+        cpu_used_usec: Option<u64>,
+        /// Of processes and threads.
+        pids_limit: Option<u64>,
+        pids_used: Option<u64>,
+    }
+
+    struct XSessionSurveyResult {
+        /// Oldest first.
+        sessions: Vec<SessionSummary>,
+    }
+
+    struct SessionSummary {
+        session_id: String,
+        opened_at: Timestamp,
+        /// The name of the token that opened it.
+        token: Option<String>,
+        /// The address that it was opened from.
+        peer: Option<String>,
+        /// What that request's `X-Forwarded-For` said, which anyone can write.
+        forwarded_for: Option<String>,
+        /// For people to read: attached, disconnected, parked or lasting.
+        state: String,
+        working_directory: DevicePath,
+        /// Null if the Session did not answer in time.
+        commands: Option<Vec<ProcessSummary>>,
+    }
+
+    struct XSessionEndResult {
+        /// False if there was no such Session.
+        was_open: bool,
     }
 }
