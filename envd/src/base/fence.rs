@@ -70,6 +70,17 @@ impl Fence {
             .into())
     }
 
+    /// The same, with these real paths out of reach.
+    pub(crate) fn hiding(&self, paths: impl IntoIterator<Item = PathBuf>) -> Self {
+        let mut rules = self.rules().cloned().unwrap_or_else(|| FenceRules {
+            roots: vec![("/".into(), Access::ReadWrite)],
+            hidden: Vec::new(),
+            keeps_roots_apart: false,
+        });
+        rules.hidden.extend(paths);
+        Some(rules).into()
+    }
+
     pub(crate) fn rules(&self) -> Option<&FenceRules> {
         self.0.as_deref()
     }

@@ -1,55 +1,111 @@
-//! TLS for both directions, from PEM files.
+//! The TLS of a listener, from PEM files that may be replaced while it runs.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use rustls::pki_types::CertificateDer;
+use rustls::server::WebPkiClientVerifier;
+use rustls::sign::SingleCertAndKey;
+use rustls::{RootCertStore, ServerConfig};
+use tokio_rustls::TlsAcceptor;
 
+use super::followed::Followed;
 use crate::Error;
 
 /// The certificate and key of an HTTPS listener.
+///
+/// It follows changes to its files within a second. Until they fit together again, the earlier ones stay.
 #[derive(Clone)]
-pub struct ServerTls(pub(super) TlsAcceptor);
+pub struct ServerTls {
+    files: Files,
+    loaded: Arc<Followed<Loaded>>,
+}
 
-impl std::fmt::Debug for ServerTls {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("ServerTls")
-    }
+#[derive(Clone)]
+struct Files {
+    chain: PathBuf,
+    key: PathBuf,
+    client_ca: Option<PathBuf>,
+}
+
+#[derive(Clone)]
+struct Loaded {
+    /// The chain, and the authorities of clients.
+    certificates: [Vec<CertificateDer<'static>>; 2],
+    acceptor: TlsAcceptor,
 }
 
 impl ServerTls {
     /// Takes a certificate chain, leaf first, and its private key.
     pub fn from_pem_files(chain: impl AsRef<Path>, key: impl AsRef<Path>) -> Result<Self, Error> {
-        let (chain, key_path) = (certificates(chain.as_ref())?, key.as_ref());
-        // The parser's own errors quote the file.
-        let key = PrivateKeyDer::from_pem_slice(&read_pem(key_path)?)
-            .map_err(|_| Error(format!("{key_path:?} holds no private key in PEM form")))?;
-        let config = ServerConfig::builder_with_provider(eip_tls::provider())
-            .with_safe_default_protocol_versions()
-            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-            .map_err(Error::during("cannot use the TLS certificate and key"))?;
-        Ok(Self(Arc::new(config).into()))
+        Self::follow(Files {
+            chain: chain.as_ref().into(),
+            key: key.as_ref().into(),
+            client_ca: None,
+        })
+    }
+
+    /// Serves only clients whose certificate is signed by an authority in this PEM file.
+    pub fn require_client_certificate(self, ca_file: impl Into<PathBuf>) -> Result<Self, Error> {
+        Self::follow(Files { client_ca: Some(ca_file.into()), ..self.files })
+    }
+
+    fn follow(files: Files) -> Result<Self, Error> {
+        let followed = files.clone();
+        let loaded = Followed::new(files.load(None)?, move |earlier| followed.load(Some(earlier)));
+        Ok(Self { files, loaded })
+    }
+
+    pub(super) fn requires_certificate(&self) -> bool {
+        self.files.client_ca.is_some()
+    }
+
+    pub(super) async fn acceptor(&self) -> TlsAcceptor {
+        match self.loaded.recent() {
+            Some(loaded) => loaded.acceptor.clone(),
+            None => self.loaded.latest().await.acceptor.clone(),
+        }
+    }
+
+    pub(crate) async fn reload(&self) {
+        self.loaded.reload().await;
     }
 }
 
-/// Trusts the system's roots, and those in `ca_file`.
-pub(super) fn connector(ca_file: Option<&Path>) -> Result<TlsConnector, Error> {
-    let more = ca_file.map(certificates).transpose()?.unwrap_or_default();
-    let config = eip_tls::client(more).map_err(Error::during("cannot use the CA file"))?;
-    Ok(Arc::new(config).into())
+impl Files {
+    fn load(&self, earlier: Option<&Loaded>) -> Result<Loaded, Error> {
+        let identity = eip_tls::read_identity(&self.chain, &self.key).map_err(Error)?;
+        let authorities = self.client_ca.as_deref().map(eip_tls::read_certificates);
+        let authorities = authorities.transpose().map_err(Error)?.unwrap_or_default();
+        let certificates = [identity.cert.clone(), authorities.clone()];
+        // The same acceptor keeps its clients' sessions.
+        if let Some(same) = earlier.filter(|earlier| earlier.certificates == certificates) {
+            return Ok(same.clone());
+        }
+        let clients = match &self.client_ca {
+            None => WebPkiClientVerifier::no_client_auth(),
+            Some(path) => {
+                let mut roots = RootCertStore::empty();
+                roots.add_parsable_certificates(authorities);
+                // A health check has no certificate, so a missing one is refused by HTTP.
+                WebPkiClientVerifier::builder_with_provider(roots.into(), eip_tls::provider())
+                    .allow_unauthenticated()
+                    .build()
+                    .map_err(Error::during(format_args!("cannot use {path:?}")))?
+            }
+        };
+        let config = ServerConfig::builder_with_provider(eip_tls::provider())
+            .with_safe_default_protocol_versions()
+            .map_err(Error::during("cannot use TLS"))?
+            .with_client_cert_verifier(clients)
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
+        tracing::debug!(chain = ?self.chain, "a certificate is loaded");
+        Ok(Loaded { certificates, acceptor: Arc::new(config).into() })
+    }
 }
 
-fn read_pem(path: &Path) -> Result<Vec<u8>, Error> {
-    let bytes = eip_settings::read_bytes(path, 16 << 20)
-        .map_err(Error::during(format_args!("{path:?}")))?;
-    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
-}
-
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    (CertificateDer::pem_slice_iter(&read_pem(path)?).collect::<Result<Vec<_>, _>>().ok())
-        .filter(|certificates| !certificates.is_empty())
-        .ok_or_else(|| Error(format!("{path:?} holds no certificate in PEM form")))
+impl std::fmt::Debug for ServerTls {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("ServerTls")
+    }
 }
