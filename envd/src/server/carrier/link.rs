@@ -8,8 +8,8 @@ use eip_spec::frame::Message;
 use tracing::{Instrument, Span};
 
 use crate::Error;
-use crate::base::Origin;
 use crate::base::outbox::{Outbox, Outgoing, outbox};
+use crate::base::{Caller, Origin};
 use crate::server::device::Device;
 use crate::server::dialect::Conversation;
 use crate::server::dispatch::Reply;
@@ -33,11 +33,11 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(device: Arc<Device>, carrier: &str) -> (Self, Outgoing) {
+    pub(super) fn new(device: Arc<Device>, carrier: &str, caller: Caller) -> (Self, Outgoing) {
         let (outbox, outgoing) = outbox();
         let origin = Origin::new();
         let id = NEXT_ID.fetch_add(1, Relaxed);
-        let conversation = Conversation::framed(device.clone(), origin.clone());
+        let conversation = Conversation::framed(device.clone(), origin.clone(), caller);
         (
             Self {
                 _counted: device.metrics.count_connection(),

@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use super::link::{Incoming, Link};
 use crate::Error;
 use crate::base::framing::{Reader, write};
-use crate::base::size;
+use crate::base::{Caller, size};
 use crate::server::device::Device;
 
 /// How long a peer that has stopped sending gets to read its last replies.
@@ -34,7 +34,7 @@ pub(crate) async fn serve(
     let limits = &device.settings().limits;
     let decoder =
         Decoder::new(size(limits.max_request_bytes), size(limits.max_transfer_frame_bytes));
-    let (mut link, outgoing) = Link::new(device.clone(), "pipe");
+    let (mut link, outgoing) = Link::new(device.clone(), "pipe", Caller::default());
     let mut writing = pin!(write(outgoing, output));
     let result = tokio::select! {
         result = link.serve(Reader::new(input, decoder)) => result,

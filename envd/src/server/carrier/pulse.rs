@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 /// When the peer last showed life.
 #[derive(Clone, Debug)]
-pub(super) struct Pulse(Arc<Mutex<Instant>>);
+pub(crate) struct Pulse(Arc<Mutex<Instant>>);
 
 impl Pulse {
     pub(super) fn new() -> Self {
