@@ -11,7 +11,7 @@ use hyper::body::{Body as _, Incoming};
 use hyper::{Method, StatusCode};
 
 use super::http::{Request, Response, empty, single_header, typed};
-use crate::base::Origin;
+use crate::base::Caller;
 use crate::base::outbox::{Outbox, Outgoing, outbox};
 use crate::methods::Direction;
 use crate::server::device::Device;
@@ -27,7 +27,11 @@ pub(super) struct Named {
 }
 
 impl Named {
-    pub(super) fn by(request: &Request, device: &Device) -> Result<Self, StatusCode> {
+    pub(super) fn by(
+        request: &Request,
+        device: &Device,
+        caller: &Caller,
+    ) -> Result<Self, StatusCode> {
         if !single_header(request, "content-type")
             .is_some_and(|media| media.eq_ignore_ascii_case(MEDIA_TYPE))
         {
@@ -48,9 +52,8 @@ impl Named {
         if !takes_body && !request.body().is_end_stream() {
             return Err(StatusCode::BAD_REQUEST);
         }
-        let session = (device.sessions.get(address.session()))
-            .filter(|session| session.is_attached_to(&Origin::STATELESS))
-            .ok_or(StatusCode::CONFLICT)?;
+        let session =
+            device.sessions.get_stateless(address.session(), caller).ok_or(StatusCode::CONFLICT)?;
         Ok(Self { session, address, direction })
     }
 }

@@ -1,23 +1,27 @@
 //! Carriers move messages and frames between a peer and the Device. None of them knows a method.
 
 mod backoff;
+mod dial;
+mod followed;
 mod gate;
-pub(crate) mod http;
+mod http;
 mod http_piece;
 mod http_transfer;
 mod link;
+pub(crate) mod listener;
+pub(crate) mod outbound;
 pub(crate) mod pipe;
 mod pulse;
 mod tls;
-pub(crate) mod websocket;
+mod websocket;
 
 use std::path::Path;
 
 use eip_spec::Token;
 
+pub use self::dial::Dial;
 pub use self::gate::Gate;
 pub use self::tls::ServerTls;
-pub use self::websocket::Dial;
 use crate::Error;
 
 pub(crate) fn read_token(path: &Path) -> Result<Token, Error> {
