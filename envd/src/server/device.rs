@@ -5,9 +5,11 @@ use std::sync::Arc;
 use eip_spec::types::{SessionOpen, SessionResult};
 use eip_spec::{Error, ErrorType, PROTOCOL_VERSION};
 
+use super::audit::Audit;
 use super::dialect::Mounted;
 use super::metrics::Metrics;
-use crate::base::{Origin, Outcome};
+use crate::base::threads::blocking;
+use crate::base::{Caller, Origin, Outcome};
 use crate::config::Settings;
 use crate::methods::{Common, other_version};
 use crate::session::Sessions;
@@ -16,16 +18,19 @@ use crate::session::Sessions;
 pub(crate) struct Device {
     pub(crate) common: Arc<Common>,
     pub(crate) sessions: Arc<Sessions>,
+    pub(super) audit: Option<Arc<Audit>>,
     pub(super) metrics: Metrics,
     pub(super) mounted: Mounted,
 }
 
 impl Device {
     pub(super) fn start(settings: Settings) -> Result<Arc<Self>, crate::Error> {
+        let audit = Audit::open(&settings)?;
         let sessions = Sessions::start(settings)?;
         let device = Arc::new(Self {
             common: sessions.common.clone(),
             sessions,
+            audit,
             metrics: Metrics::default(),
             mounted: Mounted::default(),
         });
@@ -37,9 +42,16 @@ impl Device {
         &self.common.settings
     }
 
+    /// Records a refusal of someone who has got as far as no method.
+    pub(super) fn turn_away(&self, caller: &Caller, status: Option<u16>, reason: &str) {
+        tracing::debug!(status, reason, "refused");
+        self.audit.iter().for_each(|audit| audit.turn_away(caller, reason));
+    }
+
     pub(super) async fn open_session(
         self: Arc<Self>,
         origin: Origin,
+        caller: Caller,
         params: SessionOpen,
     ) -> Outcome<SessionResult> {
         self.common.expect(&params.expected_device_id, params.expected_generation)?;
@@ -55,11 +67,17 @@ impl Device {
             let why = format!("a Session here does not offer `{name:.64}`");
             return Err(Error::new(ErrorType::Unsupported, why).with_field("required_methods"));
         }
-        let fence = self.settings().fence.clone();
+        let mut fence = self.settings().fence.clone();
+        if caller.is_read_only {
+            // The daemon's keys, or its memory, would give the reader a better token.
+            let device = self.clone();
+            let private = blocking(move || Ok(device.settings().real_private_files())).await?;
+            fence = fence.hiding(private.into_iter().chain(["/proc".into()]));
+        }
         Ok(self
             .sessions
             .clone()
-            .open(Some(origin), params.working_directory, fence)
+            .open(Some(origin), caller, params.working_directory, fence)
             .await?
             .describe())
     }

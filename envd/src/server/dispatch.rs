@@ -5,13 +5,14 @@ use std::sync::Arc;
 use crate::base::answer::{Admission, Answer, Work, answer, read, unsupported};
 use eip_spec::envelope::{self, Id, Request};
 use eip_spec::types::*;
-use eip_spec::{Class, DispatchStage, Error, ErrorType, Method, Scope};
+use eip_spec::{Class, DispatchStage, Effect, Error, ErrorType, Method, Scope};
 use serde::Serialize;
 use tracing::Instrument;
 
 use super::log;
 use crate::base::quota::Resource;
-use crate::base::{Origin, Outcome, quota};
+use crate::base::threads::blocking;
+use crate::base::{Caller, Origin, Outcome, quota};
 use crate::server::device::Device;
 use crate::server::metrics;
 
@@ -66,10 +67,26 @@ pub(crate) fn conclude(
 pub(crate) fn admit(
     device: &Arc<Device>,
     origin: &Origin,
+    caller: &Caller,
     handshake: &mut Handshake,
     request: &Request,
 ) -> Outcome<Admission> {
     let method = Method::from_name(&request.method);
+    let mut route = || route(device, origin, caller, handshake, method, request);
+    match device.audit.as_ref().zip(method) {
+        Some((audit, method)) => audit.witness(&device.sessions, caller, method, request, route),
+        None => route(),
+    }
+}
+
+fn route(
+    device: &Arc<Device>,
+    origin: &Origin,
+    caller: &Caller,
+    handshake: &mut Handshake,
+    method: Option<Method>,
+    request: &Request,
+) -> Outcome<Admission> {
     if *handshake == Handshake::Awaited && method != Some(Method::Initialize) {
         return Err(Error::new(
             ErrorType::NotInitialized,
@@ -77,12 +94,24 @@ pub(crate) fn admit(
         ));
     }
     let method = method.ok_or_else(|| unknown_method(&request.method))?;
+    let denied = |why| {
+        Err(Error::new(ErrorType::Denied, format!("this token is read-only, {why}"))
+            .with_field("token"))
+    };
+    if caller.is_read_only && matches!(method.effect(), Effect::Changes | Effect::Starts) {
+        return denied(format!("and may not call `{method}`"));
+    }
     let invalid = |why| Err(Error::new(ErrorType::InvalidRequest, format!("`{method}` {why}")));
     match (method.scope(), &request.session) {
         (Scope::Device, Some(_)) => invalid("takes no `eip_session`"),
         (Scope::Session, None) => invalid("needs an `eip_session`"),
-        (Scope::Device, None) => admit_to_device(device, origin, handshake, method, request),
+        (Scope::Device, None) => {
+            admit_to_device(device, origin, caller, handshake, method, request)
+        }
         (Scope::Session, Some(id)) => match device.sessions.get(id) {
+            Some(session) if !session.is_open_to(caller) => {
+                denied("and that is another's Session".into())
+            }
             Some(session) => session.admit(origin, method, request.params),
             None => {
                 Err(Error::new(ErrorType::NotInitialized, "no such Session: it may have expired"))
@@ -94,6 +123,7 @@ pub(crate) fn admit(
 fn admit_to_device(
     device: &Arc<Device>,
     origin: &Origin,
+    caller: &Caller,
     handshake: &mut Handshake,
     method: Method,
     request: &Request,
@@ -129,9 +159,22 @@ fn admit_to_device(
             read::<XSessionList>(request.params)?;
             answered(answer(device.sessions.parked()))
         }
-        Method::SessionOpen => {
-            in_slot(device, device.clone().open_session(origin.clone(), read(request.params)?))
+        Method::XSessionSurvey => {
+            read::<XSessionSurvey>(request.params)?;
+            Ok(Admission::of(&device.sessions.tasks, device.sessions.clone().survey()))
         }
+        Method::XSessionEnd => {
+            let ending = device.sessions.clone().end(read(request.params)?);
+            Ok(Admission::of(&device.sessions.tasks, ending))
+        }
+        Method::XDeviceCgroup => {
+            read::<XDeviceCgroup>(request.params)?;
+            in_slot(device, blocking(|| Ok(crate::sys::own_cgroup::figures())))
+        }
+        Method::SessionOpen => in_slot(
+            device,
+            device.clone().open_session(origin.clone(), caller.clone(), read(request.params)?),
+        ),
         Method::DirectoryList => {
             in_slot(device, device.sessions.clone().list_directories(read(request.params)?))
         }

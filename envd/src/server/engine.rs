@@ -73,18 +73,20 @@ impl Engine {
         gate: G,
         tls: Option<ServerTls>,
     ) -> impl Future<Output = ()> + use<G> {
-        carrier::http::serve(self.device.clone(), listener, gate.into(), tls)
+        carrier::listener::serve(self.device.clone(), listener, gate.into(), tls)
     }
 
     /// Dials a host over WebSocket, and again whenever the connection is lost. It ends when the
-    /// engine shuts down, or when the host refuses in a way that another attempt cannot mend.
+    /// engine shuts down, or when the host refuses it: at once the first time, and later only after five
+    /// minutes of that, with no Session left. A `wss://` URL goes by `HTTPS_PROXY` and `NO_PROXY`.
     pub fn dial(&self, dial: Dial) -> impl Future<Output = Result<(), Error>> + use<> {
-        carrier::websocket::serve(self.device.clone(), dial)
+        dial.serve(self.device.clone())
     }
 
     /// Closes every Session, and waits until their commands and files are gone.
     pub async fn shutdown(&self) -> Result<(), Error> {
-        self.device.sessions.shutdown().await
+        let closed = self.device.sessions.shutdown().await;
+        closed.and(self.device.audit.as_ref().map_or(Ok(()), |audit| audit.finish()))
     }
 }
 

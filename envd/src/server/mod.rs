@@ -4,13 +4,14 @@
 //! carrier → dialect → dispatch → the Device, or one of its Sessions
 //! ```
 
+mod audit;
 pub(crate) mod carrier;
 mod device;
 mod dialect;
 mod dispatch;
 mod engine;
 mod log;
-mod metrics;
+pub(crate) mod metrics;
 
 pub use self::carrier::{Dial, Gate, ServerTls};
 pub use self::engine::Engine;

@@ -13,7 +13,7 @@ pub(crate) use self::mount::Mounted;
 use self::mount::Visit;
 use crate::base::answer::Admission;
 use crate::base::outbox::Outbox;
-use crate::base::{Origin, Outcome};
+use crate::base::{Caller, Origin, Outcome};
 use crate::server::device::Device;
 use crate::server::dispatch;
 use crate::server::dispatch::{Handshake, Reply};
@@ -22,18 +22,25 @@ use crate::server::dispatch::{Handshake, Reply};
 pub(crate) struct Conversation {
     device: Arc<Device>,
     origin: Origin,
+    caller: Caller,
     handshake: Handshake,
     /// In the mount dialect. It stays after its close, until the next `initialize`.
     visit: Option<Arc<Visit>>,
 }
 
 impl Conversation {
-    pub(crate) fn framed(device: Arc<Device>, origin: Origin) -> Self {
-        Self { device, origin, handshake: Handshake::Awaited, visit: None }
+    pub(crate) fn framed(device: Arc<Device>, origin: Origin, caller: Caller) -> Self {
+        Self { device, origin, caller, handshake: Handshake::Awaited, visit: None }
     }
 
-    pub(crate) fn stateless(device: Arc<Device>) -> Self {
-        Self { device, origin: Origin::STATELESS, handshake: Handshake::Optional, visit: None }
+    pub(crate) fn stateless(device: Arc<Device>, caller: Caller) -> Self {
+        Self {
+            device,
+            origin: Origin::STATELESS,
+            caller,
+            handshake: Handshake::Optional,
+            visit: None,
+        }
     }
 
     /// Tells whether the selector is that of an open Session.
@@ -78,7 +85,7 @@ impl Conversation {
                 "this daemon is configured with `mounts`, and serves only that dialect of EIP 0.1";
             Err(Error::new(ErrorType::ProtocolIncompatible, why))
         } else {
-            dispatch::admit(&self.device, &self.origin, &mut self.handshake, &request)
+            dispatch::admit(&self.device, &self.origin, &self.caller, &mut self.handshake, &request)
         };
         dispatch::conclude(&self.device, &request, admission, respond);
     }
@@ -101,7 +108,13 @@ impl Conversation {
             serde_json::value::to_raw_value(params).map_err(|_| crate::base::answer::panicked())?;
         let text = envelope::request(&request.id, &request.method, Some(session), &params);
         let request = Request::parse(&text).map_err(|malformed| malformed.error)?;
-        dispatch::admit(&self.device, &self.origin, &mut Handshake::Optional, &request)
+        dispatch::admit(
+            &self.device,
+            &self.origin,
+            &self.caller,
+            &mut Handshake::Optional,
+            &request,
+        )
     }
 }
 

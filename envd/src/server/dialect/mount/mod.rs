@@ -19,9 +19,9 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::{Conversation, edited, params_of};
-use crate::base::Outcome;
 use crate::base::answer::{Admission, answer};
 use crate::base::fence::Fence;
+use crate::base::{Caller, Outcome};
 use crate::config::Mounts;
 use crate::server::device::Device;
 use crate::server::dispatch;
@@ -136,7 +136,7 @@ impl Visit {
             let opened = device
                 .sessions
                 .clone()
-                .open(None, None, fence)
+                .open(None, Caller::default(), None, fence)
                 .await
                 .inspect_err(|_| self.end())?;
             *lasting = Arc::downgrade(&opened);
@@ -192,6 +192,12 @@ impl Conversation {
     }
 
     fn admit_mounted(&mut self, method: Option<Method>, request: &Request) -> Outcome<Admission> {
+        if self.caller.is_read_only {
+            let why =
+                "this token is read-only, and the mount dialect has no Sessions to keep it apart";
+            self.device.turn_away(&self.caller, None, why);
+            return Err(Error::new(ErrorType::Denied, why));
+        }
         if request.session.is_some() {
             return Err(Error::new(ErrorType::InvalidRequest, "this dialect has no `eip_session`"));
         }
