@@ -10,6 +10,7 @@ mod host;
 pub(crate) mod inotify;
 pub(crate) mod keeper;
 pub(crate) mod load;
+pub(crate) mod own_cgroup;
 mod pipe;
 mod program;
 mod pty;

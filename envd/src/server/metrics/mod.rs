@@ -1,6 +1,9 @@
 //! The Device's load. One thread samples it, and a call only reads the latest sample.
 
+#[cfg(feature = "otlp")]
+pub(crate) mod otlp;
 mod prometheus;
+mod series;
 
 use std::io;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -10,16 +13,19 @@ use std::time::Instant;
 use eip_spec::types::*;
 use parking_lot::Mutex;
 
+use self::series::Series;
 use crate::base::quota::Resource;
 use crate::base::{Outcome, millis};
 use crate::config::Monitoring;
 use crate::server::device::Device;
-use crate::sys::{cgroup, load};
+use crate::sys::{cgroup, load, own_cgroup};
 
 #[derive(Debug, Default)]
 pub(crate) struct Metrics {
     /// With the moment at which its collection began.
     latest: Mutex<Option<(MetricsSample, Instant)>>,
+    /// It is taken with each sample, which has no field for it.
+    own_group: Mutex<Option<XDeviceCgroupResult>>,
     connections: Arc<()>,
     /// Dropping it ends the sampler.
     sampling: OnceLock<mpsc::Sender<()>>,
@@ -45,7 +51,9 @@ impl Metrics {
             for sequence in 1.. {
                 let began = Instant::now();
                 let mut sample = collect(&monitoring, sequence, times.take());
+                let own_group = own_cgroup::figures();
                 let Some(device) = device.upgrade() else { return };
+                *device.metrics.own_group.lock() = Some(own_group);
                 (sample.daemon, times) =
                     (Some(own_load(&device)), sample.system.cpu_time_seconds.clone());
                 sample.collection_duration_ms = elapsed_ms(began);
@@ -107,7 +115,11 @@ pub(crate) fn latest(device: &Device, params: &DeviceMetrics) -> Outcome<DeviceM
 
 /// The page for Prometheus. `None` if monitoring is off.
 pub(crate) fn scrape(device: &Device) -> Option<String> {
-    report(device).as_ref().map(prometheus::page)
+    report(device).map(|report| prometheus::page(&report, &series(device, &report)))
+}
+
+fn series(device: &Device, report: &DeviceMetricsResult) -> Series {
+    Series::of(report, device.metrics.own_group.lock().as_ref())
 }
 
 fn report(device: &Device) -> Option<DeviceMetricsResult> {

@@ -1,165 +1,25 @@
-//! A sample in Prometheus's text format, in seconds, bytes and ratios.
+//! Prometheus's text format.
 
-use std::collections::BTreeMap;
 use std::fmt::Write as _;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use eip_spec::types::DeviceMetricsResult;
-use serde_json::{Value, json};
 
-type Labels<'a> = &'a [(&'a str, &'a str)];
+use super::series::{Series, is_counter};
 
-/// The lines of each family, which must stand together.
-struct Page {
-    families: BTreeMap<String, String>,
-    own_labels: String,
-}
-
-pub(super) fn page(report: &DeviceMetricsResult) -> String {
-    let own_labels =
+pub(super) fn page(report: &DeviceMetricsResult, series: &Series) -> String {
+    let own =
         format!("device_id={},generation=\"{}\"", quoted(&report.device_id), report.generation);
-    let mut page = Page { families: BTreeMap::new(), own_labels };
-    let fresh = report
-        .sample
-        .as_ref()
-        .filter(|sample| sample.sample_age_ms <= 2 * report.sample_interval_ms);
-    let status = json!({ "interval_ms": report.sample_interval_ms, "available": report.sample.is_some(), "fresh": fresh.is_some() });
-    page.gauges("sample", &[], &status);
-    if let Some(sample) = &report.sample {
-        let timestamp =
-            SystemTime::from(sample.sampled_at).duration_since(UNIX_EPOCH).unwrap_or_default();
-        let status = json!({ "sequence": sample.sequence, "age_ms": sample.sample_age_ms, "timestamp_seconds": timestamp.as_secs_f64() });
-        page.gauges("sample", &[], &status);
-        page.add("collection_duration_ms", &[], &sample.collection_duration_ms.into());
-    }
-    if let Some(sample) = fresh {
-        page.sample(&json!(sample));
-    }
-    let families = page.families.iter().map(|(name, lines)| {
-        format!(
-            "# TYPE {name} {}\n{lines}",
-            if name.ends_with("_total") { "counter" } else { "gauge" }
-        )
-    });
-    families.collect()
-}
-
-impl Page {
-    fn sample(&mut self, sample: &Value) {
-        let (system, sockets) = (&sample["system"], &sample["connections"]);
-        for (name, value) in fields(system) {
-            self.add(&format!("system_{}", name.replace("cpu_count", "cpus")), &[], value);
-        }
-        self.each("system_cpu_time_seconds_total", "mode", &system["cpu_time_seconds"]);
-        self.pressure("system", &system["pressure"]);
-        self.cgroup(&sample["cgroup_v2"]);
-        self.devices("network", "interface", &sample["network"], "interfaces");
-        self.devices("disk", "disk", &sample["disks"], "devices");
-        self.add("tcp_connections", &[], &sockets["tcp_total"]);
-        self.add("udp_sockets", &[], &sockets["udp_sockets"]);
-        self.each("tcp_state_connections", "state", &sockets["tcp_states"]);
-        self.gauges("daemon", &[], &sample["daemon"]);
-        self.gauges("local_filesystems", &[], &sample["local_filesystems"]);
-        for (name, seen) in fields(&sample["filesystems"])
-            .chain(fields(&sample["local_filesystems"]["filesystems"]))
-        {
-            self.add(
-                "filesystem_available",
-                &[("filesystem", name)],
-                &seen["metrics"].is_object().into(),
-            );
-            self.gauges("filesystem", &[("filesystem", name)], &seen["metrics"]);
+    let mut page = String::new();
+    for (name, points) in &series.families {
+        page += &format!("# TYPE {name} {}\n", if is_counter(name) { "counter" } else { "gauge" });
+        for (labels, value) in points {
+            let labels: String =
+                labels.iter().map(|(label, text)| format!(",{label}={}", quoted(text))).collect();
+            // A string takes every write.
+            _ = writeln!(page, "{name}{{{own}{labels}}} {value}");
         }
     }
-
-    fn cgroup(&mut self, group: &Value) {
-        for (name, value) in fields(group) {
-            let total = if name.ends_with("_usec") { "_total" } else { "" };
-            self.add(
-                &format!(
-                    "cgroup_{}{total}",
-                    name.replace("pids_unlimited", "pids_limit_unlimited")
-                ),
-                &[],
-                value,
-            );
-        }
-        for (resource, limit) in [("cpu", &group["cpu_max"]), ("memory", &group["memory_max"])] {
-            self.add(
-                &format!("cgroup_{resource}_limit_unlimited"),
-                &[],
-                &json!(limit.get("kind").map(|kind| kind == "unlimited")),
-            );
-        }
-        self.gauges("cgroup_cpu", &[], &group["cpu_max"]);
-        self.gauges("cgroup_memory_limit", &[], &group["memory_max"]);
-        self.each("cgroup_memory_events_total", "event", &group["memory_events"]);
-        self.pressure("cgroup", &group["pressure"]);
-        self.devices("cgroup_io", "disk", &group["io"], "devices");
-    }
-
-    fn pressure(&mut self, owner: &str, pressures: &Value) {
-        for (resource, levels) in fields(pressures) {
-            for (level, figures) in fields(levels) {
-                let labels = [("resource", resource), ("level", level)];
-                self.add(
-                    &format!("{owner}_pressure_stall_usec_total"),
-                    &labels,
-                    &figures["total_usec"],
-                );
-                for window in ["10", "60", "300"] {
-                    let labels = [&labels[..], &[("window", window)]].concat();
-                    self.add(
-                        &format!("{owner}_pressure_percent"),
-                        &labels,
-                        &figures[format!("avg{window}_percent")],
-                    );
-                }
-            }
-        }
-    }
-
-    fn devices(&mut self, prefix: &str, label: &str, listing: &Value, member: &str) {
-        self.gauges(prefix, &[], listing);
-        for (device, counts) in fields(&listing[member]) {
-            let labels =
-                [(label, device), ("identity", counts["identity"].as_str().unwrap_or_default())];
-            for (name, value) in fields(counts) {
-                let total = if name == "in_progress" { "" } else { "_total" };
-                self.add(&format!("{prefix}_{name}{total}"), &labels, value);
-            }
-        }
-    }
-
-    fn gauges(&mut self, prefix: &str, labels: Labels, object: &Value) {
-        fields(object)
-            .for_each(|(name, value)| self.add(&format!("{prefix}_{name}"), labels, value));
-    }
-
-    fn each(&mut self, name: &str, label: &str, object: &Value) {
-        fields(object).for_each(|(key, value)| self.add(name, &[(label, key)], value));
-    }
-
-    /// Converts the unit that `name` has. Anything but a number or a boolean is passed over.
-    fn add(&mut self, name: &str, labels: Labels, value: &Value) {
-        const UNITS: [(&str, &str, f64); 3] =
-            [("_ms", "_seconds", 1e3), ("_usec", "_seconds", 1e6), ("_percent", "_ratio", 100.0)];
-        let Some(value) = value.as_f64().or_else(|| value.as_bool().map(f64::from)) else { return };
-        let unit =
-            UNITS.into_iter().find(|(unit, ..)| name.trim_end_matches("_total").ends_with(unit));
-        let (name, value) = unit.map_or((name.into(), value), |(from, to, divisor)| {
-            (name.replace(from, to), value / divisor)
-        });
-        let labels: String =
-            labels.iter().map(|(label, text)| format!(",{label}={}", quoted(text))).collect();
-        let lines = self.families.entry(format!("envd_{name}")).or_default();
-        // A string takes every write.
-        _ = writeln!(lines, "envd_{name}{{{}{labels}}} {value}", self.own_labels);
-    }
-}
-
-fn fields(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    object.as_object().into_iter().flatten().map(|(key, value)| (&**key, value))
+    page
 }
 
 fn quoted(text: &str) -> String {
@@ -168,6 +28,9 @@ fn quoted(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use eip_spec::types::XDeviceCgroupResult;
+    use serde_json::json;
+
     use super::*;
 
     fn page_of(age_ms: u64) -> String {
@@ -176,7 +39,9 @@ mod tests {
             "system": { "cpu_busy_percent": 25.0, "logical_cpu_count": 2 },
             "disks": { "truncated": false, "devices": { "vda": { "identity": "8:0", "read_time_ms": 1500 } } },
         });
-        page(&serde_json::from_value(json!({ "device_id": "a\"b", "generation": 7, "sample_interval_ms": 1000, "sample": sample })).unwrap())
+        let report = serde_json::from_value(json!({ "device_id": "a\"b", "generation": 7, "sample_interval_ms": 1000, "sample": sample })).unwrap();
+        let own = XDeviceCgroupResult::new(Some(64), None, Some(0.5), Some(2_000_000), None, None);
+        page(&report, &Series::of(&report, Some(&own)))
     }
 
     #[test]
@@ -184,6 +49,8 @@ mod tests {
         let fresh = page_of(2000).replace(r#"device_id="a\"b",generation="7""#, "");
         for line in [
             "# TYPE envd_system_cpu_busy_ratio gauge\nenvd_system_cpu_busy_ratio{} 0.25\n",
+            "envd_container_memory_limit_bytes{} 64\n",
+            "envd_container_cpu_used_seconds_total{} 2\n",
             "envd_system_logical_cpus{} 2\n",
             "envd_sample_timestamp_seconds{} 60\n",
             "counter\nenvd_disk_read_time_seconds_total{,disk=\"vda\",identity=\"8:0\"} 1.5\n",
