@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::Resources;
-use super::command::Keepers;
+use super::command::{Endings, Keepers};
 use super::files::WriteLocks;
 use crate::Error;
 use crate::base::quota::Account;
@@ -23,6 +23,7 @@ pub(crate) struct Common {
     pub(crate) account: Arc<Account>,
     pub(crate) runtime: Arc<RuntimeDir>,
     pub(crate) keepers: Keepers,
+    pub(crate) endings: Endings,
     pub(super) write_locks: WriteLocks,
     /// By Session id.
     pub(super) members: Mutex<HashMap<String, Weak<Resources>>>,
@@ -37,6 +38,7 @@ impl Common {
             account: Account::for_device(settings.limits.clone(), counters),
             runtime: RuntimeDir::open(settings.runtime_dir.as_deref())?.into(),
             keepers: Keepers::new(settings.helper.clone()),
+            endings: Endings::default(),
             write_locks: WriteLocks::default(),
             members: Mutex::default(),
             serial: AtomicU64::new(1),

@@ -15,10 +15,11 @@ mod resources;
 mod routes;
 mod transfer;
 
+pub(crate) use self::command::{Awaited, Ended};
 pub(crate) use self::common::Common;
 pub(crate) use self::describe::other_version;
 pub(crate) use self::files::{list_directories, working_directory};
-use self::ledger::REMEMBERED_IDS;
+pub(crate) use self::ledger::REMEMBERED_IDS;
 use self::op::Op;
 pub(crate) use self::resources::{CLOSE_PATIENCE, Resources};
 pub(crate) use self::routes::admit;

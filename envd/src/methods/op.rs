@@ -147,7 +147,9 @@ impl Operation {
     }
 
     fn interruption(&self) -> Error {
-        if self.resources.closing.is_cancelled() {
+        if self.resources.closing.is_cancelled() && self.resources.terminating.is_cancelled() {
+            Error::new(ErrorType::Cancelled, "the daemon was stopped")
+        } else if self.resources.closing.is_cancelled() {
             Error::new(ErrorType::Cancelled, "the Session was closed")
         } else if self.cancel.is_cancelled() {
             Error::new(ErrorType::Cancelled, "the operation was cancelled")

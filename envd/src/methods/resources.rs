@@ -44,6 +44,8 @@ pub(crate) struct Resources {
     /// Everything that runs for this Session watches this token, and is tracked by `tasks`.
     pub(super) closing: CancellationToken,
     pub(super) tasks: TaskTracker,
+    /// The daemon is about to stop, so commands get SIGTERM.
+    pub(crate) terminating: CancellationToken,
     /// Whether the host has called `environment.readiness`.
     pub(super) is_ready: AtomicBool,
     pub(super) command_ended: Notify,
@@ -73,6 +75,7 @@ impl Resources {
             transfers: Mutex::default(),
             closing,
             tasks: TaskTracker::new(),
+            terminating: CancellationToken::new(),
             is_ready: AtomicBool::new(false),
             command_ended: Notify::new(),
             cleanup_failed: AtomicBool::new(false),
@@ -84,6 +87,10 @@ impl Resources {
 
     pub(super) fn limits(&self) -> &Limits {
         &self.common.settings.limits
+    }
+
+    pub(crate) fn running(&self) -> Vec<eip_spec::types::ProcessSummary> {
+        self.commands.lock().running()
     }
 
     /// Charges a resource, first evicting as little finished history as makes room for it.

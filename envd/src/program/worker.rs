@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use tokio::io::AsyncRead;
 use tokio_util::sync::CancellationToken;
 
-use crate::base::answer::{Admission, Answer, Work, panicked};
+use crate::base::answer::{Admission, Answer, Work, answer, panicked};
 use crate::base::framing::{self, Reader};
 use crate::base::outbox::{Outbox, outbox};
 use crate::base::quota::Account;
@@ -69,6 +69,10 @@ fn work() -> Result<(), Error> {
         let (daemon, outgoing) = outbox();
         let to_log = daemon.clone();
         eip_log::pass_warnings_to(move |line| to_log.send(message(&Event::Log(line.into()))));
+        if common.settings.keys.audit_log.is_some() {
+            let daemon = daemon.clone();
+            common.endings.relay_to(move |ended| daemon.send(message(&Event::Ended(ended))));
+        }
         let working = async {
             carry_out(assignment.task, &common, account, &mut orders, &daemon).await;
             // The daemon hangs up when it has heard the last.
@@ -128,6 +132,8 @@ async fn serve(
                         call(resources, id, method, params, daemon.clone());
                     }
                     Ok(Order::AbortTransfers) => resources.abort_transfers(),
+                    Ok(Order::Survey { id }) => respond(daemon, id, &answer(resources.running())),
+                    Ok(Order::Terminate) => resources.terminating.cancel(),
                     Ok(Order::Close) | Err(_) => return,
                 },
             }
@@ -148,10 +154,7 @@ async fn serve(
 }
 
 fn call(resources: &Arc<Resources>, id: u64, method: &str, params: &RawValue, daemon: Outbox) {
-    let respond = move |answer: Answer| {
-        let answer = answer.as_ref().map(|result| &***result).map_err(Clone::clone);
-        daemon.send(message(&Event::Answer { id, answer }));
-    };
+    let respond = move |answer| respond(&daemon, id, &answer);
     let method = Method::from_name(method).ok_or_else(panicked);
     match method.and_then(|method| methods::admit(resources, method, params)) {
         Err(refusal) => respond(Err(refusal)),
@@ -160,6 +163,11 @@ fn call(resources: &Arc<Resources>, id: u64, method: &str, params: &RawValue, da
             drop(tracker.spawn(future.map(respond)))
         }
     }
+}
+
+fn respond(daemon: &Outbox, id: u64, answer: &Answer) {
+    let answer = answer.as_ref().map(|result| &***result).map_err(Clone::clone);
+    daemon.send(message(&Event::Answer { id, answer }));
 }
 
 fn own_socket() -> io::Result<UnixStream> {

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use eip_spec::frame::{Address, Frame, Kind, Reset};
-use eip_spec::types::{DirectoryList, DirectoryListResult};
+use eip_spec::types::{DirectoryList, DirectoryListResult, ProcessSummary};
 use eip_spec::{DevicePath, Method};
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
@@ -151,6 +151,22 @@ impl Backend {
         match self {
             Self::Local(resources) => resources.abort_transfers(),
             Self::Worker(worker, _) => worker.abort_transfers(),
+        }
+    }
+
+    /// `None` if it does not answer.
+    pub(super) async fn running(&self) -> Option<Vec<ProcessSummary>> {
+        match self {
+            Self::Local(resources) => Some(resources.running()),
+            Self::Worker(worker, _) => worker.running().await,
+        }
+    }
+
+    /// Sends SIGTERM to its commands, and starts no more.
+    pub(super) fn terminate(&self) {
+        match self {
+            Self::Local(resources) => resources.terminating.cancel(),
+            Self::Worker(worker, _) => worker.terminate(),
         }
     }
 

@@ -78,6 +78,17 @@ impl Life {
         }
     }
 
+    pub(super) fn in_a_word(&self) -> &'static str {
+        match (&self.presence, self.host) {
+            (Presence::Lost { .. }, _) | (Presence::Attached(_), Host::CutOff { .. }) => {
+                "disconnected"
+            }
+            (Presence::Attached(_), _) => "attached",
+            (Presence::Parked, _) => "parked",
+            (Presence::Lasting, _) => "lasting",
+        }
+    }
+
     /// The connection whose loss matters.
     pub(super) fn origin(&self) -> Origin {
         match &self.presence {

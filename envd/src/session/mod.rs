@@ -13,11 +13,12 @@ pub(crate) mod worker;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::SystemTime;
 
 use eip_spec::frame::{Address, Frame};
 use eip_spec::types::{
     SessionAttach, SessionClose, SessionCloseResult, SessionKeepalive, SessionKeepaliveResult,
-    SessionResult, XDone, XSessionPark,
+    SessionResult, SessionSummary, XDone, XSessionPark,
 };
 use eip_spec::{DispatchStage, Error, ErrorType, Method};
 use futures_util::future::OptionFuture;
@@ -34,13 +35,15 @@ pub(crate) use self::sessions::Sessions;
 use crate::base::answer::{Admission, answer, read, unsupported};
 use crate::base::outbox::Outbox;
 use crate::base::quota::Resource;
-use crate::base::{Origin, Outcome, millis};
+use crate::base::{Caller, Origin, Outcome, millis};
 use crate::methods::Direction;
 
 #[derive(Debug)]
 pub(crate) struct Session {
     pub(crate) id: String,
     pub(crate) closing: CancellationToken,
+    opener: Caller,
+    opened_at: SystemTime,
     siblings: Arc<Sessions>,
     backend: Backend,
     life: Mutex<Life>,
@@ -57,6 +60,26 @@ impl Session {
 
     pub(crate) fn is_attached_to(&self, origin: &Origin) -> bool {
         self.life.lock().is_attached_to(origin)
+    }
+
+    /// Through another's Session, a read-only token could end calls and feed commands.
+    pub(crate) fn is_open_to(&self, caller: &Caller) -> bool {
+        !caller.is_read_only || self.opener.is_read_only && self.opener.token == caller.token
+    }
+
+    async fn summary(&self) -> SessionSummary {
+        let Caller { token, peer, forwarded_for, .. } = &self.opener;
+        let commands = self.backend.running().await;
+        SessionSummary::new(
+            self.id.clone(),
+            self.opened_at.into(),
+            token.as_deref().map(String::from),
+            peer.map(|peer| peer.to_string()),
+            forwarded_for.clone(),
+            self.life.lock().in_a_word().into(),
+            self.backend.working_directory().clone(),
+            commands,
+        )
     }
 
     pub(crate) fn admit(

@@ -3,10 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use eip_spec::types::{DirectoryList, DirectoryListResult, XSessionListResult};
+use eip_spec::types::{
+    DirectoryList, DirectoryListResult, XSessionEnd, XSessionEndResult, XSessionListResult,
+    XSessionSurveyResult,
+};
 use eip_spec::{DevicePath, Error, ErrorType};
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
@@ -19,14 +23,19 @@ use super::backend::{self, Backend};
 use super::life::Life;
 use crate::base::fence::Fence;
 use crate::base::quota::Resource;
-use crate::base::{Origin, Outcome};
+use crate::base::{Caller, Origin, Outcome, millis};
 use crate::config::Settings;
 use crate::methods::{CLOSE_PATIENCE, Common};
 use crate::sys;
 
+/// How long hosts get to fetch the last output of commands that a stop has ended.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
 #[derive(Debug)]
 pub(crate) struct Sessions {
     pub(crate) common: Arc<Common>,
+    /// The Device is about to stop, or stops.
+    pub(crate) draining: CancellationToken,
     pub(crate) stopping: CancellationToken,
     /// Every Session, and every call that belongs to none.
     pub(crate) tasks: TaskTracker,
@@ -38,9 +47,11 @@ pub(crate) struct Sessions {
 
 impl Sessions {
     pub(crate) fn start(settings: Settings) -> Result<Arc<Self>, crate::Error> {
+        let stopping = CancellationToken::new();
         Ok(Arc::new(Self {
             common: backend::prepare(settings)?.into(),
-            stopping: CancellationToken::new(),
+            draining: stopping.child_token(),
+            stopping,
             tasks: TaskTracker::new(),
             open: Mutex::default(),
             closings: watch::Sender::new(()),
@@ -50,6 +61,29 @@ impl Sessions {
 
     pub(crate) fn get(&self, id: &str) -> Option<Arc<Session>> {
         self.open.lock().get(id).filter(|session| !session.closing.is_cancelled()).cloned()
+    }
+
+    /// For a request that has no connection of its own.
+    pub(crate) fn get_stateless(&self, id: &str, caller: &Caller) -> Option<Arc<Session>> {
+        self.get(id).filter(|it| it.is_attached_to(&Origin::STATELESS) && it.is_open_to(caller))
+    }
+
+    fn all(&self) -> Vec<Arc<Session>> {
+        self.open.lock().values().cloned().collect()
+    }
+
+    pub(crate) async fn survey(self: Arc<Self>) -> Outcome<XSessionSurveyResult> {
+        let mut all = self.all();
+        all.sort_by_key(|session| session.opened_at);
+        Ok(XSessionSurveyResult::new(join_all(all.iter().map(|session| session.summary())).await))
+    }
+
+    pub(crate) async fn end(self: Arc<Self>, params: XSessionEnd) -> Outcome<XSessionEndResult> {
+        let Some(session) = self.open.lock().get(&params.session_id).cloned() else {
+            return Ok(XSessionEndResult::new(false));
+        };
+        session.closing.cancel();
+        session.report_close().await.map(|_| XSessionEndResult::new(true))
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -69,6 +103,7 @@ impl Sessions {
     pub(crate) async fn open(
         self: Arc<Self>,
         origin: Option<Origin>,
+        opener: Caller,
         directory: Option<DevicePath>,
         fence: Fence,
     ) -> Outcome<Arc<Session>> {
@@ -85,6 +120,8 @@ impl Sessions {
         let session = Arc::new(Session {
             id: id.clone(),
             closing,
+            opener,
+            opened_at: SystemTime::now(),
             siblings: self.clone(),
             backend,
             life: Life::new(origin, Instant::now()).into(),
@@ -101,6 +138,7 @@ impl Sessions {
 
     pub(super) fn remove(&self, id: &str, is_clean: bool) {
         self.cleanup_failed.fetch_or(!is_clean, Relaxed);
+        self.common.endings.forget_session(id);
         self.open.lock().remove(id);
         self.closings.send_replace(());
     }
@@ -110,6 +148,30 @@ impl Sessions {
         params: DirectoryList,
     ) -> Outcome<DirectoryListResult> {
         backend::list_directories(self.common.clone(), &self.tasks, params).await
+    }
+
+    /// Sends SIGTERM to every command, and goes on serving while they end, within the shutdown grace.
+    pub(crate) async fn wind_down(&self) {
+        self.draining.cancel();
+        let mut busy = self.all();
+        busy.iter().for_each(|session| session.backend.terminate());
+        busy.retain(|session| session.holds(Resource::Processes));
+        if busy.is_empty() {
+            return;
+        }
+        let grace = millis(self.common.settings.keys.shutdown_grace_ms.unwrap_or(5000));
+        tracing::info!(sessions = busy.len(), ?grace, "stopping: commands have had SIGTERM");
+        let ending = async {
+            while busy.iter().any(|session| session.holds(Resource::Processes)) {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        if timeout(grace, ending).await.is_err() {
+            return tracing::warn!("commands still run after the shutdown grace, and are killed");
+        }
+        let hosted = busy.iter().filter(|session| !session.is_parked());
+        // A host that has not left by then is not reading.
+        _ = timeout(LAST_WORDS, join_all(hosted.map(|session| session.closed.cancelled()))).await;
     }
 
     /// Closes every Session, and waits for that and for the answers to calls in flight.
@@ -131,6 +193,9 @@ impl Sessions {
     }
 
     fn check_room(&self, sessions: &HashMap<String, Arc<Session>>) -> Outcome<()> {
+        if self.draining.is_cancelled() {
+            return Err(Error::new(ErrorType::ProviderUnavailable, "the daemon is stopping"));
+        }
         let limit = self.common.settings.limits.max_sessions;
         if sessions.len() as u64 >= limit
             && sessions.values().filter(|session| !session.is_parked()).count() as u64 >= limit

@@ -115,6 +115,12 @@ pub(super) fn ending_for(op: &Op, interruption: &Error) -> Ending {
 pub(super) async fn launch(op: &Op, plan: Plan, wiring: Wiring, manner: Manner) -> Outcome<Lease> {
     let Plan { mut launch, wall_time, feed } = plan;
     let resources = &op.resources;
+    if resources.terminating.is_cancelled() {
+        return Err(Error::new(
+            ErrorType::ProviderUnavailable,
+            "the daemon is stopping, and starts no command",
+        ));
+    }
     let slot = Slot::take(resources, manner.keeps_descendants)?;
     let handle = manner.has_handle.then(|| slot.record(resources)).transpose()?;
     let references = [
@@ -146,6 +152,7 @@ pub(super) async fn launch(op: &Op, plan: Plan, wiring: Wiring, manner: Manner) 
     let lease = resources.commands.lock().insert(process.clone(), handle, references);
     let supervisor = Supervisor {
         resources: resources.clone(),
+        operation: op.context.operation_id.clone(),
         process,
         keeper,
         requests,

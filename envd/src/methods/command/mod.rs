@@ -2,6 +2,7 @@
 
 mod conversation;
 mod emulator;
+mod endings;
 mod keepers;
 mod launch;
 mod memory;
@@ -21,6 +22,7 @@ use eip_spec::types::*;
 use eip_spec::{Data, Error, ErrorType};
 use tokio::time::Instant;
 
+pub(crate) use self::endings::{Awaited, Ended, Endings};
 pub(crate) use self::keepers::Keepers;
 use self::launch::{Manner, Wiring, command_line, ending_for, launch, plan_in_time};
 use self::process::Ending;
@@ -36,8 +38,9 @@ use crate::methods::Op;
 
 pub(crate) async fn exec(op: Op, params: ShellExec) -> Outcome<ShellExecResult> {
     plan::check_standard_bounds(&params.request.command)?;
+    let manner = Manner { command_line: command_line(&params.request.command), ..Manner::EXEC };
     let plan = plan_in_time(&op, params.request).await?;
-    let process = launch(&op, plan, Wiring::Pipes, Manner::EXEC).await?;
+    let process = launch(&op, plan, Wiring::Pipes, manner).await?;
     if let Err(interruption) = op.unless_interrupted(process.settled()).await {
         process.stop(ending_for(&op, &interruption));
         process.settled().await;
@@ -123,11 +126,7 @@ pub(crate) async fn list(op: Op, params: XProcessList) -> Outcome<XProcessListRe
     let (mut page, mut budget) =
         (XProcessListResult::new(Vec::new(), false), page::Budget::of_a_reply(op.limits()));
     for process in processes {
-        let summary = ProcessSummary::new(
-            table::handle(process.serial),
-            process.command_line.clone(),
-            process.status(),
-        );
+        let summary = process.summary();
         page.has_more = !budget.admit(&summary)?;
         if page.has_more {
             break;

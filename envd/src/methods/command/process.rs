@@ -29,7 +29,6 @@ pub(crate) struct Process {
     pub(super) serial: u64,
     pub(super) pid: i32,
     pub(super) keeps_descendants: bool,
-    /// Empty for a command without a handle, which is never listed.
     pub(super) command_line: String,
     pub(super) stdin: Stdin,
     pub(super) terminal: Option<Terminal>,
@@ -158,6 +157,15 @@ impl Process {
         if self.failure.set(failure).is_ok() {
             self.stop(Ending::KILLED);
         }
+    }
+
+    /// Makes `failure` its status, and leaves it to end by itself.
+    pub(super) fn doom(&self, failure: Error) {
+        self.failure.get_or_init(|| failure);
+    }
+
+    pub(super) fn summary(&self) -> ProcessSummary {
+        ProcessSummary::new(table::handle(self.serial), self.command_line.clone(), self.status())
     }
 
     pub(super) fn failure(&self) -> Error {

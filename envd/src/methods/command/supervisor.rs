@@ -8,12 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use eip_spec::types::{Cleanup, RequestedSignal};
+use eip_spec::{Error, ErrorType};
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture, join};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::Ended;
 use super::launch::Slot;
 use super::process::{Ending, Process, Request};
 use super::terminal::Terminal;
@@ -27,6 +29,8 @@ const GRACE: Duration = Duration::from_millis(500);
 
 pub(super) struct Supervisor {
     pub(super) resources: Arc<Resources>,
+    /// The one that started it.
+    pub(super) operation: String,
     pub(super) process: Arc<Process>,
     pub(super) keeper: Keeper,
     pub(super) requests: mpsc::UnboundedReceiver<Request>,
@@ -45,9 +49,17 @@ enum Tree {
 
 impl Supervisor {
     pub(super) async fn run(self) {
-        let Self { resources, process, mut keeper, mut requests, deadline, mut forced, slot } =
-            self;
-        let keeps_descendants = process.keeps_descendants;
+        let Self {
+            resources,
+            operation,
+            process,
+            mut keeper,
+            mut requests,
+            deadline,
+            mut forced,
+            slot,
+        } = self;
+        let (mut keeps_descendants, mut has_had_term) = (process.keeps_descendants, false);
         let writers_gone = CancellationToken::new();
         let capture = |stream: usize, terminal| {
             process.streams[stream]
@@ -99,6 +111,17 @@ impl Supervisor {
                     None
                 }
                 () = &mut timer, if forced.is_none() && !(keeps_descendants && ending.is_some()) => Some(Ending::TimedOut),
+                () = resources.terminating.cancelled(), if !has_had_term && forced.is_none() => {
+                    // It may exit with 0 from a trap, and its host must not take that for work done.
+                    if ending.is_none() {
+                        let why = "the daemon was stopped";
+                        process.doom(Error::new(ErrorType::ProviderUnavailable, why));
+                    }
+                    // The whole tree gets the time, and not only its first process.
+                    (keeps_descendants, has_had_term) = (true, true);
+                    keeper.order(Order::Terminate).await;
+                    None
+                }
                 () = resources.closing.cancelled(), if forced.is_none() => Some(Ending::KILLED),
             };
             if forced.is_none() && stop.is_some() {
@@ -130,6 +153,8 @@ impl Supervisor {
         resources.command_ended.notify_one();
         resources.commands.lock().renew(process.serial);
         process.publish(ending, if is_clean { Cleanup::Complete } else { Cleanup::Failed });
+        let (session, status) = (resources.session_id.clone(), process.status());
+        resources.common.endings.tell(Ended { session, operation, status });
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eip_spec::types::Cleanup;
+use eip_spec::types::{Cleanup, ProcessSummary};
 use eip_spec::{Error, ErrorType, RetryHint};
 use tokio::time::Instant;
 
@@ -81,6 +81,14 @@ impl Record {
 }
 
 impl Commands {
+    /// Oldest first, with or without a handle.
+    pub(crate) fn running(&self) -> Vec<ProcessSummary> {
+        let all = self.records.values().map(|record| &record.lease);
+        let mut running: Vec<_> = all.filter(|process| !process.is_settled()).collect();
+        running.sort_by_key(|process| process.serial);
+        running.into_iter().map(|process| process.summary()).collect()
+    }
+
     pub(super) fn insert(
         &mut self,
         process: Arc<Process>,

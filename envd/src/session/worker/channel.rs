@@ -14,6 +14,7 @@ use serde_json::value::RawValue;
 
 use crate::base::Outcome;
 use crate::base::fence::FenceRules;
+use crate::methods::Ended;
 use crate::sys::confine::Confinement;
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +52,11 @@ pub(crate) enum Order<'a> {
     },
     /// The host's connection has changed.
     AbortTransfers,
+    /// Its answer lists the commands that run.
+    Survey {
+        id: u64,
+    },
+    Terminate,
     Close,
 }
 
@@ -65,6 +71,8 @@ pub(crate) enum Event<'a> {
         answer: Result<&'a RawValue, eip_spec::Error>,
     },
     CommandEnded,
+    /// The same in full, for the audit log.
+    Ended(Ended),
     Closed {
         is_clean: bool,
     },

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use eip_spec::frame::Message;
 use eip_spec::stdio::Decoder;
-use eip_spec::types::{DirectoryList, DirectoryListResult, Sandbox};
+use eip_spec::types::{DirectoryList, DirectoryListResult, ProcessSummary, Sandbox};
 use eip_spec::{Class, DevicePath, Error, ErrorType, Method};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -43,6 +43,9 @@ const MAX_BACKLOG_BYTES: usize = 256 << 20;
 /// By how much an answer may pass the limit on replies, and still be refused for that alone.
 const ANSWER_SLACK_BYTES: usize = 16 << 20;
 
+/// A command may have stopped the worker, and that is when an operator most needs an answer.
+const SURVEY_PATIENCE: Duration = Duration::from_secs(2);
+
 /// Dropping it ends the worker.
 #[derive(Debug)]
 pub(super) struct Worker {
@@ -54,6 +57,7 @@ pub(super) struct Worker {
 
 #[derive(Debug)]
 struct Link {
+    common: Arc<Common>,
     outbox: Outbox,
     began: Mutex<Option<oneshot::Sender<Outcome<Beginning>>>>,
     /// `None` once the worker has gone.
@@ -115,15 +119,16 @@ impl Worker {
         fence: Fence,
         task: Task,
     ) -> Outcome<(Self, Beginning)> {
-        let limits = common.settings.limits.clone();
+        let (limits, starting) = (common.settings.limits.clone(), common.clone());
         let start = move || {
-            Process::start(&common, &fence, task)
+            Process::start(&starting, &fence, task)
                 .map_err(|cause| Error::new(ErrorType::Busy, cause.to_string()))
         };
         let (process, socket) = blocking(start).await?;
         let (outbox, outgoing) = outbox();
         let (began, beginning) = oneshot::channel();
         let link = Arc::new(Link {
+            common,
             outbox,
             began: Some(began).into(),
             calls: Some(Calls::default()).into(),
@@ -146,15 +151,29 @@ impl Worker {
         if self.link.outbox.backlog() > MAX_BACKLOG_BYTES {
             return Err(Error::new(ErrorType::Busy, "the Session's worker is not reading"));
         }
+        let answered = self.ask(|id| Order::Call { id, method: method.name(), params });
+        let future = answered.map(move |answer| answer.unwrap_or_else(|_| Err(lost(method))));
+        Ok(Admission::Accepted(Work { future: future.boxed(), tracker: self.tasks.clone() }))
+    }
+
+    /// The answer fails if the worker has gone.
+    fn ask<'a>(&self, order: impl FnOnce(u64) -> Order<'a>) -> oneshot::Receiver<Answer> {
         let (answer, answered) = oneshot::channel();
         if let Some(calls) = &mut *self.link.calls.lock() {
             calls.last_id += 1;
-            let id = calls.last_id;
-            self.link.outbox.send(message(&Order::Call { id, method: method.name(), params }));
-            calls.waiting.insert(id, answer);
+            self.link.outbox.send(message(&order(calls.last_id)));
+            calls.waiting.insert(calls.last_id, answer);
         }
-        let future = answered.map(move |answer| answer.unwrap_or_else(|_| Err(lost(method))));
-        Ok(Admission::Accepted(Work { future: future.boxed(), tracker: self.tasks.clone() }))
+        answered
+    }
+
+    pub(super) async fn running(&self) -> Option<Vec<ProcessSummary>> {
+        let answered = tokio::time::timeout(SURVEY_PATIENCE, self.ask(|id| Order::Survey { id }));
+        serde_json::from_str(answered.await.ok()?.ok()?.ok()?.get()).ok()
+    }
+
+    pub(super) fn terminate(&self) {
+        self.link.outbox.send(message(&Order::Terminate));
     }
 
     pub(super) fn abort_transfers(&self) {
@@ -253,6 +272,7 @@ impl Link {
                 }
             }
             Ok(Event::CommandEnded) => self.command_ended.notify_one(),
+            Ok(Event::Ended(ended)) => self.common.endings.tell(ended),
             Ok(Event::Closed { is_clean }) => {
                 self.cleanup_failed.store(!is_clean, Relaxed);
                 self.dismissed.cancel();

@@ -1,5 +1,6 @@
 //! Waiting for and killing the children of a subreaper.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -68,6 +69,15 @@ pub(super) fn kill_children(is_doomed: impl Fn(Pid) -> bool) -> bool {
         _ = kill(child, Signal::SIGKILL);
     }
     !doomed.is_empty()
+}
+
+/// Sends SIGTERM once to the group of each child.
+pub(super) fn terminate_children() {
+    let groups: BTreeSet<_> = children().filter_map(|child| getpgid(Some(child)).ok()).collect();
+    for group in groups.into_iter().filter(|&group| group != getpgrp()) {
+        // The group may have ended. A stopped process acts on the signal only once it goes on.
+        _ = killpg(group, Signal::SIGTERM).and(killpg(group, Signal::SIGCONT));
+    }
 }
 
 fn children() -> impl Iterator<Item = Pid> {

@@ -12,7 +12,7 @@ use nix::poll::PollTimeout;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use super::children::{Exits, Reaped, kill_children, reap};
+use super::children::{Exits, Reaped, kill_children, reap, terminate_children};
 use super::spawn::spawn;
 use super::wire::{self, Launch, Order, Packet, Report};
 
@@ -28,7 +28,7 @@ pub(super) fn serve(socket: UnixStream, exits: &Exits) -> nix::Result<()> {
             Order::Launch(len) => len,
             Order::Sweep(len) => return keeper.sweep_at_end(len),
             // It was for a command that has ended since.
-            Order::Signal(_) | Order::End => continue,
+            Order::Signal(_) | Order::Terminate | Order::End => continue,
         };
         match keeper.launch(len, descriptors) {
             Ok(pid) => {
@@ -87,6 +87,7 @@ impl Keeper<'_> {
             if self.exits.wait(Some(self.socket.as_fd()), PollTimeout::NONE) {
                 match self.next_order() {
                     Some((Order::Signal(signal), _)) => self.signal_group(signal.try_into()?),
+                    Some((Order::Terminate, _)) => terminate_children(),
                     _ => return self.end_tree(),
                 }
             }

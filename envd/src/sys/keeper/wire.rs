@@ -25,6 +25,8 @@ pub(crate) enum Order {
     Launch(i32),
     /// Send this signal to the command's group.
     Signal(i32),
+    /// Send SIGTERM to the command's group, and to those of what it has left behind.
+    Terminate,
     /// Kill the whole tree.
     End,
     /// A path of this many bytes follows. Remove that folder when the socket closes.
@@ -38,6 +40,7 @@ impl Order {
             Self::Signal(signal) => pack(2, signal),
             Self::End => pack(3, 0),
             Self::Sweep(len) => pack(4, len),
+            Self::Terminate => pack(5, 0),
         }
     }
 
@@ -47,6 +50,7 @@ impl Order {
             (2, signal) => Some(Self::Signal(signal)),
             (3, _) => Some(Self::End),
             (4, len) => Some(Self::Sweep(len)),
+            (5, _) => Some(Self::Terminate),
             _ => None,
         }
     }
