@@ -43,7 +43,7 @@ struct Slots {
 impl RuntimeDir {
     pub(crate) fn open(path: Option<&Path>) -> Result<Self, Error> {
         let Some(path) = path else {
-            let parent = std::env::temp_dir();
+            let parent = usual_parent();
             return Self::temporary(&parent).map_err(Error::during(format_args!(
                 "cannot make a runtime directory in {parent:?} (TMPDIR chooses the place)"
             )));
@@ -168,6 +168,15 @@ impl Drop for StagedName {
         _ = fs::remove_file(&self.path);
         self.runtime.slots.lock().free.push(self.slot);
     }
+}
+
+/// Where a runtime directory goes if none is named. The spool may hold gigabytes, so a disk is preferred.
+pub(crate) fn usual_parent() -> PathBuf {
+    let is_disk =
+        |path: &Path| path.is_dir() && sys::may_create(path).is_ok() && !sys::is_in_memory(path);
+    let (usual, lasting) = (std::env::temp_dir(), Path::new("/var/tmp"));
+    let is_chosen = std::env::var_os("TMPDIR").is_some();
+    if is_chosen || is_disk(&usual) || !is_disk(lasting) { usual } else { lasting.into() }
 }
 
 /// This user's private folder in a shared one. It is hidden, so that `rm -r /tmp/*` spares it.

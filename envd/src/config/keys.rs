@@ -28,7 +28,16 @@ pub(crate) struct Row {
 pub(crate) enum Form {
     Bool,
     Number,
+    Path,
     Text,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum AuditFailure {
+    #[default]
+    Refuse,
+    Continue,
 }
 
 /// A key of the file is a field, with its type. An inner key's field is in the type that holds it.
@@ -121,6 +130,12 @@ settings! {
         idle_timeout_ms: Option<u64> = "1800000" [Number IDLE_TIMEOUT_MS]
         /// A Session closes after this long without its pipe or WebSocket
         disconnect_grace_ms: Option<u64> = "30000" [Number DISCONNECT_GRACE_MS]
+        /// How long commands get after SIGTERM, when the daemon is told to stop
+        shutdown_grace_ms: Option<u64> = "5000" [Number SHUTDOWN_GRACE_MS, flag]
+        /// A file that gets a JSON line for each command, change, transfer, tunnel and refusal
+        audit_log: Option<PathBuf> = "none" [Path AUDIT_LOG, flag]
+        /// What becomes of such a call while that file cannot be written: refuse or continue
+        audit_failure: AuditFailure = "refuse" [Text AUDIT_FAILURE, flag]
         /// The limits, which have a table of their own
         limits: BTreeMap<String, Option<u64>> = "";
         /// Who Sessions act as, and what a sandbox adds to its grants
@@ -146,6 +161,7 @@ settings! {
 pub(super) const PATHS: &[&str] = &[
     "allowed_executables.*",
     "allowed_folders.*.path",
+    "audit_log",
     "default_shell",
     "default_working_directory",
     "execution.extra_read_only_paths.*",

@@ -8,8 +8,9 @@ mod mounts;
 #[cfg(test)]
 mod reference;
 mod shell;
+pub(crate) mod tokens;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use eip_settings::Refusal;
 pub(crate) use eip_settings::unknown;
@@ -19,14 +20,14 @@ use serde_json::Value;
 
 pub(crate) use self::boundary::Confined;
 pub(crate) use self::identity::{has_identity, read_or_create};
-pub(crate) use self::keys::{Form, ROWS};
+pub(crate) use self::keys::{AuditFailure, Form, ROWS};
 use self::keys::{Keys, PATHS};
 pub(crate) use self::monitoring::Monitoring;
 pub(crate) use self::mounts::{Mount, Mounts};
 pub(crate) use self::shell::{Execution, Profile};
 use crate::Error;
-use crate::base::Limits;
 use crate::base::fence::Fence;
+use crate::base::{Limits, runtime_dir};
 
 /// What an [`Engine`](crate::Engine) offers, and within which limits.
 ///
@@ -130,6 +131,40 @@ impl Config {
         self
     }
 
+    /// What a start would need to write and cannot, each with the ways out.
+    pub(crate) fn lacks(&self) -> Vec<String> {
+        let state = (self.keys.installation_state_directory.as_deref())
+            .filter(|folder| self.keys.device_id.is_none() && !has_identity(folder));
+        let runtime = self.runtime_dir.clone().unwrap_or_else(runtime_dir::usual_parent);
+        let for_runtime = match self.runtime_dir {
+            Some(_) => "for the runtime directory; or name another in A13N_ENVD_RUNTIME_DIR",
+            None => "for the output of commands; or name another folder in TMPDIR",
+        };
+        let needs = [
+            (state, "for the Device's id; or give --device-id"),
+            (Some(&runtime), for_runtime),
+            (self.keys.audit_log.as_deref(), "for the audit log"),
+        ];
+        needs.into_iter().filter_map(|(path, purpose)| lack(path?, purpose)).collect()
+    }
+
+    /// Like a start, as far as that writes nothing.
+    pub(crate) fn check(mut self) -> Result<(), Error> {
+        self.keys.device_id.get_or_insert("unused".into());
+        if let Some(log) = &self.keys.audit_log
+            && !std::path::absolute(log)
+                .is_ok_and(|log| log.parent().is_some_and(Path::is_dir) && !log.is_dir())
+        {
+            return Err(invalid("audit_log", "must be a file, in a folder that exists"));
+        }
+        self.resolve().map(drop)
+    }
+
+    #[cfg(feature = "otlp")]
+    pub(crate) fn turn_monitoring_on(&mut self) {
+        self.keys.monitoring.get_or_insert_default();
+    }
+
     pub(crate) fn resolve(self) -> Result<Settings, Error> {
         let Self {
             mut keys,
@@ -151,6 +186,7 @@ impl Config {
             .map_err(|cause| invalid("allowed_folders", cause))?;
         let (boundary, confined) = boundary::resolve(&keys, &working_directory, mounts.as_ref())?;
         private_files.extend(keys.installation_state_directory.clone());
+        private_files.extend(keys.audit_log.clone());
         let texts = [("name", &keys.name, 256), ("description", &keys.description, 4096)];
         for (key, text, most) in texts {
             if text.as_ref().is_some_and(|text| text.chars().count() > most) {
@@ -248,6 +284,12 @@ impl Keys {
         let text = path.to_str().ok_or_else(|| invalid(KEY, "a path must be UTF-8"))?;
         text.parse().map_err(|cause| invalid(KEY, cause))
     }
+}
+
+/// A line for [`Config::lacks`], if `path` can be neither written nor made.
+pub(crate) fn lack(path: &Path, purpose: &str) -> Option<String> {
+    let cause = eip_settings::in_words(crate::sys::may_create(path).err()?);
+    Some(format!("{path:?} ({cause}), {purpose}"))
 }
 
 pub(crate) fn invalid(key: impl std::fmt::Display, cause: impl std::fmt::Display) -> Error {

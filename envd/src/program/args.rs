@@ -7,6 +7,8 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 
 use super::flags::Flags;
 
+pub(super) const TOKEN_OVERLAP_SECONDS: u32 = 300;
+
 /// A daemon for EIP, the Environment Interaction Protocol.
 ///
 /// It lets a host read files and run commands here. With no subcommand it speaks EIP on stdin and
@@ -46,6 +48,17 @@ pub(super) enum Mode {
     Stdio,
     /// Like stdio, through a daemon that stays behind with its commands; start it if there is none
     Attach(AttachArgs),
+    /// Check the settings, and the files that serve or dial would read, without starting
+    Check {
+        #[command(subcommand)]
+        carrier: Option<Checked>,
+    },
+    /// Ask a daemon's /healthz, and exit with 0 if it is well
+    Health {
+        /// Where it listens, with or without TLS
+        #[arg(value_name = "ADDR", default_value = "127.0.0.1:7447")]
+        address: String,
+    },
     /// Check the sandbox
     #[command(subcommand)]
     Isolation(Isolation),
@@ -71,6 +84,14 @@ pub(super) enum Mode {
     /// Hold a folder for `idle`, until stdin ends
     #[command(hide = true)]
     Hold { folder: PathBuf },
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub(super) enum Checked {
+    /// With the flags that serve would get
+    Serve(ServeArgs),
+    /// With the URL and the flags that dial would get
+    Dial(DialArgs),
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -101,21 +122,30 @@ pub(super) struct ServeArgs {
     /// The IP address and port; port 0 takes any free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7447")]
     pub(super) listen: SocketAddr,
-    /// The token that hosts must present [default: the variable EIP_TOKEN, or else one that is made and kept]
+    /// The token that hosts must present, which may change meanwhile [default: the variable EIP_TOKEN, or else one that is made and kept]
     #[arg(long, value_name = "FILE", value_parser = path())]
     pub(super) token_file: Option<PathBuf>,
+    /// How long a token is still taken after it has been replaced in that file
+    #[arg(long, value_name = "SECONDS", default_value_t = TOKEN_OVERLAP_SECONDS)]
+    pub(super) token_overlap: u32,
     /// Take the token that has this SHA-256, so that it need not be on this machine
     #[arg(long, value_name = "HEX", conflicts_with = "token_file")]
     pub(super) token_sha256: Option<String>,
     /// Take each token whose SHA-256 has a line in this file, which may change meanwhile
     #[arg(long, value_name = "FILE", conflicts_with_all = ["token_file", "token_sha256"], value_parser = path())]
     pub(super) token_sha256_file: Option<PathBuf>,
+    /// Take the named tokens in this JSON file, which may change meanwhile
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["token_file", "token_sha256", "token_sha256_file"], value_parser = path())]
+    pub(super) tokens: Option<PathBuf>,
     /// Serve HTTPS with this PEM certificate chain
     #[arg(long, value_name = "FILE", requires = "tls_key", value_parser = path())]
     pub(super) tls_cert: Option<PathBuf>,
     /// The certificate's PEM private key
     #[arg(long, value_name = "FILE", requires = "tls_cert", value_parser = path())]
     pub(super) tls_key: Option<PathBuf>,
+    /// Beside the token, require a client certificate that an authority in this PEM file has signed
+    #[arg(long, value_name = "FILE", requires = "tls_cert", value_parser = path())]
+    pub(super) tls_client_ca: Option<PathBuf>,
     /// Serve plain HTTP beyond loopback, where others on the network can read the token
     #[arg(long, conflicts_with = "tls_cert")]
     pub(super) allow_plaintext: bool,
@@ -131,6 +161,9 @@ pub(super) struct DialArgs {
     /// PEM certificates to trust, beside the system's
     #[arg(long, value_name = "FILE", value_parser = path())]
     pub(super) ca_file: Option<PathBuf>,
+    /// Answer /healthz, and nothing else, on this IP address and port
+    #[arg(long, value_name = "ADDR")]
+    pub(super) health_listen: Option<SocketAddr>,
 }
 
 fn path() -> impl TypedValueParser<Value = PathBuf> {

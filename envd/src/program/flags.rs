@@ -21,6 +21,7 @@ impl clap::Args for Flags {
                 default => format!("{} [default: {default}]", row.about),
             };
             let arg = Arg::new(id).long(row.flag()?).help(help).global(true);
+            let text = StringValueParser::new().map(Value::from);
             Some(match form {
                 Form::Bool => {
                     arg.value_name("BOOL").value_parser(BoolishValueParser::new().map(Value::from))
@@ -28,9 +29,8 @@ impl clap::Args for Flags {
                 Form::Number => {
                     arg.value_name("NUMBER").value_parser(value_parser!(u64).map(Value::from))
                 }
-                Form::Text => {
-                    arg.value_name("TEXT").value_parser(StringValueParser::new().map(Value::from))
-                }
+                Form::Path => arg.value_name("FILE").value_parser(text),
+                Form::Text => arg.value_name("TEXT").value_parser(text),
             })
         }))
     }

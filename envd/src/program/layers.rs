@@ -13,7 +13,7 @@ use crate::{Config, Error};
 
 fn read_variable(text: String, form: Form) -> Result<Value, &'static str> {
     match (form, &*text) {
-        (Form::Text, _) => Ok(text.into()),
+        (Form::Path | Form::Text, _) => Ok(text.into()),
         (Form::Number, _) => {
             text.parse::<u64>().map(Value::from).map_err(|_| "must be a whole number")
         }

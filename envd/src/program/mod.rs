@@ -4,6 +4,7 @@ mod args;
 mod attach;
 mod flags;
 mod folders;
+mod health;
 mod layers;
 mod lease;
 mod log;
@@ -20,11 +21,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use self::args::{Args, Isolation, Mode};
-use self::transport::Transport;
+use self::args::{Args, Checked, Isolation, Mode};
+use self::transport::{Purpose, Transport};
 use self::variables::Variables;
 use crate::{Config, Engine, Error, sys};
 
@@ -32,7 +33,7 @@ use crate::{Config, Engine, Error, sys};
 ///
 /// Unlike [`Engine`], it takes the process over: signals, logging and the descriptor limit.
 pub fn main() -> ExitCode {
-    let args = match Args::try_parse() {
+    let mut args = match Args::try_parse() {
         Ok(args) => args,
         Err(error) => {
             // The exit code tells the same.
@@ -49,6 +50,15 @@ pub fn main() -> ExitCode {
         );
         return ExitCode::SUCCESS;
     }
+    let is_check = matches!(args.mode, Some(Mode::Check { .. }));
+    if let Some(Mode::Check { carrier }) = args.mode {
+        args.mode = match carrier {
+            Some(Checked::Serve(serve)) => Some(Mode::Serve(serve)),
+            Some(Checked::Dial(dial)) => Some(Mode::Dial(dial)),
+            // With that variable, it stands for a start without a subcommand.
+            None => std::env::var_os("A13N_ENVD_TRANSPORT").is_none().then_some(Mode::Stdio),
+        };
+    }
     let log = log::start(&args);
     let token = sys::take_secret_variable(c"EIP_TOKEN");
     let result = match &args.mode {
@@ -64,6 +74,8 @@ pub fn main() -> ExitCode {
             };
             stop.run_until_cancelled(lasting).await.unwrap_or(Ok(()))
         }),
+        Some(Mode::Health { address }) => until_signalled(async |_| health::ask(address).await),
+        _ if is_check => check(&args, token.as_deref()),
         _ => run(&args, token.as_deref()),
     };
     if let Err(error) = &result {
@@ -86,10 +98,34 @@ fn version(invoked_as: &OsString) -> String {
 }
 
 /// `token` is what the variable `EIP_TOKEN` held.
-fn run(args: &Args, token: Option<&OsStr>) -> Result<(), Error> {
+fn prepare(args: &Args, token: Option<&OsStr>) -> Result<(Config, Variables), Error> {
     let mut variables = Variables::from_env()?;
-    let mut config = layers::config(args, &mut variables)?;
-    let transport = Transport::choose(args.mode.as_ref(), token, &mut variables)?;
+    let config = layers::config(args, &mut variables)?;
+    let mut lacks = config.lacks();
+    lacks.extend(transport::lack(args.mode.as_ref(), token));
+    if !lacks.is_empty() {
+        let lacks = lacks.join("\n  ");
+        return Err(Error(format!("cannot start without writing to:\n  {lacks}")));
+    }
+    Ok((config, variables))
+}
+
+fn check(args: &Args, token: Option<&OsStr>) -> Result<(), Error> {
+    let (config, mut variables) = prepare(args, token)?;
+    Transport::choose(args.mode.as_ref(), token, &mut variables, Purpose::Check)?.check()?;
+    variables.refuse_unused()?;
+    config.check()?;
+    // The exit code tells the same.
+    _ = writeln!(
+        std::io::stdout(),
+        "The settings are valid. No port was opened, and no sandbox was tried."
+    );
+    Ok(())
+}
+
+fn run(args: &Args, token: Option<&OsStr>) -> Result<(), Error> {
+    let (mut config, mut variables) = prepare(args, token)?;
+    let transport = Transport::choose(args.mode.as_ref(), token, &mut variables, Purpose::Start)?;
     variables.refuse_unused()?;
     config = args
         .config
@@ -99,19 +135,35 @@ fn run(args: &Args, token: Option<&OsStr>) -> Result<(), Error> {
         .fold(config, Config::private_file);
     match transport {
         Transport::Stdio => config = config.without_parking(),
-        Transport::Dial(_) => sys::resolve_hosts_without_plugins(),
+        Transport::Dial(..) | Transport::Http(_) => sys::resolve_hosts_without_plugins(),
         Transport::Resident(_) => sys::leave_session(),
-        Transport::Http(_) => {}
     }
+    // The variables may be meant for another program, so a fault in them stops only the export.
+    #[cfg(feature = "otlp")]
+    let exporter = matches!(transport, Transport::Dial(..) | Transport::Http(_))
+        .then(crate::server::metrics::otlp::Exporter::from_env)
+        .and_then(|it| {
+            it.inspect_err(|error| tracing::warn!(%error, "no metrics go out by OTLP")).ok()?
+        })
+        .inspect(|_| config.turn_monitoring_on());
     sys::raise_descriptor_limit();
 
     until_signalled(async |stop| {
         sys::survive_file_size_limit().map_err(Error::during("cannot handle signals"))?;
         let engine = Engine::start(config)?;
-        let stopping = engine.device.sessions.stopping.clone();
+        #[cfg(feature = "otlp")]
+        exporter.map(|exporter| tokio::spawn(exporter.run(engine.device.clone())));
+        let sessions = engine.device.sessions.clone();
         tokio::spawn(async move {
             stop.cancelled().await;
-            stopping.cancel();
+            // A second signal cuts the wait short.
+            if let Ok(mut again) = StopSignals::listen() {
+                tokio::select! {
+                    () = sessions.wind_down() => {}
+                    () = again.next() => {}
+                }
+            }
+            sessions.stopping.cancel();
         });
         let mut closings = engine.device.sessions.closings();
         tokio::spawn(async move {
@@ -126,6 +178,26 @@ fn run(args: &Args, token: Option<&OsStr>) -> Result<(), Error> {
     })
 }
 
+struct StopSignals([Signal; 2]);
+
+impl StopSignals {
+    fn listen() -> Result<Self, Error> {
+        Ok(Self([listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?]))
+    }
+
+    async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+fn listen_for(kind: SignalKind) -> Result<Signal, Error> {
+    signal(kind).map_err(Error::during("cannot handle signals"))
+}
+
 /// Gives `work` a token that SIGTERM and SIGINT cancel.
 fn until_signalled(
     work: impl AsyncFnOnce(CancellationToken) -> Result<(), Error>,
@@ -138,19 +210,14 @@ fn until_signalled(
         .build()
         .map_err(Error::during("cannot start"))?;
     let result = runtime.block_on(async {
-        let listen = |kind| signal(kind).map_err(Error::during("cannot handle signals"));
-        let (mut terminate, mut interrupt) =
-            (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+        let mut signals = StopSignals::listen()?;
         if std::process::id() == 1 {
             tokio::spawn(sys::reap_orphans());
         }
         let stop = CancellationToken::new();
         let signalled = stop.clone();
         tokio::spawn(async move {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
+            signals.next().await;
             signalled.cancel();
         });
         work(stop).await

@@ -4,23 +4,32 @@ use std::ffi::OsStr;
 use std::io::Write as _;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
-use tokio::net::TcpSocket;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::SignalKind;
 
-use super::args::{DialArgs, Mode, ServeArgs};
+use super::args::{DialArgs, Mode, ServeArgs, TOKEN_OVERLAP_SECONDS};
 use super::folders::Folder;
 use super::layers::user_state_directory;
 use super::variables::{Variables, invalid};
-use crate::server::carrier::pipe::AtEnd;
-use crate::server::carrier::{pipe, read_token};
+use crate::server::carrier::pipe::{self, AtEnd};
 use crate::{Dial, Engine, Error, Gate, ServerTls, Token, TokenHash, config, sys};
 
 pub(super) enum Transport {
     Stdio,
     Http(Listener),
-    Dial(Dial),
+    /// With the address of its health check.
+    Dial(Dial, Option<SocketAddr>),
     /// The folders that hold its sockets.
     Resident(Vec<PathBuf>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Start,
+    /// Nothing is written.
+    Check,
 }
 
 pub(super) struct Listener {
@@ -45,19 +54,27 @@ impl Transport {
         mode: Option<&Mode>,
         token: Option<&OsStr>,
         variables: &mut Variables,
+        purpose: Purpose,
     ) -> Result<Self, Error> {
         match mode {
             Some(Mode::Stdio) => Ok(Self::Stdio),
             Some(Mode::Resident { folders, .. }) => Ok(Self::Resident(folders.clone())),
-            Some(Mode::Attach(_) | Mode::Idle { .. } | Mode::Hold { .. } | Mode::Isolation(_)) => {
-                Err(Error("this mode runs no engine".into()))
+            Some(
+                Mode::Attach(_)
+                | Mode::Idle { .. }
+                | Mode::Hold { .. }
+                | Mode::Isolation(_)
+                | Mode::Check { .. }
+                | Mode::Health { .. },
+            ) => Err(Error("this mode runs no engine".into())),
+            Some(Mode::Serve(args)) => Listener::from_args(args, token, purpose).map(Self::Http),
+            Some(Mode::Dial(args)) => {
+                Ok(Self::Dial(dial_from_args(args, token)?, args.health_listen))
             }
-            Some(Mode::Serve(args)) => Listener::from_args(args, token).map(Self::Http),
-            Some(Mode::Dial(args)) => dial_from_args(args, token).map(Self::Dial),
             None => match variables.take("TRANSPORT").as_deref() {
                 None | Some("stdio") => Ok(Self::Stdio),
                 Some("http") => Listener::from_variables(variables).map(Self::Http),
-                Some("reverse_websocket") => dial_from_variables(variables).map(Self::Dial),
+                Some("reverse_websocket") => Ok(Self::Dial(dial_from_variables(variables)?, None)),
                 Some(_) => Err(invalid("TRANSPORT", "must be stdio, http or reverse_websocket")),
             },
         }
@@ -67,9 +84,14 @@ impl Transport {
         match self {
             Self::Stdio => Vec::new(),
             Self::Http(listener) => listener.secret_files.clone(),
-            Self::Dial(dial) => Vec::from_iter(dial.token_file()),
+            Self::Dial(dial, _) => Vec::from_iter(dial.token_file()),
             Self::Resident(folders) => folders.clone(),
         }
+    }
+
+    /// A listener has read its files already.
+    pub(super) fn check(&self) -> Result<(), Error> {
+        if let Self::Dial(dial, _) = self { dial.check() } else { Ok(()) }
     }
 
     pub(super) async fn serve(self, engine: &Engine) -> Result<(), Error> {
@@ -80,7 +102,24 @@ impl Transport {
                 pipe::serve(engine.device.clone(), input, output, AtEnd::Stop).await
             }
             Self::Http(listener) => listener.serve(engine).await,
-            Self::Dial(dial) => engine.dial(dial).await,
+            Self::Dial(dial, health) => {
+                let checked = dial.clone();
+                on_hangup(move || {
+                    match checked.check() {
+                        Ok(()) => tracing::info!(
+                            "the next connection takes the token and certificates as they are now"
+                        ),
+                        Err(error) => tracing::warn!(%error, "what was read earlier stays in use"),
+                    }
+                    std::future::ready(())
+                })?;
+                if let Some(address) = health {
+                    let (listener, address) = bind(address)?;
+                    tracing::info!(%address, "answering health checks");
+                    tokio::spawn(engine.serve_http(listener, Gate::shut(), None));
+                }
+                engine.dial(dial).await
+            }
             Self::Resident(folders) => {
                 super::resident::serve(engine, folders.into_iter().map(Folder))
                     .await
@@ -91,9 +130,13 @@ impl Transport {
 }
 
 impl Listener {
-    fn from_args(args: &ServeArgs, token: Option<&OsStr>) -> Result<Self, Error> {
+    fn from_args(args: &ServeArgs, token: Option<&OsStr>, purpose: Purpose) -> Result<Self, Error> {
         let tls = args.tls_cert.as_ref().zip(args.tls_key.as_ref());
         let tls = tls.map(|(chain, key)| ServerTls::from_pem_files(chain, key)).transpose()?;
+        let tls = match (tls, &args.tls_client_ca) {
+            (Some(tls), Some(authorities)) => Some(tls.require_client_certificate(authorities)?),
+            (tls, _) => tls,
+        };
         let address = args.listen;
         if tls.is_none() && !address.ip().is_loopback() && !args.allow_plaintext {
             return Err(Error(format!(
@@ -101,9 +144,15 @@ impl Listener {
                  give --tls-cert and --tls-key, or --allow-plaintext on a network that you trust"
             )));
         }
-        let (gate, source) = gate_from_args(args, token)?;
+        let (gate, source) = gate_from_args(args, token, purpose)?;
         let mut secret_files = Vec::from_iter(args.tls_key.clone());
-        secret_files.extend(args.token_sha256_file.clone());
+        // A command that could change one of these could let anyone in.
+        secret_files.extend(
+            [&args.token_sha256_file, &args.tokens, &args.tls_client_ca]
+                .into_iter()
+                .flatten()
+                .cloned(),
+        );
         if let TokenSource::File(path) = &source {
             secret_files.push(path.clone());
         }
@@ -115,7 +164,7 @@ impl Listener {
         let address: SocketAddr = (variables.require("HTTP_BIND")?.parse())
             .map_err(|_| invalid("HTTP_BIND", "must be a numeric IP address and a port"))?;
         let token_file = variables.require_path("HTTP_CREDENTIAL_FILE")?;
-        let gate = read_token(&token_file)?.into();
+        let gate = Gate::from_token_file(&token_file, seconds(TOKEN_OVERLAP_SECONDS))?;
         let (chain, key) =
             (variables.path("HTTP_TLS_CERT_FILE")?, variables.path("HTTP_TLS_KEY_FILE")?);
         let secret_files = key.iter().cloned().chain([token_file]).collect();
@@ -144,16 +193,20 @@ impl Listener {
     }
 
     async fn serve(self, engine: &Engine) -> Result<(), Error> {
-        let bind = || {
-            let socket =
-                if self.address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(true)?;
-            socket.bind(self.address)?;
-            let listener = socket.listen(4096)?;
-            listener.local_addr().map(|address| (listener, address))
-        };
-        let (listener, mut address) =
-            bind().map_err(Error::during(format_args!("cannot listen on {}", self.address)))?;
+        let (gate, tls) = (self.gate.clone(), self.tls.clone());
+        on_hangup(move || {
+            let (gate, tls) = (gate.clone(), tls.clone());
+            async move {
+                gate.reload().await;
+                if let Some(tls) = tls {
+                    tls.reload().await;
+                }
+                tracing::info!(
+                    "tokens and certificates were read again; other settings need a restart"
+                );
+            }
+        })?;
+        let (listener, mut address) = bind(self.address)?;
         match &self.advertised_token {
             Some(source) => {
                 let listening = address;
@@ -184,7 +237,49 @@ impl Listener {
     }
 }
 
-fn gate_from_args(args: &ServeArgs, token: Option<&OsStr>) -> Result<(Gate, TokenSource), Error> {
+fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        let listener = socket.listen(4096)?;
+        listener.local_addr().map(|address| (listener, address))
+    };
+    bind().map_err(Error::during(format_args!("cannot listen on {address}")))
+}
+
+fn on_hangup<F: Future<Output = ()> + Send>(
+    reload: impl Fn() -> F + Send + 'static,
+) -> Result<(), Error> {
+    let mut hangups = super::listen_for(SignalKind::hangup())?;
+    tokio::spawn(async move {
+        while hangups.recv().await.is_some() {
+            reload().await;
+        }
+    });
+    Ok(())
+}
+
+fn seconds(count: u32) -> Duration {
+    Duration::from_secs(count.into())
+}
+
+/// A line for [`Config::lacks`](crate::Config::lacks), if a token is to be made and cannot be kept.
+pub(super) fn lack(mode: Option<&Mode>, token: Option<&OsStr>) -> Option<String> {
+    let Some(Mode::Serve(args)) = mode else { return None };
+    let files = [&args.token_file, &args.token_sha256_file, &args.tokens];
+    let is_given =
+        token.is_some() || args.token_sha256.is_some() || files.iter().any(|it| it.is_some());
+    let path = user_state_directory().ok()?.join("token");
+    let purpose = "for a new token; or give --token-file, --token-sha256 or --tokens";
+    config::lack(&path, purpose).filter(|_| !is_given && !path.exists())
+}
+
+fn gate_from_args(
+    args: &ServeArgs,
+    token: Option<&OsStr>,
+    purpose: Purpose,
+) -> Result<(Gate, TokenSource), Error> {
     // Clap would quote a mistaken value, which may be the token itself.
     if let Some(hash) = &args.token_sha256 {
         let hash: TokenHash = hash.parse().map_err(Error::during("--token-sha256"))?;
@@ -193,11 +288,17 @@ fn gate_from_args(args: &ServeArgs, token: Option<&OsStr>) -> Result<(Gate, Toke
     if let Some(path) = &args.token_sha256_file {
         return Ok((Gate::from_hash_file(path)?, TokenSource::Elsewhere));
     }
+    if let Some(path) = &args.tokens {
+        return Ok((Gate::from_named_tokens(path)?, TokenSource::Elsewhere));
+    }
     let path = match (&args.token_file, token) {
         (Some(path), _) => std::path::absolute(path).map_err(Error::during("--token-file"))?,
         (None, Some(token)) => return Ok((parse_token(token)?.into(), TokenSource::Variable)),
         (None, None) => {
             let path = user_state_directory()?.join("token");
+            if purpose == Purpose::Check && !path.exists() {
+                return Ok((Gate::shut(), TokenSource::File(path)));
+            }
             config::read_or_create(&path, || {
                 crate::sys::random_name() + &crate::sys::random_name()
             })
@@ -205,7 +306,7 @@ fn gate_from_args(args: &ServeArgs, token: Option<&OsStr>) -> Result<(Gate, Toke
             path
         }
     };
-    Ok((read_token(&path)?.into(), TokenSource::File(path)))
+    Ok((Gate::from_token_file(&path, seconds(args.token_overlap))?, TokenSource::File(path)))
 }
 
 fn parse_token(variable: &OsStr) -> Result<Token, Error> {

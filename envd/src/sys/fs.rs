@@ -170,3 +170,15 @@ pub(crate) fn real_path(path: &Path) -> Option<PathBuf> {
 pub(crate) fn is_executable_file(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|info| info.is_file() && info.mode() & 0o111 != 0)
 }
+
+/// Whether this process may write `path`, or else the nearest folder above it that exists.
+pub(crate) fn may_create(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let there = path.ancestors().find(|there| there.exists()).unwrap_or(&path);
+    Ok(rustix::fs::access(there, rustix::fs::Access::WRITE_OK)?)
+}
+
+pub(crate) fn is_in_memory(path: &Path) -> bool {
+    nix::sys::statfs::statfs(path)
+        .is_ok_and(|it| it.filesystem_type() == nix::sys::statfs::TMPFS_MAGIC)
+}
