@@ -1,5 +1,6 @@
 //! Where the token for an HTTP request comes from.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -20,6 +21,16 @@ impl Credential {
         F: Future<Output = io::Result<Token>> + Send + 'static,
     {
         Self(Arc::new(move || token().boxed()))
+    }
+
+    /// Reads the token from this file before every request.
+    pub fn from_file(path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        Self::from_fn(move || {
+            let named =
+                |cause| io::Error::other(format!("{path:?}: {}", eip_settings::in_words(cause)));
+            std::future::ready(eip_settings::read_token(&path).map_err(named))
+        })
     }
 
     /// The token to use now.

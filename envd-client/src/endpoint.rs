@@ -1,5 +1,6 @@
 //! Where a daemon is, and how to prove that we may use it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -8,7 +9,7 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::carrier::http::Http;
+use crate::carrier::http::{self, Http, Site};
 use crate::carrier::{Fault, Link, pipe};
 use crate::{Credential, Error, Result};
 
@@ -19,7 +20,7 @@ pub(crate) type Redial = Arc<dyn Fn() -> BoxFuture<'static, Result<Link, Fault>>
 /// A way to a daemon, for [`Device::connect`](crate::Device::connect). Making one does no I/O.
 pub struct Endpoint {
     way: Way,
-    trusted_pem: Vec<Vec<u8>>,
+    http: http::Options,
     pub(crate) device_id: Option<String>,
     pub(crate) reconnect_timeout: Duration,
 }
@@ -34,7 +35,7 @@ impl Endpoint {
     fn new(way: Way) -> Self {
         Self {
             way,
-            trusted_pem: Vec::new(),
+            http: http::Options::default(),
             device_id: None,
             reconnect_timeout: DEFAULT_RECONNECT_TIMEOUT,
         }
@@ -76,7 +77,7 @@ impl Endpoint {
         }))
     }
 
-    /// A daemon that listens at `http://HOST:PORT` or `https://HOST:PORT`.
+    /// A daemon that listens at `http://HOST:PORT` or `https://HOST:PORT`, or under a path of a proxy there.
     pub fn http(url: impl Into<String>, credential: impl Into<Credential>) -> Self {
         Self::new(Way::Http(url.into(), credential.into()))
     }
@@ -84,7 +85,25 @@ impl Endpoint {
     /// Over HTTPS, trusts these PEM certificates beside the system's.
     #[must_use]
     pub fn trust(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.trusted_pem.push(pem.into());
+        self.http.trusted_pem.push(pem.into());
+        self
+    }
+
+    /// Over HTTPS, presents the certificate in these PEM files, which may be replaced meanwhile.
+    #[must_use]
+    pub fn client_certificate(
+        mut self,
+        chain: impl Into<PathBuf>,
+        key: impl Into<PathBuf>,
+    ) -> Self {
+        self.http.client_certificate = Some([chain.into(), key.into()]);
+        self
+    }
+
+    /// Over HTTP, adds a header to each request, such as a proxy needs for its login.
+    #[must_use]
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.http.headers.push((name.into(), value.into()));
         self
     }
 
@@ -108,8 +127,9 @@ impl Endpoint {
             Way::Once(open) => Ok((open()?, None)),
             Way::Redial(redial) => Ok((redial().await?, Some(redial))),
             Way::Http(url, credential) => {
+                let site = Arc::new(Site::new(&url, credential, self.http)?);
                 let redial: Redial = Arc::new(move || {
-                    let http = Http::new(&url, credential.clone(), &self.trusted_pem);
+                    let http = Http::new(site.clone());
                     std::future::ready(http.map(Link::Http).map_err(Fault::Refused)).boxed()
                 });
                 Ok((redial().await?, Some(redial)))

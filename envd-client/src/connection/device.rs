@@ -295,7 +295,9 @@ impl Device {
             Err(error) if error.is(ErrorType::ProtocolIncompatible) => {
                 self.retire(&format!("another daemon has taken its place: {error}"));
             }
-            Err(error @ Error::Connection(_)) => return Err(Fault::Unsent(error)),
+            Err(error @ (Error::Connection(_) | Error::Unauthorized)) => {
+                return Err(Fault::Unsent(error));
+            }
             Err(error) => return Err(Fault::Refused(error)),
         }
         Ok(())

@@ -28,6 +28,9 @@ const SILENCE: Duration = Duration::from_secs(65);
 /// How long a daemon that has dialled again waits for its own last connection to answer.
 const REDIAL_PATIENCE: Duration = Duration::from_secs(3);
 
+/// What `envd` gives as the reason for its last close.
+const STOPPED: &str = "the daemon was stopped";
+
 type Authenticate = dyn Fn(HeaderMap) -> BoxFuture<'static, Admit> + Send + Sync;
 
 /// Accepts daemons that dial in, and knows which are connected. It opens no listener: mount
@@ -72,7 +75,7 @@ pub enum Admit {
     AnyDevice,
     /// It must be the Device with this id.
     Device(String),
-    /// Refused with 401. The daemon gives up.
+    /// Refused with 401. The daemon gives up, unless it has been admitted before.
     Never,
     /// Refused with 503. The daemon tries again.
     Later,
@@ -262,6 +265,9 @@ fn framed(socket: WebSocket) -> Framed {
                     Message::Data(Frame::decode(bytes).map_err(Error::protocol)?)
                 }
                 Some(ws::Message::Ping(_) | ws::Message::Pong(_)) => continue,
+                Some(ws::Message::Close(Some(frame))) if frame.reason == STOPPED => {
+                    return Err(Error::Connection(STOPPED.into()));
+                }
                 Some(ws::Message::Close(_)) | None => return Ok(None),
             };
             return Ok(Some((message, stream)));

@@ -125,7 +125,7 @@ impl Transfer {
 
     /// Gets a connection to go on over, or else gives `cause` back.
     async fn reconnect(&mut self, mut cause: Error, offset: u64) -> Result<()> {
-        if !self.is_resumable() || !matches!(cause, Error::Connection(_)) {
+        if !self.is_resumable() || !matches!(cause, Error::Connection(_) | Error::Unauthorized) {
             return Err(cause);
         }
         tracing::debug!(%cause, offset, "a transfer was cut, and will go on");

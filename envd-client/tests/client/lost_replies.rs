@@ -46,7 +46,13 @@ impl Trial<'_> {
 
     async fn sessions(&mut self) {
         let device = self.rig.session.device();
-        for method in ["device.describe", "x.describe", "x.session.list"] {
+        for method in [
+            "device.describe",
+            "x.describe",
+            "x.session.list",
+            "x.session.survey",
+            "x.device.cgroup",
+        ] {
             self.call(method, json!({})).await;
         }
         for method in ["session.keepalive", "environment.describe", "environment.readiness"] {
@@ -60,6 +66,7 @@ impl Trial<'_> {
         );
         self.call("directory.list", json!(listing)).await;
         self.call("operation.cancel", json!({ "target_operation_id": "none" })).await;
+        self.call("x.session.end", json!({ "session_id": "none" })).await;
         let other = self.losing("session.open", device.open_session()).await.unwrap();
         self.losing("x.session.park", other.park()).await.unwrap();
         self.losing("session.attach", device.attach_session(other.id())).await.unwrap().detach();

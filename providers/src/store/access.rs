@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use envd_client::Token;
+use envd_client::{Credential, Token};
 
 use super::{Definition, Overrides};
 use crate::listener::Listener;
@@ -23,6 +24,10 @@ pub struct Access {
     pub allows_plaintext: bool,
     /// PEM certificates to trust for an `https://` target, beside the system's.
     pub trusted_pem: Option<Vec<u8>>,
+    /// The PEM files of a certificate chain and its key, to present to an `https://` target.
+    pub client_certificate: Option<[PathBuf; 2]>,
+    /// More headers for a target that is a URL, such as a proxy needs for its login.
+    pub headers: Vec<(String, String)>,
     /// Who is asked, and told.
     pub operator: Option<Arc<dyn Operator>>,
 }
@@ -75,8 +80,8 @@ impl Access {
         Watching(self.operator.clone())
     }
 
-    pub(crate) async fn listen(&self, address: &str, token: Token) -> Result<Listener> {
-        let listener = Listener::bind(address, token, self.allows_plaintext).await?;
+    pub(crate) async fn listen(&self, address: &str, credential: Credential) -> Result<Listener> {
+        let listener = Listener::bind(address, credential, self.allows_plaintext).await?;
         if let Some(operator) = &self.operator {
             operator.listening(listener.address, listener.has_new_port);
         }

@@ -202,11 +202,11 @@ impl Named {
         let address = address.as_ref().and_then(|address| address.as_str()).ok_or_else(|| {
             Error::spec("`backend.listen` must say where the daemon dials, as in 127.0.0.1:7448")
         })?;
-        let token = options.required_credential("a token")?.token().await?;
+        let credential = options.required_credential("a token")?;
         let listening = match listening {
             Some(listening) => listening,
             None => {
-                let listener = self.access.listen(address, token).await?;
+                let listener = self.access.listen(address, credential).await?;
                 listening.insert(Arc::new((listener, turn.clone())))
             }
         };

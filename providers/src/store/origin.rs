@@ -40,7 +40,10 @@ enum Setting {
 impl Origin {
     pub(super) fn of(definition: &Definition) -> Result<Self> {
         let (spec, mut backend) = definition.in_use()?;
-        backend.as_object_mut().map(|keys| keys.remove("token_file"));
+        // A credential says who enters, and not where.
+        for key in ["token_file", "client_cert_file", "client_key_file", "headers_file"] {
+            backend.as_object_mut().map(|keys| keys.remove(key));
+        }
         backend.sort_all_objects();
         let setting = |(key, value): (&String, &Value)| {
             let is_plain = value.is_number()

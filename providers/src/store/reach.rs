@@ -11,7 +11,7 @@ use super::Definition;
 use crate::guest::on_path;
 
 /// The settings that open a folder or a file of this machine, and the word for what is done to it.
-const PLACES: [(&str, &str); 7] = [
+const PLACES: [(&str, &str); 9] = [
     ("configuration.mounts.*.source", "MOUNTS"),
     ("configuration.root.path", "OPENS"),
     ("configuration.workspace.path", "OPENS"),
@@ -19,6 +19,8 @@ const PLACES: [(&str, &str); 7] = [
     ("backend.mounts.*.native_root", "OPENS"),
     ("backend.sandbox.grants.*.path", "OPENS"),
     ("backend.token_file", "SENDS"),
+    ("backend.headers_file", "SENDS"),
+    ("backend.client_key_file", "SIGNS WITH"),
 ];
 
 /// The settings that may be the absolute path of a program. A module's keys are its own, so any may be.

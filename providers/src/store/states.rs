@@ -37,7 +37,7 @@ impl Store {
         options.backend = definition.in_use()?.1;
         let token_file = options.backend.as_object_mut().and_then(|keys| keys.remove("token_file"));
         let from_file = token_file.map(|name| match name.as_str() {
-            Some(name) => Ok(token_from(definition.beside(name)?)),
+            Some(name) => Ok(Credential::from_file(definition.beside(name)?)),
             None => Err(Error::spec("`backend.token_file`: must be text")),
         });
         options.credential = overrides.credential.clone().or(from_file.transpose()?);
@@ -186,13 +186,6 @@ impl Store {
 }
 
 /// Read for each request, so that it can be rotated.
-fn token_from(path: PathBuf) -> Credential {
-    Credential::from_fn(move || {
-        let named = |cause| io::Error::other(Error::spec(cause).within(path.display()));
-        std::future::ready(eip_settings::read_token(&path).map_err(named))
-    })
-}
-
 pub(super) fn make_folder_of(path: &Path) -> io::Result<&Path> {
     let folder = path.parent().unwrap_or(path);
     DirBuilder::new().recursive(true).mode(0o700).create(folder).map(|()| folder)

@@ -43,7 +43,14 @@ impl Place for Reached {
         let Self(daemon, access) = self;
         let endpoint = match daemon {
             Daemon::Http(url) => {
-                let endpoint = Endpoint::http(url, credential(access)?);
+                let mut endpoint = Endpoint::http(url, credential(access)?);
+                if let Some([chain, key]) = &access.client_certificate {
+                    endpoint = endpoint.client_certificate(chain, key);
+                }
+                endpoint = access
+                    .headers
+                    .iter()
+                    .fold(endpoint, |it, (name, value)| it.header(name, value));
                 access.trusted_pem.iter().cloned().fold(endpoint, Endpoint::trust)
             }
             Daemon::Stdio { program, arguments } => {
@@ -53,7 +60,7 @@ impl Place for Reached {
                 Endpoint::stdio(command)
             }
             Daemon::Dialling(address) => {
-                let listener = access.listen(address, credential(access)?.token().await?).await?;
+                let listener = access.listen(address, credential(access)?).await?;
                 let session = listener.host.wait_for_any().await.open_session().await?;
                 return Ok(Connection::new(session).then(async move {
                     drop(listener);

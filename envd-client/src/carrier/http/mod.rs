@@ -1,60 +1,35 @@
 //! HTTP and HTTPS.
 
+mod site;
 mod transfer;
 
+use std::error::Error as _;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
-use eip_spec::ErrorType;
 use eip_spec::frame::Reset;
+use eip_spec::{ErrorType, Token};
 use reqwest::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
-use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::site::{Options, Site};
 use super::{Fault, MAX_MESSAGE_BYTES, OwnedReply};
-use crate::{Credential, Error, Result};
+use crate::{Error, Result};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Http {
     client: Client,
-    /// Scheme, host and port.
-    origin: String,
-    credential: Credential,
+    site: Arc<Site>,
     /// Why it was given up, with the requests in flight and the connections that wait for more.
     loss: Arc<OnceLock<Error>>,
     lost: CancellationToken,
 }
 
 impl Http {
-    pub(crate) fn new(url: &str, credential: Credential, trusted_pem: &[Vec<u8>]) -> Result<Self> {
-        // The error does not repeat the URL: a mistaken one may hold a secret.
-        let is_bare =
-            |url: &Url| url.as_str() == format!("{}/", url.origin().ascii_serialization());
-        let url = (Url::parse(url)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https") && is_bare(url)))
-        .ok_or_else(|| {
-            Error::Invalid(
-                "the URL must be http://HOST[:PORT] or https://HOST[:PORT], and no more".into(),
-            )
-        })?;
-        let is_secure = url.scheme() == "https";
-        let mut builder = Client::builder()
-            .tls_backend_preconfigured(tls(is_secure, trusted_pem)?)
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(Duration::from_secs(10))
-            .pool_idle_timeout(Duration::from_secs(15));
-        // A proxy could read a plain request, token and all.
-        if !is_secure {
-            builder = builder.no_proxy();
-        }
-        let client = builder.build().map_err(|cause| Error::Invalid(eip_tls::explain(&cause)))?;
+    pub(crate) fn new(site: Arc<Site>) -> Result<Self> {
         Ok(Self {
-            client,
-            origin: url.origin().ascii_serialization(),
-            credential,
+            client: site.client()?,
+            site,
             loss: Arc::default(),
             lost: CancellationToken::new(),
         })
@@ -113,72 +88,101 @@ impl Http {
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client.request(method, format!("{}/eip/{path}", self.origin))
+        self.client.request(method, format!("{}/eip/{path}", self.site.base))
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, Fault> {
-        let token = self.credential.token().await.map_err(Fault::Refused)?;
-        let mut authorization =
-            HeaderValue::try_from(token.authorization()).expect("a token is visible ASCII");
-        authorization.set_sensitive(true);
-        let response = match request.header(AUTHORIZATION, authorization).send().await {
-            Ok(response) => response,
-            Err(cause) if cause.is_connect() || cause.is_builder() => {
-                return Err(Fault::Unsent(self.broken(cause)));
-            }
-            Err(cause) => return Err(Fault::Unanswered(self.broken(cause))),
-        };
-        let is_transfer =
-            ["/eip/transfer", "/eip/piece"].iter().any(|end| response.url().path().ends_with(end));
+        let (mut token, earlier) = self.site.tokens().await.map_err(Fault::Refused)?;
+        let again = earlier.and_then(|earlier| Some((request.try_clone()?, earlier)));
+        let mut response = self.send_with(request, &token).await?;
+        if let Some((request, earlier)) =
+            again.filter(|_| response.status() == StatusCode::UNAUTHORIZED)
+        {
+            tracing::debug!("the new token is refused; showing the one before");
+            (response, token) = (self.send_with(request, &earlier).await?, earlier);
+        }
+        if response.status().is_success() {
+            self.site.note_taken(token);
+            return Ok(response);
+        }
         // A daemon marks all of its answers so, and a proxy does not mark its own.
         let is_daemons =
             response.headers().get(CACHE_CONTROL).is_some_and(|mark| mark == "no-store");
-        let unexpected =
-            Error::Connection(format!("{} answered {}", self.origin, response.status()));
-        Err(match response.status() {
-            status if status.is_success() => return Ok(response),
-            StatusCode::UNAUTHORIZED => Fault::Refused(Error::Unauthorized),
+        Err(if is_daemons {
+            self.daemons_refusal(&response)
+        } else {
+            self.proxys_refusal(&response)
+        })
+    }
+
+    async fn send_with(&self, request: RequestBuilder, token: &Token) -> Result<Response, Fault> {
+        let mut authorization =
+            HeaderValue::try_from(token.authorization()).expect("a token is visible ASCII");
+        authorization.set_sensitive(true);
+        request.header(AUTHORIZATION, authorization).send().await.map_err(|cause| {
+            let is_unsent = cause.is_connect() || cause.is_builder();
+            (if is_unsent { Fault::Unsent } else { Fault::Unanswered })(self.broken(cause))
+        })
+    }
+
+    fn daemons_refusal(&self, response: &Response) -> Fault {
+        let is_transfer =
+            ["/transfer", "/piece"].iter().any(|end| response.url().path().ends_with(end));
+        let said = |more| {
+            Error::Connection(format!("{} answered {}{more}", self.site.origin, response.status()))
+        };
+        Fault::Refused(match response.status() {
+            // The token may be in the midst of a rotation.
+            StatusCode::UNAUTHORIZED if self.site.has_let_us_in() => {
+                return Fault::Unsent(Error::Unauthorized);
+            }
+            StatusCode::UNAUTHORIZED => Error::Unauthorized,
+            StatusCode::FORBIDDEN => {
+                said("; if it requires a client certificate, give --client-cert and --client-key")
+            }
+            StatusCode::UPGRADE_REQUIRED => said("; it serves TLS, so use https://"),
             StatusCode::TOO_MANY_REQUESTS => {
                 let why = "the Device has too many calls in flight (max_concurrent_operations)";
-                Fault::Refused(eip_spec::Error::new(ErrorType::Busy, why).into())
+                eip_spec::Error::new(ErrorType::Busy, why).into()
             }
-            StatusCode::PAYLOAD_TOO_LARGE if !is_daemons => {
-                let why = format!(
-                    "a proxy at {} refused the request as too large (413); raise its limit on request \
-                     bodies, such as nginx's client_max_body_size",
-                    self.origin
+            StatusCode::PAYLOAD_TOO_LARGE if is_transfer => Error::Reset(Reset::Limit),
+            StatusCode::CONFLICT if is_transfer => Error::Reset(Reset::Cancelled),
+            status if status.is_server_error() => return Fault::Unanswered(said("")),
+            _ => said(""),
+        })
+    }
+
+    fn proxys_refusal(&self, response: &Response) -> Fault {
+        let status = response.status();
+        let said = |more| format!("a proxy at {} answered {status}{more}", self.site.origin);
+        match status.as_u16() {
+            413 => {
+                let why = said(
+                    "; raise its limit on request bodies, such as nginx's client_max_body_size",
                 );
                 Fault::Refused(eip_spec::Error::new(ErrorType::QuotaExceeded, why).into())
             }
-            StatusCode::PAYLOAD_TOO_LARGE if is_transfer => {
-                Fault::Refused(Error::Reset(Reset::Limit))
-            }
-            StatusCode::CONFLICT if is_transfer => Fault::Refused(Error::Reset(Reset::Cancelled)),
             // A gateway says this whether or not it has passed the request on.
-            status if status.is_server_error() => Fault::Unanswered(unexpected),
-            _ => Fault::Refused(unexpected),
-        })
+            500.. => Fault::Unanswered(Error::Connection(said(""))),
+            // A route that has worked may be absent for a moment, while the proxy is set up anew.
+            404 if self.site.has_let_us_in() => Fault::Unsent(Error::Connection(said(""))),
+            408 | 425 | 429 => Fault::Unsent(Error::Connection(said(""))),
+            404 | 405 => Fault::Refused(Error::Connection(said("; check the URL's path"))),
+            300..=303 | 307 | 308 | 401 | 403 | 407 => {
+                let step = "; if it wants a login, give --header or --client-cert";
+                Fault::Refused(Error::Connection(said(step)))
+            }
+            _ => Fault::Refused(Error::Connection(said(""))),
+        }
     }
 
     fn broken(&self, cause: reqwest::Error) -> Error {
         let what = if cause.is_connect() { "cannot connect to" } else { "lost the connection to" };
+        // The library keeps the type of this error, and the proxy's status, to itself.
+        let mut causes = std::iter::successors(cause.source(), |&cause| cause.source());
+        let by_proxy = causes.any(|cause| cause.to_string().starts_with("tunnel error"));
+        let way = if by_proxy { " through the proxy in HTTPS_PROXY" } else { "" };
         let why = eip_tls::explain(&cause.without_url());
-        Error::Connection(format!("{what} {}: {why}", self.origin))
+        Error::Connection(format!("{what} {}{way}: {why}", self.site.origin))
     }
-}
-
-fn tls(is_used: bool, trusted_pem: &[Vec<u8>]) -> Result<rustls::ClientConfig> {
-    let not_pem = || Error::Invalid("the certificates to trust are not in PEM form".into());
-    let mut more = Vec::new();
-    for pem in trusted_pem {
-        let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
-        let found = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
-        more.extend(found.ok().filter(|found| !found.is_empty()).ok_or_else(not_pem)?);
-    }
-    // Loading the system's roots takes longer than a plain request does.
-    if !is_used {
-        return Ok(eip_tls::trusting(rustls::RootCertStore::empty()));
-    }
-    eip_tls::client(more)
-        .map_err(|cause| Error::Invalid(format!("a certificate to trust is not valid: {cause}")))
 }

@@ -92,11 +92,12 @@ impl Http {
                 let patience = patience.take().unwrap_or(Duration::MAX);
                 tokio::time::timeout(patience, gathering).await.unwrap_or(Ok(()))?;
             }
-            let chunks: Vec<_> = upload.unconfirmed.iter().cloned().map(Result::<_>::Ok).collect();
+            // One whole body, so that the request can be shown again with another token.
+            let body = upload.unconfirmed.make_contiguous().concat();
             let mut request = (self.transfer(Method::POST, "piece", address, "write"))
                 .header(OFFSET, upload.confirmed())
-                .header(CONTENT_LENGTH, upload.end() - upload.confirmed())
-                .body(Body::wrap_stream(futures_util::stream::iter(chunks)));
+                .header(CONTENT_LENGTH, body.len())
+                .body(body);
             if !upload.has_more() {
                 request = request.header(END, "true");
             }

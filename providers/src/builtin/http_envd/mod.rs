@@ -20,6 +20,10 @@ struct Backend {
     #[serde(default)]
     allow_plaintext_private_link: bool,
     ca_file: Option<HostPath>,
+    client_cert_file: Option<HostPath>,
+    client_key_file: Option<HostPath>,
+    /// It has a `NAME: VALUE` on each line.
+    headers_file: Option<HostPath>,
     initialization_timeout: Option<Seconds>,
     request_timeout: Option<Seconds>,
     /// Read for the sake of existing settings. The daemon bounds the calls in flight.
@@ -57,7 +61,20 @@ impl Provider for HttpEnvd {
 
     fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
         let backend: Backend = settings::backend(&options)?;
-        settings::origin("endpoint", &backend.endpoint, backend.allow_plaintext_private_link)?;
+        // A proxy may serve the daemon under a path.
+        let root = url::Url::parse(&backend.endpoint).map_or_else(
+            |_| String::new(),
+            |mut url| {
+                url.set_path("");
+                url.into()
+            },
+        );
+        if backend.client_cert_file.is_some() != backend.client_key_file.is_some() {
+            return Err(Error::spec(
+                "`backend.client_cert_file` and `backend.client_key_file` go together",
+            ));
+        }
+        settings::origin("endpoint", &root, backend.allow_plaintext_private_link)?;
         Ok(Box::new(Listening {
             session: SessionSettings::read(spec)?,
             credential: options.required_credential("a token")?,
@@ -83,6 +100,18 @@ impl Place for Listening {
             let pem = std::fs::read(&**path)
                 .map_err(|cause| Error::lacks(format_args!("`backend.ca_file`: {cause}")))?;
             endpoint = endpoint.trust(pem);
+        }
+        if let (Some(chain), Some(key)) =
+            (&self.backend.client_cert_file, &self.backend.client_key_file)
+        {
+            endpoint = endpoint.client_certificate(&**chain, &**key);
+        }
+        if let Some(path) = &self.backend.headers_file {
+            let headers = eip_settings::read_text(path, 64 << 10)
+                .and_then(|text| eip_settings::parse_headers(&text))
+                .map_err(|cause| Error::lacks(format_args!("`backend.headers_file`: {cause}")))?;
+            endpoint =
+                headers.into_iter().fold(endpoint, |it, (name, value)| it.header(name, value));
         }
         let opening = async { self.session.open(&Device::connect(endpoint).await?).await };
         remote::within(self.patience, "the daemon did not answer", opening)
