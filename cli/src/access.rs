@@ -6,9 +6,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use eip_providers::{Access, Category, Definition, Local, Operator, Progress, Target, async_trait};
-use envd_client::Token;
+use envd_client::{Credential, Token};
 use indicatif::{BinaryBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::args::Connection;
@@ -37,7 +37,31 @@ impl Connection {
         if let Some(path) = &self.token_file {
             let read = || anyhow::Ok(eip_settings::decode(&read_small(path)?)?.parse::<Token>()?);
             let token = read().with_context(|| format!("token file {path:?}"))?;
-            access.overrides.credential = Some(token.into());
+            // A pipe gives its token only once.
+            let is_file = path.is_file() && !path.starts_with("/dev") && !path.starts_with("/proc");
+            access.overrides.credential =
+                Some(if is_file { Credential::from_file(path) } else { token.into() });
+        }
+        let is_url = self
+            .on
+            .split_once("://")
+            .is_some_and(|(scheme, _)| scheme.to_lowercase().starts_with("http"));
+        ensure!(
+            is_url || self.headers.is_empty() && self.client_cert.is_none(),
+            "--header and --client-cert are for `--on URL`; a name has headers_file and client_cert_file in its backend"
+        );
+        access.client_certificate =
+            self.client_cert.clone().zip(self.client_key.clone()).map(Into::into);
+        for header in &self.headers {
+            let read = || match header.strip_prefix('@') {
+                Some(path) => eip_settings::decode(&read_small(
+                    &eip_settings::expand_home(path).map_err(std::io::Error::other)?,
+                )?),
+                None => Ok(header.clone()),
+            };
+            access.headers.extend(
+                read().and_then(|text| eip_settings::parse_headers(&text)).context("--header")?,
+            );
         }
         if let Some(path) = &self.ca_file {
             access.trusted_pem =

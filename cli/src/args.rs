@@ -45,6 +45,15 @@ pub(crate) struct Connection {
     /// PEM certificates to trust for https://, beside the system's
     #[arg(long, global = true, value_name = "FILE", value_parser = host_path())]
     pub(crate) ca_file: Option<PathBuf>,
+    /// A PEM certificate chain to present to an https:// URL
+    #[arg(long, global = true, value_name = "FILE", requires = "client_key", value_parser = host_path())]
+    pub(crate) client_cert: Option<PathBuf>,
+    /// That certificate's PEM private key
+    #[arg(long, global = true, value_name = "FILE", requires = "client_cert", value_parser = host_path())]
+    pub(crate) client_key: Option<PathBuf>,
+    /// Add a header to each request to a URL; @FILE has one on each line, and keeps a secret out of the command line
+    #[arg(long = "header", global = true, value_name = "NAME: VALUE")]
+    pub(crate) headers: Vec<String>,
     /// Let listen: go beyond loopback, where others on the network can read the token
     #[arg(long, global = true)]
     pub(crate) allow_plaintext: bool,
@@ -139,6 +148,12 @@ pub(crate) enum Action {
         /// As `ps` shows them
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
+    },
+    /// List every host's Sessions on the daemon, with the commands that run in them
+    Sessions {
+        /// Close this one instead, and kill its commands; the start of its id is enough
+        #[arg(long, value_name = "ID")]
+        end: Option<String>,
     },
     /// Serve the tools of an agent to an MCP client, on stdin and stdout
     Mcp(Tools),

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use envd_client::spec::Method;
-use envd_client::spec::types::{DaemonMetrics, DeviceMetrics, MetricsSample, Sandbox, XLogRead};
+use envd_client::spec::types::{
+    DaemonMetrics, DeviceMetrics, MetricsSample, Sandbox, XDeviceCgroup, XDeviceCgroupResult,
+    XLogRead,
+};
 use envd_client::{Device, Session};
 use indicatif::BinaryBytes;
 
@@ -15,10 +18,14 @@ pub(crate) async fn info(session: &Session, json: bool) -> Result<u8> {
         (session.device().descriptor(), session.device().extensions().await?);
     let (own, mut printer) = (session.descriptor(), Printer::new()?);
     let sample = sample(session.device()).await?;
+    let group = match session.device().offers(Method::XDeviceCgroup).await? {
+        true => Some(session.device().call(XDeviceCgroup::new()).await?),
+        false => None,
+    };
     if json {
         printer
             .json(
-                &serde_json::json!({ "device": device, "session": own, "extensions": extensions, "metrics": sample }),
+                &serde_json::json!({ "device": device, "session": own, "extensions": extensions, "metrics": sample, "cgroup": group }),
             )
             .await?;
         printer.finish().await?;
@@ -65,6 +72,7 @@ pub(crate) async fn info(session: &Session, json: bool) -> Result<u8> {
         ("commands", Some(commands)),
         ("shells", (!shells.is_empty()).then(|| shells.join(", "))),
         ("files", Some(format!("up to {}", BinaryBytes(limits.max_file_bytes)))),
+        ("own limits", group.as_ref().and_then(own_limits)),
     ];
     for (label, value) in rows
         .into_iter()
@@ -75,6 +83,24 @@ pub(crate) async fn info(session: &Session, json: bool) -> Result<u8> {
     }
     printer.finish().await?;
     Ok(0)
+}
+
+/// Those of a container, where the other figures are the whole machine's.
+fn own_limits(group: &XDeviceCgroupResult) -> Option<String> {
+    let used =
+        |figure: Option<String>| figure.map(|it| format!(" ({it} used)")).unwrap_or_default();
+    let bytes = |count| BinaryBytes(count).to_string();
+    let limits = [
+        group.cpu_limit.map(|count| format!("{} processors", (count * 1000.0).round() / 1000.0)),
+        group.memory_limit_bytes.map(|it| {
+            format!("{} of memory{}", bytes(it), used(group.memory_used_bytes.map(bytes)))
+        }),
+        group
+            .pids_limit
+            .map(|it| format!("{it} processes{}", used(group.pids_used.map(|it| it.to_string())))),
+    ];
+    Some(limits.into_iter().flatten().collect::<Vec<_>>().join(", "))
+        .filter(|text| !text.is_empty())
 }
 
 fn sandbox(sandbox: &Sandbox) -> String {

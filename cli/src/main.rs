@@ -17,6 +17,7 @@ mod listing;
 mod mcp;
 mod output;
 mod run;
+mod sessions;
 mod shell;
 mod signals;
 mod watch;
@@ -154,6 +155,8 @@ async fn act(
         }
         Action::Logs { id: None, .. } => info::daemon_log(session).boxed_local(),
         Action::Kill { ids } => detached::kill(session, ids).boxed_local(),
+        Action::Sessions { end: None } => sessions::list(session, json).boxed_local(),
+        Action::Sessions { end: Some(id) } => sessions::end(session, id).boxed_local(),
         Action::Mcp(tools) => mcp::serve(mending, target.docs(), tools).boxed_local(),
         Action::Info => info::info(session, json).boxed_local(),
         Action::Call(args) => call::call(session, args).boxed_local(),

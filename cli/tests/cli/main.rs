@@ -1,11 +1,13 @@
 //! `eip` and `envd` as a person runs them.
 
+mod access;
 mod copying;
 mod doctor;
 mod files;
 mod forward;
 mod logs;
 mod mcp;
+mod operating;
 mod reference;
 mod rig;
 mod run;

@@ -53,6 +53,13 @@ impl Folder {
         assert!(ran.0 == code && ran.2.contains(complaint), "{source}: {ran:?}");
     }
 
+    /// Starts `envd serve`. Also gives `eip --on URL`.
+    pub(crate) fn serve(&self, flags: &str) -> (Running, String) {
+        let mut envd = self.start(&format!("envd serve --listen 127.0.0.1:0 {flags}"));
+        let line = line_from(envd.0.stdout.as_mut(), "eip --on");
+        (envd, line.split(' ').take(3).collect::<Vec<_>>().join(" "))
+    }
+
     /// Starts one program in the background.
     pub(crate) fn start(&self, line: &str) -> Running {
         Running(self.script(&format!("exec {line}")).spawn().unwrap())

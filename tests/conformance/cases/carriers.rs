@@ -25,6 +25,9 @@ cases! {
     "HTTP-5" a_transfer_that_cannot_attach_is_409,
     "HTTP-6" an_upload_that_is_cut_short_cannot_be_committed,
     "HTTP-7" a_session_closes_when_its_presence_is_cut,
+    "HTTP-9" the_health_check_needs_no_token,
+    "HTTP-10" what_a_proxy_adds_is_ignored,
+    "WS-6" a_refusal_after_a_good_connection_is_outlasted,
     "WS-1" the_daemon_asks_for_the_subprotocol,
     "WS-1" the_token_is_read_anew_for_each_attempt,
     "WS-2" the_daemon_dials_again_after_a_passing_refusal,
@@ -176,7 +179,6 @@ fn a_refusal_has_a_status_and_no_body(lab: &Lab) -> Check {
     for (line, headers, body, status) in [
         ("GET /eip/control", json.clone(), &b""[..], 405),
         ("POST /eip/control?a", json.clone(), b"", 400),
-        (CONTROL, format!("{json}Cookie: a=b\r\n"), b"", 400),
         (CONTROL, format!("{json}Content-Encoding: gzip\r\n"), b"", 400),
         (CONTROL, format!("{json}EIP-Session: s\r\n"), b"", 400),
         (CONTROL, json.clone(), b"\xff", 400),
@@ -235,6 +237,35 @@ fn a_session_closes_when_its_presence_is_cut(lab: &Lab) -> Check {
         std::thread::sleep(Duration::from_millis(20));
     }
     Err(host.fault("the Session to close", "it is still open"))
+}
+
+fn the_health_check_needs_no_token(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    host.needs("x.describe")?;
+    let answer = host.http("GET /healthz", "", b"", 200)?;
+    host.same_bytes(&answer.body, b"")
+}
+
+fn what_a_proxy_adds_is_ignored(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    [(CONTROL, "Cookie: route=a\r\n"), ("POST /boxes/one/eip/control", "")].iter().try_for_each(
+        |(line, more)| {
+            host.http(line, &format!("{AUTHORIZED}{JSON}{more}"), DESCRIBE.as_bytes(), 200)
+                .map(drop)
+        },
+    )
+}
+
+fn a_refusal_after_a_good_connection_is_outlasted(lab: &Lab) -> Check {
+    let (door, mut daemon) = lab.dialling(&json!({}))?;
+    drop(door.clone().admit(Some(&mut daemon), lab.patience)?);
+    for status in [401, 404, 503] {
+        let knock = door.knock(Some(&mut daemon), lab.patience);
+        knock
+            .map_err(|_| Stop::fail("a refusal", "another attempt", "none"))?
+            .answer(status, "")?;
+    }
+    Ok(())
 }
 
 fn socket(host: &mut Host) -> Check<&mut WebSocket> {

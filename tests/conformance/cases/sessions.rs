@@ -3,6 +3,8 @@
 use super::prelude::*;
 
 cases! {
+    "SES-14" any_session_can_be_seen_and_ended,
+    "DEV-6" a_limit_of_the_control_group_is_positive_or_null,
     "SES-1" a_session_opens_only_on_the_terms_asked_for,
     "SES-1" a_full_device_is_busy_until_a_session_closes,
     "SES-2" an_unknown_or_closed_session_is_not_initialized,
@@ -217,4 +219,34 @@ fn ids_are_not_a_sequence(lab: &Lab) -> Check {
         "ids that cannot be guessed",
         format_args!("{first} and {}", host.session),
     )
+}
+
+fn any_session_can_be_seen_and_ended(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    host.needs("x.session.survey")?;
+    let (own, other) = (host.session.clone(), host.open_session()?);
+    host.session.clone_from(&other);
+    host.ok("environment.readiness", json!({}))?;
+    let process = host.start("echo $$; exec sleep 600")?;
+    let pid = host.first_output(&process)?;
+    host.session = own;
+    let survey = host.ok("x.session.survey", json!({}))?;
+    let listed = items(&survey["sessions"]).iter().find(|it| it["session_id"] == other);
+    host.fit(listed.unwrap_or(&survey), json!({ "commands": [{ "handle": process["handle"] }] }))?;
+    for was_open in [true, false] {
+        host.gives(
+            "x.session.end",
+            json!({ "session_id": other }),
+            json!({ "was_open": was_open }),
+        )?;
+    }
+    host.is_alive(&pid, false)
+}
+
+fn a_limit_of_the_control_group_is_positive_or_null(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    let group = host.ok("x.device.cgroup", json!({}))?;
+    let holds = |name| group.get(name).is_some_and(|it| it.is_null() || it.as_f64() > Some(0.0));
+    let all_hold = ["memory_limit_bytes", "cpu_limit", "pids_limit"].into_iter().all(holds);
+    host.that(all_hold, "three limits, each positive or null", &group)
 }
