@@ -154,7 +154,7 @@ async fn streams_go_on(is_dialled: bool, has_worker: bool) {
     upload.write_all(&content).await.unwrap();
     upload.commit().await.unwrap();
     assert!(session.read("big").await.unwrap() == content);
-    assert!(echoed(&session, &content).await == content);
+    assert!(echoed(&session, &content, || ()).await == content);
     assert!(knife.cuts.load(Relaxed) >= 16);
     session.close().await.unwrap();
 }

@@ -7,6 +7,7 @@ mod cuts;
 mod dialects;
 mod kills;
 mod load;
+mod nginx;
 mod planted;
 mod resident;
 mod rig;
@@ -55,6 +56,7 @@ fn main() -> std::process::ExitCode {
         load::add,
         commands::add,
         cuts::add,
+        nginx::add,
         kills::add,
         saving::add,
         shortages::add,

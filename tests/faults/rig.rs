@@ -223,8 +223,8 @@ impl Seeded {
     }
 }
 
-/// Sends `content` through a tunnel to a server that sends it back.
-pub(crate) async fn echoed(session: &Session, content: &[u8]) -> Vec<u8> {
+/// Sends `content` through a tunnel to a server that sends it back. It calls `meanwhile` after each 2 MiB.
+pub(crate) async fn echoed(session: &Session, content: &[u8], meanwhile: impl Fn()) -> Vec<u8> {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     let server = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let tunnel = session.connect(server.local_addr().unwrap().port()).await.unwrap();
@@ -233,7 +233,13 @@ pub(crate) async fn echoed(session: &Session, content: &[u8]) -> Vec<u8> {
         let (mut from, mut to) = server.accept().await?.0.into_split();
         tokio::io::copy(&mut from, &mut to).await
     };
-    let sending = async { output.write_all(content).await.and(output.shutdown().await) };
+    let sending = async {
+        for part in content.chunks(2 << 20) {
+            output.write_all(part).await?;
+            meanwhile();
+        }
+        output.shutdown().await
+    };
     tokio::try_join!(echoing, sending, input.read_to_end(&mut echo)).unwrap();
     echo
 }

@@ -21,6 +21,7 @@ pub(crate) fn add(suite: &mut Suite) {
         an_evicted_pod_says_why,
         a_pod_that_took_the_name_is_left_alone,
         a_claim_outlives_its_pod,
+        the_sidecar_recipe_serves_its_agent,
     );
 }
 
@@ -195,4 +196,34 @@ async fn a_claim_outlives_its_pod(rig: &mut Rig) {
     entered.close().await.unwrap();
     rig.environment().destroy().await.unwrap();
     assert_eq!(std::fs::read(rig.path("work/kept")).unwrap(), b"yes");
+}
+
+/// The test's image has neither program, so both are mounted from the node.
+async fn the_sidecar_recipe_serves_its_agent(rig: &mut Rig) {
+    let recipe = eip_testing::root().join("envd/deploy/sidecar.yaml");
+    let dry_run = format!("create --dry-run=client -o json -f {}", recipe.display());
+    let mut pod: Value = serde_json::from_str(&kubectl(&dry_run, &Value::Null).await).unwrap();
+    let spec = pod["spec"].as_object_mut().unwrap();
+    spec.extend(configuration()["pod_spec"].as_object().unwrap().clone());
+    spec.insert("terminationGracePeriodSeconds".into(), 1.into());
+    spec["containers"][0]["command"] = json!(["sleep", "600"]);
+    let volume = json!({ "name": "envd", "hostPath": { "path": program("envd") } });
+    spec["volumes"].as_array_mut().unwrap().push(volume);
+    let mount = json!({ "name": "envd", "mountPath": "/usr/local/bin/envd" });
+    spec["initContainers"][0]["volumeMounts"].as_array_mut().unwrap().push(mount);
+    for kind in ["initContainers", "containers"] {
+        spec[kind][0]["image"] = configuration()["image"].take();
+    }
+    std::fs::write(rig.path("work/pod.json"), pod.to_string()).unwrap();
+    let script = r#"echo the-secret > token; export EIP_TARGET=http://127.0.0.1:7447 EIP_TOKEN=the-secret
+        echo "{\"tokens\": [{\"name\": \"agent\", \"sha256\": \"$(sha256sum token | cut -c1-64)\"}]}" > tokens.json
+        trap 'kubectl delete pod/agent secret/envd-token configmap/envd-tokens > /dev/null' EXIT
+        {
+            kubectl create secret generic envd-token --from-file=token
+            kubectl create configmap envd-tokens --from-file=tokens.json
+            kubectl create -f pod.json; kubectl wait --for condition=Ready --timeout 200s pod/agent
+        } > /dev/null
+        eip run -c 'id -u > shared; test -e /run/secrets/envd/token || echo no token here'
+        kubectl exec agent -c agent -- cat /workspace/shared /run/secrets/envd/token"#;
+    assert_eq!(crate::command_line::ok(rig, script).await, "no token here\n10001\nthe-secret\n");
 }

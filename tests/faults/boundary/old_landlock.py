@@ -4,7 +4,7 @@ import ctypes
 import fcntl
 import os
 import platform
-import signal
+import select
 import struct
 import sys
 
@@ -12,7 +12,7 @@ SECCOMP = {"x86_64": 317, "aarch64": 277}[platform.machine()]
 CREATE_RULESET, ASKS_VERSION = 444, 1
 LOAD, IF_EQUAL, RETURN, NOTIFY, ALLOW = 0x20, 0x15, 0x06, 0x7FC00000, 0x7FFF0000
 SET_FILTER, NEW_LISTENER, RECEIVE, SEND = 1, 8, 0xC0502100, 0xC0182101
-SET_DEATH_SIGNAL, NO_NEW_PRIVS = 1, 38
+NO_NEW_PRIVS = 38
 
 steps = [
     (LOAD, 0, 0, 0),  # The number of the call.
@@ -28,11 +28,14 @@ libc.prctl(NO_NEW_PRIVS, 1, 0, 0, 0)
 listener = libc.syscall(
     SECCOMP, SET_FILTER, NEW_LISTENER, struct.pack("HP", len(steps), ctypes.addressof(code))
 )
+parent = os.getpid()
 if os.fork():
     os.execvp(sys.argv[2], sys.argv[2:])
-libc.prctl(SET_DEATH_SIGNAL, signal.SIGKILL, 0, 0, 0)
+# A death signal would not come from a parent that has become another user.
 os.closerange(0, 3)
-while True:
+while os.getppid() == parent:
+    if not select.select([listener], [], [], 1)[0]:
+        continue
     question = bytearray(80)
     fcntl.ioctl(listener, RECEIVE, question)
     fcntl.ioctl(listener, SEND, question[:8] + struct.pack("qiI", int(sys.argv[1]), 0, 0))
