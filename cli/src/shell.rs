@@ -13,7 +13,7 @@ use crate::output::raw;
 use crate::run;
 
 /// The user's shell if the environment names one, else bash, else sh.
-const USUAL_SHELL: &str = r#"[ -x "${SHELL-}" ] || SHELL=$(command -v bash || command -v sh); export SHELL; exec "$SHELL" -i"#;
+const USUAL_SHELL: &str = r#"case ${SHELL-} in */nologin | */false) false;; *) [ -x "${SHELL-}" ];; esac || SHELL=$(command -v bash || command -v sh); export SHELL; exec "$SHELL" -i"#;
 /// As from ssh, when it is left with `~.`.
 pub(crate) const LEFT: u8 = 255;
 const END_OF_INPUT: u8 = 4;

@@ -60,6 +60,23 @@ fn named_tokens_expire_and_one_only_reads() {
         audit.contains("`past` has expired") && audit.contains(r#""token":"viewer""#),
         "{audit}"
     );
+    // An unknown token makes the daemon look at the file at once.
+    folder.run(&format!("rm tokens.json; EIP_TOKEN=d {eip} ls"));
+    folder.fails(&format!("{viewer} ls"), 2, "refused the token");
+}
+
+#[test]
+fn a_proxys_password_stays_with_the_daemon() {
+    let folder = Folder::new();
+    let is_root = folder.ok("id -u") == "0\n";
+    let flags = if is_root {
+        "--on 'stdio:envd stdio --execution-uid 65534 --execution-gid 65534 --default-working-directory /'"
+    } else {
+        "--sandbox"
+    };
+    let (_, seen, _) = folder
+        .run(&format!("https_proxy=http://u:p@ss@gate:3128 eip {flags} run printenv https_proxy"));
+    assert_eq!(seen, "http://gate:3128\n");
 }
 
 #[test]
@@ -91,10 +108,10 @@ fn certificates_rotate_in_either_order_and_a_client_needs_its_own() {
     let mut log = BufReader::new(envd.0.stderr.take().unwrap()).lines().map(Result::unwrap);
     assert!(
         log.next().unwrap().contains("is not the key of")
-            && log.next().unwrap().contains("read again")
+            && log.next().unwrap().contains("reload of tokens")
     );
     folder.ok(&format!("{as_me} --ca-file one.pem; cp next.pem live.pem; {hang_up}"));
-    assert!(log.any(|line| line.contains("read again")));
+    assert!(log.any(|line| line.contains("reload of tokens")));
     folder.ok(&format!("{as_me} --ca-file two.pem"));
 }
 

@@ -43,6 +43,17 @@ pub(crate) fn check(name: &str, value: &str) -> Result<(), String> {
     Ok(())
 }
 
+/// A proxy's URL less its user and password, if this variable is such a URL and has those.
+pub(crate) fn proxy_without_login(name: &str, value: &OsStr) -> Option<String> {
+    let url = value.to_str().filter(|_| name.to_ascii_lowercase().ends_with("_proxy"))?;
+    let (before, address) = url.rsplit_once('@')?;
+    Some(
+        before
+            .split_once("://")
+            .map_or(address.into(), |(scheme, _)| format!("{scheme}://{address}")),
+    )
+}
+
 /// The part of this process's environment that commands inherit.
 pub(crate) fn inherited() -> BTreeMap<String, OsString> {
     std::env::vars_os()

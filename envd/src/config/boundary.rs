@@ -19,6 +19,8 @@ use crate::{Error, sys};
 
 /// The variables that a sandbox inherits.
 const HARMLESS: [&str; 7] = ["PATH", "TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "TZ"];
+/// And these, in either case, if it has a network.
+const PROXIES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -259,7 +261,19 @@ fn unguarded(keys: &ExecutionKeys, grants: &[Granted]) -> Result<Vec<PathBuf>, E
 
 fn variables(confinement: &Confinement, uid: u32) -> BTreeMap<String, OsString> {
     let (mut variables, is_restricted) = (environment::inherited(), confinement.grants.is_some());
-    variables.retain(|name, _| !is_restricted || HARMLESS.contains(&&**name));
+    let is_proxy =
+        |name: &str| !confinement.denies_network && PROXIES.contains(&&*name.to_uppercase());
+    variables.retain(|name, _| !is_restricted || HARMLESS.contains(&&**name) || is_proxy(name));
+    if is_restricted || confinement.identity.is_some() {
+        for (name, value) in &mut variables {
+            if let Some(bare) = environment::proxy_without_login(name, value) {
+                tracing::warn!(
+                    "commands get {name} without its user and password; to give them those, set it for them"
+                );
+                *value = bare.into();
+            }
+        }
+    }
     let mut set = |name: &str, value: &str| variables.insert(name.into(), value.into());
     if let Some(account) =
         sys::Account::of(uid).filter(|_| is_restricted || confinement.identity.is_some())

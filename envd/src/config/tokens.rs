@@ -64,10 +64,13 @@ struct Named {
     read_only: bool,
 }
 
+/// A file that is gone lists none.
 pub(crate) fn read_named(path: &Path) -> Result<Vec<Pass>, Error> {
     let file = format!("tokens file {path:?}");
-    let text = eip_settings::read_text(path, MAX_FILE_BYTES).map_err(Error::during(&file))?;
-    parse_named(&text).map_err(Error::during(file))
+    match eip_settings::read_text(path, MAX_FILE_BYTES) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
+        text => parse_named(&text.map_err(Error::during(&file))?).map_err(Error::during(file)),
+    }
 }
 
 fn parse_named(text: &str) -> Result<Vec<Pass>, String> {

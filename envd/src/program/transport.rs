@@ -202,7 +202,7 @@ impl Listener {
                     tls.reload().await;
                 }
                 tracing::info!(
-                    "tokens and certificates were read again; other settings need a restart"
+                    "the reload of tokens and certificates is over; other settings need a restart"
                 );
             }
         })?;

@@ -112,7 +112,10 @@ fn route(
             Some(session) if !session.is_open_to(caller) => {
                 denied("and that is another's Session".into())
             }
-            Some(session) => session.admit(origin, method, request.params),
+            Some(session) => {
+                session.note_use_by(caller);
+                session.admit(origin, method, request.params)
+            }
             None => {
                 Err(Error::new(ErrorType::NotInitialized, "no such Session: it may have expired"))
             }

@@ -42,7 +42,10 @@ use crate::methods::Direction;
 pub(crate) struct Session {
     pub(crate) id: String,
     pub(crate) closing: CancellationToken,
-    opener: Caller,
+    /// Who has last used it.
+    user: Mutex<Caller>,
+    /// The name of the read-only token that opened it, if one did.
+    reader: Option<Arc<str>>,
     opened_at: SystemTime,
     siblings: Arc<Sessions>,
     backend: Backend,
@@ -64,18 +67,22 @@ impl Session {
 
     /// Through another's Session, a read-only token could end calls and feed commands.
     pub(crate) fn is_open_to(&self, caller: &Caller) -> bool {
-        !caller.is_read_only || self.opener.is_read_only && self.opener.token == caller.token
+        !caller.is_read_only || self.reader == caller.token
+    }
+
+    pub(crate) fn note_use_by(&self, caller: &Caller) {
+        self.user.lock().clone_from(caller);
     }
 
     async fn summary(&self) -> SessionSummary {
-        let Caller { token, peer, forwarded_for, .. } = &self.opener;
+        let Caller { token, peer, forwarded_for, .. } = self.user.lock().clone();
         let commands = self.backend.running().await;
         SessionSummary::new(
             self.id.clone(),
             self.opened_at.into(),
             token.as_deref().map(String::from),
             peer.map(|peer| peer.to_string()),
-            forwarded_for.clone(),
+            forwarded_for,
             self.life.lock().in_a_word().into(),
             self.backend.working_directory().clone(),
             commands,

@@ -120,7 +120,8 @@ impl Sessions {
         let session = Arc::new(Session {
             id: id.clone(),
             closing,
-            opener,
+            reader: opener.token.clone().filter(|_| opener.is_read_only),
+            user: opener.into(),
             opened_at: SystemTime::now(),
             siblings: self.clone(),
             backend,

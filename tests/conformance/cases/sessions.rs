@@ -224,9 +224,8 @@ fn ids_are_not_a_sequence(lab: &Lab) -> Check {
 fn any_session_can_be_seen_and_ended(lab: &Lab) -> Check {
     let mut host = lab.session()?;
     host.needs("x.session.survey")?;
-    let (own, other) = (host.session.clone(), host.open_session()?);
-    host.session.clone_from(&other);
-    host.ok("environment.readiness", json!({}))?;
+    let own = host.open_session()?;
+    let other = host.session.clone();
     let process = host.start("echo $$; exec sleep 600")?;
     let pid = host.first_output(&process)?;
     host.session = own;

@@ -71,11 +71,11 @@ extension_results! {
     struct SessionSummary {
         session_id: String,
         opened_at: Timestamp,
-        /// The name of the token that opened it.
+        /// The name of the token that last used it.
         token: Option<String>,
-        /// The address that it was opened from.
+        /// The address that that request came from.
         peer: Option<String>,
-        /// What that request's `X-Forwarded-For` said, which anyone can write.
+        /// What its `X-Forwarded-For` said, which anyone can write.
         forwarded_for: Option<String>,
         /// For people to read: attached, disconnected, parked or lasting.
         state: String,

@@ -119,7 +119,10 @@ impl Entry {
 
     /// The error's message may quote a file, so only its kind is given.
     pub(super) fn failure(self, error: &Error) -> String {
+        let field = error.data.field.as_deref();
         let outcome = match error.kind() {
+            // That is how EIP says that a program or its folder is not there.
+            ErrorType::Denied if matches!(field, Some("executable_spec" | "cwd")) => "failed",
             ErrorType::Denied
             | ErrorType::Unsupported
             | ErrorType::Busy

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 /// How much waits in memory while the file cannot be written.
@@ -94,12 +94,33 @@ impl Trail {
 
 /// A pipe that nobody reads must fail, and not stop the daemon.
 fn open(path: &Path) -> io::Result<File> {
-    File::options().append(true).create(true).mode(0o600).custom_flags(libc::O_NONBLOCK).open(path)
+    let mut options = File::options();
+    let mut file =
+        options.append(true).create(true).mode(0o600).custom_flags(libc::O_NONBLOCK).open(path)?;
+    // A full disk may have left a part of a line, which must not spoil the next one.
+    let mut last = [b'\n'];
+    if let Some(end) = file.metadata()?.len().checked_sub(1)
+        && File::open(path).and_then(|file| file.read_exact_at(&mut last, end)).is_ok()
+        && last != [b'\n']
+    {
+        file.write_all(b"\n")?;
+    }
+    Ok(file)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_line_that_was_cut_spoils_no_other() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "cut").unwrap();
+        for line in ["a\n", "b\n"] {
+            assert!(Trail::open(file.path().into()).unwrap().append(line.into()));
+        }
+        assert_eq!(fs::read_to_string(&file).unwrap(), "cut\na\nb\n");
+    }
 
     #[test]
     fn lines_wait_for_the_file_and_those_past_the_bound_are_counted() {

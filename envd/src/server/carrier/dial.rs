@@ -105,7 +105,10 @@ impl Dial {
                 {
                     return Err(Error(format!("cannot dial {}: {cause}", dialler.dial.url)));
                 }
-                Err(cause) => tracing::warn!(%cause, "cannot reach the host; will dial again"),
+                Err(cause) => {
+                    refused_since.take_if(|_| matches!(cause, Failure::Passing(_)));
+                    tracing::warn!(%cause, "cannot reach the host; will dial again");
+                }
             }
             let delay = backoff.next(sessions.has_unparked());
             sessions.stopping.run_until_cancelled(tokio::time::sleep(delay)).await;

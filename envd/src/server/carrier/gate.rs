@@ -52,27 +52,33 @@ impl Gate {
 
     /// Takes each token whose hash has a line in this file.
     pub fn from_hash_file(path: impl Into<PathBuf>) -> Result<Self, Error> {
-        let path = path.into();
-        let first = tokens::read_hashes(&path)?;
-        if first.is_empty() {
-            let step = "add one with `sha256sum TOKEN_FILE`";
-            return Err(Error(format!("hash file {path:?} is missing, or holds no hash; {step}")));
-        }
-        Ok(Self(Source::File(Followed::new(first, move |earlier| {
-            let read = tokens::read_hashes(&path)?;
-            if read.is_empty() && !earlier.is_empty() {
-                std::thread::sleep(REWRITE_TIME);
-                return tokens::read_hashes(&path);
-            }
-            Ok(read)
-        }))))
+        let lack = "holds no hash; add one with `sha256sum TOKEN_FILE`";
+        Self::from_listing(path.into(), tokens::read_hashes, ("hash", lack))
     }
 
     /// Takes the named tokens that this JSON file lists, each on its own terms.
     pub fn from_named_tokens(path: impl Into<PathBuf>) -> Result<Self, Error> {
-        let path = path.into();
-        let first = tokens::read_named(&path)?;
-        Ok(Self(Source::File(Followed::new(first, move |_| tokens::read_named(&path)))))
+        let lack = "lists no token that is still valid; add one";
+        Self::from_listing(path.into(), tokens::read_named, ("tokens", lack))
+    }
+
+    fn from_listing(
+        path: PathBuf,
+        read: fn(&Path) -> Result<Vec<Pass>, Error>,
+        (kind, lack): (&str, &str),
+    ) -> Result<Self, Error> {
+        let first = read(&path)?;
+        if first.iter().all(|pass| pass.has_expired(SystemTime::now())) {
+            return Err(Error(format!("{kind} file {path:?} is missing, or {lack}")));
+        }
+        Ok(Self(Source::File(Followed::new(first, move |earlier| {
+            let passes = read(&path)?;
+            if passes.is_empty() && !earlier.is_empty() {
+                std::thread::sleep(REWRITE_TIME);
+                return read(&path);
+            }
+            Ok(passes)
+        }))))
     }
 
     pub(crate) fn shut() -> Self {

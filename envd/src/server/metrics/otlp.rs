@@ -79,16 +79,18 @@ impl Exporter {
 
     /// A push that fails is not repeated, because the next one has newer figures.
     pub(crate) async fn run(self, device: Arc<Device>) {
-        let (mut wait, mut has_failed) = (FIRST_WAIT, false);
+        let (mut wait, mut last_fault) = (FIRST_WAIT, None);
         while device.sessions.stopping.run_until_cancelled(sleep(wait)).await.is_some() {
             wait = self.interval;
             let late = |_| Err(Failure::Passing("no answer within 10 s".into()));
             let pushed = timeout(PATIENCE, self.push(&device)).await.unwrap_or_else(late);
-            match (std::mem::replace(&mut has_failed, pushed.is_err()), pushed) {
-                (false, Err(cause)) => tracing::warn!(%cause, "cannot export metrics by OTLP"),
-                (true, Ok(())) => tracing::info!("metrics are exported again"),
-                _ => {}
+            let fault = pushed.err().map(|cause| cause.to_string());
+            match &fault {
+                _ if fault == last_fault => {}
+                Some(cause) => tracing::warn!(cause, "cannot export metrics by OTLP"),
+                None => tracing::info!("metrics are exported again"),
             }
+            last_fault = fault;
         }
     }
 

@@ -108,8 +108,8 @@ impl Routes {
 
 impl Worker {
     pub(in crate::session) fn pass_frame(&self, frame: Frame, from: &Outbox) {
-        self.link.routes.lock().note(&frame, from);
         if self.link.outbox.backlog() <= super::MAX_BACKLOG_BYTES {
+            self.link.routes.lock().note(&frame, from);
             self.link.outbox.send(Message::Data(frame));
         }
     }
