@@ -24,6 +24,10 @@ const OTHER_NAMES: &[(&str, &[&str])] = &[
     ("timeout", &["timeoutseconds"]),
     ("id", &["jobid", "job"]),
     ("text", &["input"]),
+    ("old", &["oldstring", "oldstr", "oldtext", "search"]),
+    ("new", &["newstring", "newstr", "newtext", "replace", "replacement"]),
+    ("all", &["replaceall"]),
+    ("edits", &["diff", "patch"]),
 ];
 
 /// Arguments in which a model says why it calls. They ask for nothing.

@@ -11,7 +11,7 @@ use super::budget::with_notes;
 use super::plain::plain;
 use super::printed::{Shown, since};
 use super::script::{self, Place};
-use super::{Answer, Failure, Workbench};
+use super::{Answer, Failure, Reply, Workbench};
 use crate::{Child, Error, ExitStatus, Result, millis};
 
 const LASTING_SHELL_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -27,15 +27,22 @@ pub(super) struct Bash {
 }
 
 impl Workbench {
-    pub(super) async fn bash(&self, Bash { command, timeout }: Bash) -> Answer {
+    pub(super) async fn bash(&self, Bash { command, timeout }: Bash) -> Answer<Reply> {
         script::check(&command)?;
         let timeout = duration(timeout)?.or(self.session.default_timeout());
         let ((mut child, crowded), moved) =
             self.in_directory(|place| self.spawn(&command, place, timeout)).await?;
         // The daemon's own timeout would later kill a server that the command has left running.
-        let exited =
-            tokio::time::timeout(timeout.unwrap_or(Duration::MAX), child.until_exit()).await;
+        let limit = timeout.unwrap_or(Duration::MAX);
+        let patience = self.terms.yield_after.filter(|&patience| patience < limit);
+        let exited = tokio::time::timeout(patience.unwrap_or(limit), child.until_exit()).await;
         let has_run_out = exited.is_err();
+        if let Some(waited) = patience.filter(|_| has_run_out) {
+            let rest = timeout.map(|timeout| timeout - waited);
+            return self
+                .go_on_as_job(child, rest, moved.into_iter().chain(crowded).collect())
+                .await;
+        }
         let (status, output) = match exited {
             Ok(exited) => exited.map_err(Failure::doubt)?,
             Err(_) => child.until_killed().await.map_err(Failure::doubt)?,
@@ -50,7 +57,7 @@ impl Workbench {
         if status.details().cleanup == Cleanup::Complete {
             crate::in_background(child.release());
         }
-        answer(shown, ending)
+        Ok(Reply { exit_code: status.code().filter(|_| !has_run_out), ..answer(shown, ending) })
     }
 
     /// What it leaves behind runs until the Session closes, or else there is a note.
@@ -62,6 +69,9 @@ impl Workbench {
     ) -> Result<(Child, Option<String>)> {
         let mut command = self.command(script, &place, false);
         command.kill_on_drop(true).start_within(timeout.map(|timeout| timeout.max(START_PATIENCE)));
+        if self.terms.yield_after.is_some() {
+            command.pipe_stdin();
+        }
         if !self.survey.has_extended_start {
             return Ok((command.spawn().await?, None));
         }
@@ -74,7 +84,7 @@ impl Workbench {
         }
     }
 
-    pub(super) async fn shell(&self, Bash { command, timeout }: Bash) -> Answer {
+    pub(super) async fn shell(&self, Bash { command, timeout }: Bash) -> Answer<Reply> {
         script::check(&command)?;
         let timeout =
             duration(timeout)?.or(self.session.default_timeout()).unwrap_or(LASTING_SHELL_TIMEOUT);
@@ -97,7 +107,7 @@ impl Workbench {
         if ran.state_lost {
             shown.notes.push("The shell ended, so its directory and variables are reset".into());
         }
-        answer(shown, ending)
+        Ok(Reply { exit_code: ran.exit_code, ..answer(shown, ending) })
     }
 
     async fn run_in_shell(
@@ -126,10 +136,9 @@ impl Workbench {
 }
 
 /// A failure is the last note, and makes the whole an error.
-pub(super) fn answer(shown: Shown, failure: Option<String>) -> Answer {
-    let has_failed = failure.is_some();
-    let text = with_notes(shown.text, shown.notes.into_iter().chain(failure));
-    if has_failed { Err(text.into()) } else { Ok(text) }
+pub(super) fn answer(shown: Shown, failure: Option<String>) -> Reply {
+    let is_error = failure.is_some();
+    Reply { is_error, ..with_notes(shown.text, shown.notes.into_iter().chain(failure)).into() }
 }
 
 pub(super) fn duration(seconds: Option<f64>) -> Answer<Option<Duration>> {

@@ -8,7 +8,7 @@ use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use super::{Answer, Workbench};
+use super::{Answer, Reply, Workbench};
 use crate::Error;
 
 #[derive(PartialEq)]
@@ -27,7 +27,7 @@ enum BuildsOn {
 macro_rules! tools {
     ($(
         #[doc = $about:literal]
-        $tool:ident $name:ident($module:ident::$arguments:ident): $effect:ident, builds on $past:ident, needs $method:ident;
+        $tool:ident $title:literal $name:ident($module:ident::$arguments:ident): $effect:ident, builds on $past:ident, needs $method:ident;
     )*) => {
         /// A tool. The first line of each one's documentation is what a model is told.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,12 +37,17 @@ macro_rules! tools {
         }
 
         impl Tool {
-            /// The standard six, and then those that are served only when asked for.
+            /// The standard ones, and then those that are served only when asked for.
             pub const ALL: &[Self] = &[$(Self::$tool,)*];
 
             /// What a model calls it.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$tool => stringify!($name),)* }
+            }
+
+            /// What a person is shown while it runs.
+            pub fn title(self) -> &'static str {
+                match self { $(Self::$tool => $title,)* }
             }
 
             /// What it does, for a model.
@@ -71,44 +76,54 @@ macro_rules! tools {
         }
 
         impl Workbench {
-            pub(super) async fn run(&self, tool: Tool, arguments: &Value) -> Answer {
-                match tool { $(Tool::$tool => self.$name(parse(arguments)?).await,)* }
+            pub(super) async fn run(&self, tool: Tool, arguments: &Value) -> Answer<Reply> {
+                match tool { $(Tool::$tool => self.$name(parse(arguments)?).await.map(Reply::from),)* }
             }
         }
     };
 }
 
 tools! {
-    /// Read a text file, up to 2000 lines or 50 KiB at a time. A note at the end says how to go on.
-    Read read(read::Read): Reads, builds on Nothing, needs FileOpenReader;
+    /// Read a text file, up to 2000 lines or 50 KiB at a time, or look at a picture. A note at the end says how to go on.
+    Read "Read a file" read(read::Read): Reads, builds on Nothing, needs FileOpenReader;
     /// Find files by a glob over their whole relative path, newest first. `*.py` looks in one folder and `**/*.py` in all. Case is ignored, and what .gitignore excludes is left out.
-    Find find(find::Find): Reads, builds on Nothing, needs FileFind;
+    Find "Find files" find(find::Find): Reads, builds on Nothing, needs FileFind;
     /// Search the contents of files with a regular expression in ripgrep's syntax. Hidden files are searched; ignored and binary ones are not.
-    Grep grep(grep::Grep): Reads, builds on Nothing, needs FileSearch;
-    /// Edit a file with SEARCH/REPLACE blocks. Each search must match exactly once. Every block is applied, or none.
-    Patch patch(patch::Patch): Changes, builds on Nothing, needs FileOpenWriter;
-    /// Create or overwrite a file, and make its folders. To change part of a file, use patch.
-    Write write(write::Write): Changes, builds on Nothing, needs FileOpenWriter;
+    Grep "Search files" grep(grep::Grep): Reads, builds on Nothing, needs FileSearch;
+    /// Replace one exact piece of text in a file. It must occur exactly once, unless you ask for all.
+    Edit "Edit a file" edit(patch::Edit): Changes, builds on Nothing, needs FileOpenWriter;
+    /// Edit a file with SEARCH/REPLACE blocks, or a unified diff. Each search must match exactly once. Every block is applied, or none.
+    Patch "Patch a file" patch(patch::Patch): Changes, builds on Nothing, needs FileOpenWriter;
+    /// Create or overwrite a file, and make its folders. To change part of a file, use edit.
+    Write "Write a file" write(write::Write): Changes, builds on Nothing, needs FileOpenWriter;
     /// Run a shell command, with no input, and get the last 2000 lines or 50 KiB of its output. Each call starts afresh in the working directory.
-    Bash bash(bash::Bash): Changes, builds on Nothing, needs ProcessStart;
+    Bash "Run a command" bash(bash::Bash): Changes, builds on Nothing, needs ProcessStart;
     /// Like bash, in one lasting shell: the directory, variables and functions carry over. A timeout ends only that command.
-    Shell shell(bash::Bash): Changes, builds on EarlierCalls, needs XShellRun;
+    Shell "Run in the lasting shell" shell(bash::Bash): Changes, builds on EarlierCalls, needs XShellRun;
     /// Start a command in the background, such as a server, or an interactive program on a terminal. Gives its job id.
-    JobStart job_start(jobs::Start): Changes, builds on Nothing, needs ProcessStart;
+    JobStart "Start a job" job_start(jobs::Start): Changes, builds on Nothing, needs ProcessStart;
     /// Get what a job has printed since you last asked, and whether it has ended.
-    JobOutput job_output(jobs::Output): Reads, builds on EarlierCalls, needs ProcessStart;
+    JobOutput "Read a job's output" job_output(jobs::Output): Reads, builds on EarlierCalls, needs ProcessStart;
     /// Send input to a job. On a terminal these are keys: "\r" is Enter, "\u0003" Ctrl-C and "\u001b" Escape.
-    JobInput job_input(jobs::Input): Changes, builds on EarlierCalls, needs ProcessStart;
+    JobInput "Send input to a job" job_input(jobs::Input): Changes, builds on EarlierCalls, needs ProcessStart;
     /// See what a job's terminal shows, as plain text, with the cursor's position.
-    JobScreen job_screen(jobs::Named): Reads, builds on EarlierCalls, needs XTerminalScreen;
+    JobScreen "See a job's screen" job_screen(jobs::Named): Reads, builds on EarlierCalls, needs XTerminalScreen;
     /// End a job, and all that it started.
-    JobKill job_kill(jobs::Named): Changes, builds on EarlierCalls, needs ProcessStart;
+    JobKill "End a job" job_kill(jobs::Named): Changes, builds on EarlierCalls, needs ProcessStart;
 }
 
 impl Tool {
-    /// `read`, `find`, `grep`, `patch`, `write` and `bash`.
+    /// `read`, `find`, `grep`, `edit`, `patch`, `write` and `bash`.
     pub const STANDARD: &[Self] =
-        &[Self::Read, Self::Find, Self::Grep, Self::Patch, Self::Write, Self::Bash];
+        &[Self::Read, Self::Find, Self::Grep, Self::Edit, Self::Patch, Self::Write, Self::Bash];
+
+    /// What a model needs for a command that has become a job.
+    pub const FOR_JOBS: &[Self] = &[Self::JobOutput, Self::JobInput, Self::JobKill];
+
+    /// Whether it runs or steers a command, which may reach anything.
+    pub fn is_about_a_command(self) -> bool {
+        matches!(self.needs(), Method::ProcessStart | Method::XShellRun)
+    }
 
     /// The schema for an API's strict mode: every argument is required, and an optional one may be null.
     pub fn strict_schema(self) -> Map<String, Value> {

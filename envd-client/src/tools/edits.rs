@@ -1,10 +1,10 @@
-//! SEARCH/REPLACE blocks.
+//! Changes to a text: SEARCH/REPLACE blocks, the hunks of a diff, or one plain replacement.
 
 use std::cell::LazyCell;
 use std::ops::Range;
 
 use super::folded::Folded;
-use super::{near, text};
+use super::{near, text, unified};
 
 const START: &str = "<<<<<<< SEARCH";
 const DIVIDER: &str = "=======";
@@ -16,6 +16,22 @@ pub(super) struct Edit {
     body: String,
     /// Where each line `=======` is. A merge conflict or an underlined heading has some of its own.
     dividers: Vec<Range<usize>>,
+    shape: Shape,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Shape {
+    Block,
+    /// It matches whole lines only. Of several matches, the one on this line is meant.
+    Hunk(Option<usize>),
+}
+
+impl From<unified::Hunk> for Edit {
+    fn from(unified::Hunk { line, old, new }: unified::Hunk) -> Self {
+        let parting = old.len() + 1;
+        let dividers = std::iter::once(parting..parting).collect();
+        Self { body: format!("{old}\n{new}\n"), dividers, shape: Shape::Hunk(line) }
+    }
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<Edit>, String> {
@@ -30,6 +46,11 @@ pub(super) fn parse(text: &str) -> Result<Vec<Edit>, String> {
         }
     }
     if edits.is_empty() {
+        edits.extend(
+            unified::parse(text.trim_start_matches('\u{feff}'))?.into_iter().map(Edit::from),
+        );
+    }
+    if edits.is_empty() {
         return Err(format!(
             "edits has no block. Each is the line `{START}`, the old text, the line `{DIVIDER}`, the new \
              text, and the line `{END}`."
@@ -40,7 +61,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Edit>, String> {
 
 impl Edit {
     fn parse(lines: &mut std::str::Lines, number: usize) -> Result<Self, String> {
-        let mut edit = Self { body: String::new(), dividers: Vec::new() };
+        let mut edit = Self { body: String::new(), dividers: Vec::new(), shape: Shape::Block };
         let is_ended = loop {
             let Some(line) = lines.next() else { break false };
             let start = edit.body.len();
@@ -92,7 +113,19 @@ impl<F: FnOnce() -> Folded> Haystack<'_, F> {
         let readings: Vec<_> = edit.readings().collect();
         let matching = readings[1..].partition_point(|(search, _)| !self.find(search).is_empty());
         let (search, replacement) = readings[matching];
-        let span = match &self.find(search)[..] {
+        let mut found = self.find(search);
+        if let Shape::Hunk(line) = edit.shape {
+            let starts_line = |at: usize| at == 0 || self.text[..at].ends_with('\n');
+            let ends_line = |at: usize| at == self.text.len() || starts_line(at);
+            found.retain(|span| starts_line(span.start) && ends_line(span.end));
+            let is_meant = |span: &Range<usize>| {
+                Some(self.text[..span.start].matches('\n').count() + 1) == line
+            };
+            if found.len() > 1 && found.iter().any(is_meant) {
+                found.retain(is_meant);
+            }
+        }
+        let span = match &found[..] {
             [span] => span.clone(),
             [] => return Err(self.not_found(search, number)),
             all => {
@@ -134,7 +167,6 @@ pub(super) fn apply(text: &str, edits: &[Edit]) -> Result<String, String> {
     let mut spans = Vec::new();
     for (edit, number) in edits.iter().zip(1..) {
         let (span, replacement) = haystack.locate(edit, number)?;
-        let replacement = text::restore(replacement, &text[span.clone()])?;
         spans.push((span, number, replacement));
     }
     spans.sort_by_key(|(span, ..)| span.start);
@@ -143,10 +175,55 @@ pub(super) fn apply(text: &str, edits: &[Edit]) -> Result<String, String> {
     {
         return Err(format!("Edit {one} and edit {other} overlap. Make them one."));
     }
+    splice(text, spans.into_iter().map(|(span, _, replacement)| (span, replacement)))
+}
+
+/// Replaces the one occurrence of `old`, or `all` of them. Also gives how many there were.
+pub(super) fn replace(
+    text: &str,
+    old: &str,
+    new: &str,
+    all: bool,
+) -> Result<(String, usize), String> {
+    let (exact, old) = (Folded::line_endings(text), Folded::line_endings(old).text);
+    if old.is_empty() {
+        return Err("`old` is empty; to make a file, use write.".into());
+    }
+    let spans = if all { exact.find_all(&old) } else { exact.find(&old) };
+    match spans.len() {
+        0 => {
+            let advice = near::describe(text, &old);
+            let advice = advice.as_deref().unwrap_or("Read the file, and copy its text exactly.");
+            Err(format!("`old` was not found. {advice}"))
+        }
+        count if count == 1 || all => {
+            Ok((splice(text, spans.into_iter().map(|span| (span, new)))?, count))
+        }
+        count => {
+            let at_least = if count == Folded::MAX_FOUND { "at least " } else { "" };
+            Err(format!(
+                "`old` occurs {at_least}{count} times. Add the lines around it, or set `all`."
+            ))
+        }
+    }
+}
+
+/// The spans are in order, and apart.
+fn splice<'a>(
+    text: &str,
+    spans: impl Iterator<Item = (Range<usize>, &'a str)>,
+) -> Result<String, String> {
     let (mut new, mut kept) = (String::with_capacity(text.len()), 0);
-    for (span, _, replacement) in spans {
+    // Where the line of the last span ends, and how. A long line may hold very many.
+    let mut line = (0, "");
+    for (span, replacement) in spans {
         let old = &text[span.clone()];
-        let endings = if old.contains('\n') { old } else { line_ending(text, &span) };
+        let replacement = text::restore(replacement, old)?;
+        if span.start >= line.0 {
+            let end = text[span.start..].find('\n').map_or(text.len(), |at| span.start + at + 1);
+            line = (end, line_ending(text, &span));
+        }
+        let endings = if old.contains('\n') { old } else { line.1 };
         new.extend([&text[kept..span.start], &text::with_endings_of(&replacement, endings)]);
         kept = span.end;
     }
@@ -169,6 +246,40 @@ mod tests {
             format!("note\n<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE\n")
         };
         apply(text, &parse(&edits.iter().map(block).collect::<String>())?)
+    }
+
+    #[test]
+    fn a_diff_goes_by_its_lines_and_not_by_its_counts() {
+        let diffed = |text, diff| apply(text, &parse(diff)?);
+        let wrong_counts = "--- a/f\n+++ b/f\n@@ -9,9 +9,9 @@\n a\n\n-b\n+B\n+C\n```\n";
+        assert_eq!(
+            diffed("a\r\n\r\nb\r\nz\r\n", wrong_counts).unwrap(),
+            "a\r\n\r\nB\r\nC\r\nz\r\n"
+        );
+        assert_eq!(diffed("ax\nx\nx\n", "@@ -3 +2,0 @@\n-x\n@@\n-ax\n+y\n").unwrap(), "y\nx\n");
+        assert_eq!(
+            diffed("ab\na", "@@\n-a\n\\ No newline at end of file\n+c\n").unwrap(),
+            "ab\nc\n"
+        );
+        for (diff, expected) in [
+            ("@@ -7 +7 @@\n-x\n+y\n", "matches 2 times"),
+            ("@@ -0,0 +1 @@\n+y\n", "hunk 1 has no line of the file"),
+            ("@@\n-x\n--- b\n+++ b\n@@\n-x\n", "several files"),
+            ("@@\n-x\nstray\n", "starts with none"),
+        ] {
+            let error = diffed("x\nx\n", diff).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_replacement_is_exact_and_single_unless_all_are_asked_for() {
+        assert_eq!(replace("a\r\nb\r\n", "a\nb", "c\nd", false).unwrap().0, "c\r\nd\r\n");
+        assert_eq!(replace(&"aa ".repeat(200), "a", "b", true).unwrap(), ("bb ".repeat(200), 400));
+        assert!(replace("aaa", "aa", "b", false).unwrap_err().contains("occurs 2 times"));
+        assert!(
+            replace("\tif a:\n", "  if a:", "b", false).unwrap_err().contains("the file has tabs")
+        );
     }
 
     #[test]

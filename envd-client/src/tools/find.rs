@@ -9,7 +9,7 @@ use globset::GlobBuilder;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::budget::{Head, MAX_BYTES, with_notes};
+use super::budget::{Head, with_notes};
 use super::{Answer, Workbench};
 
 const MAX_FILES: NonZero<usize> = NonZero::new(1000).unwrap();
@@ -66,12 +66,13 @@ impl Workbench {
             }
         }
 
-        let mut head = Head::default();
+        let mut head = Head::within(self.terms.max_result_bytes);
         let fits = newest.into_sorted_vec().iter().all(|(_, path)| head.push(path));
         let note = match count {
             0 => "No files matched.".into(),
             count if !fits => format!(
-                "\n{count} files matched; the list is cut at {MAX_BYTES} bytes. Narrow the pattern."
+                "\n{count} files matched; the list is cut at {} bytes. Narrow the pattern.",
+                head.max_bytes
             ),
             count if count > limit => format!(
                 "\n{count} files matched; returned first {limit}. Narrow the pattern for the rest."

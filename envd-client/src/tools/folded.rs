@@ -67,6 +67,12 @@ impl Folded {
         }
     }
 
+    /// Every span of the original that matches, and none that overlaps an earlier one.
+    pub(super) fn find_all(&self, needle: &str) -> Vec<Range<usize>> {
+        let span = |(start, _)| Some(self.origin(start)?..self.origin(start + needle.len())?);
+        self.text.match_indices(needle).filter_map(span).collect()
+    }
+
     /// The spans of the original that match, overlapping ones included.
     pub(super) fn find(&self, needle: &str) -> Vec<Range<usize>> {
         let (mut spans, mut from) = (Vec::new(), 0);

@@ -12,7 +12,7 @@ use ignore::types::{Types, TypesBuilder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::budget::{Head, MAX_BYTES, MAX_LINES, with_notes};
+use super::budget::{Head, MAX_LINES, with_notes};
 use super::find::{by_ending, check_glob};
 use super::{Answer, Workbench};
 
@@ -83,7 +83,10 @@ impl Workbench {
             (root, relative) => format!("{}/{relative}", root.trim_end_matches('/')),
         };
 
-        let mut listing = Listing::new(limit, params.context_lines.into());
+        let mut listing = Listing {
+            head: Head::within(self.terms.max_result_bytes),
+            ..Listing::new(limit, params.context_lines.into())
+        };
         let mut files = self.session.grep(params);
         while !listing.has_more
             && !listing.head.is_full
@@ -105,7 +108,10 @@ impl Workbench {
         let notes = [
             has_more.then(|| format!("Showing first {limit} {unit}; more remain.")),
             (head.is_full).then(|| {
-                format!("Cut at {MAX_LINES} lines or {MAX_BYTES} bytes. Narrow the search.")
+                format!(
+                    "Cut at {MAX_LINES} lines or {} bytes. Narrow the search.",
+                    self.terms.max_result_bytes
+                )
             }),
             is_cut.then(|| {
                 format!(

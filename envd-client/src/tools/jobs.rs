@@ -1,10 +1,11 @@
 //! Commands in the background, and their terminals.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use eip_settings::in_words;
-use eip_spec::types::Cleanup;
+use eip_spec::types::{Cleanup, Phase};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
@@ -15,7 +16,7 @@ use super::bash::{answer, duration, failed};
 use super::budget::with_notes;
 use super::printed::since;
 use super::script::{self, Place};
-use super::{Answer, Workbench};
+use super::{Answer, Failure, Reply, Workbench};
 use crate::{Child, ChildStdin, Result};
 
 const TERMINAL: (u16, u16) = (120, 40);
@@ -57,6 +58,8 @@ struct Job {
     stdin: Mutex<Option<ChildStdin>>,
     /// How much of its output has been shown.
     told: Mutex<u64>,
+    /// It was killed at the timeout that it had as a `bash` command.
+    has_run_out: AtomicBool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -88,17 +91,57 @@ pub(super) struct Input {
     id: usize,
     /// What to send. No newline is added.
     text: String,
+    /// Then end its input, for a command that reads to the end.
+    #[serde(default)]
+    close: bool,
 }
 
 impl Workbench {
     pub(super) async fn job_start(&self, Start { command, terminal }: Start) -> Answer {
         script::check(&command)?;
-        let (mut child, moved) =
+        let (child, moved) =
             self.in_directory(|place| self.spawn_job(&command, place, terminal)).await?;
+        Ok(with_notes(format!("Started job {}.", self.add_job(child, terminal).0), moved))
+    }
+
+    fn add_job(&self, mut child: Child, has_terminal: bool) -> (usize, Arc<Job>) {
         let stdin = child.stdin.take().into();
+        let job =
+            Arc::new(Job { child, has_terminal, stdin, told: 0.into(), has_run_out: false.into() });
         let mut jobs = self.jobs.lock();
-        jobs.started.push(Arc::new(Job { child, has_terminal: terminal, stdin, told: 0.into() }));
-        Ok(with_notes(format!("Started job {}.", jobs.last_id()), moved))
+        jobs.started.push(job.clone());
+        (jobs.last_id(), job)
+    }
+
+    /// For a `bash` command that has kept its caller waiting. `rest` is what is left of its timeout.
+    pub(super) async fn go_on_as_job(
+        &self,
+        child: Child,
+        rest: Option<Duration>,
+        mut notes: Vec<String>,
+    ) -> Answer<Reply> {
+        let (id, job) = self.add_job(child, false);
+        if let Some(rest) = rest {
+            // A weak hold, so that the timer keeps no Session open.
+            let job = Arc::downgrade(&job);
+            tokio::spawn(async move {
+                tokio::time::sleep(rest).await;
+                let job = job.upgrade()?;
+                let is_running =
+                    job.child.inspect().await.ok()?.0.details().phase == Phase::Running;
+                job.has_run_out.store(is_running, Relaxed);
+                is_running.then(|| job.child.kill())?.await.ok()
+            });
+        }
+        // The command has started, so no failure here may have it run again.
+        let reply = self.look_at_job(id, &job).await.map_err(Failure::doubt)?;
+        notes.extend(reply.job.map(|_| {
+            format!(
+                "It goes on as job {id}. Call job_output with `wait` for more, job_input if it waits for \
+                 input, or job_kill"
+            )
+        }));
+        Ok(Reply { text: with_notes(reply.text, notes), ..reply })
     }
 
     async fn spawn_job(&self, script: &str, place: Place, has_terminal: bool) -> Result<Child> {
@@ -112,32 +155,48 @@ impl Workbench {
         command.pipe_stdin().spawn().await
     }
 
-    pub(super) async fn job_output(&self, Output { id, wait }: Output) -> Answer {
+    pub(super) async fn job_output(&self, Output { id, wait }: Output) -> Answer<Reply> {
         let job = self.job(id)?;
         if let Some(wait) = duration(wait.filter(|&wait| wait != 0.0))? {
             // The look that follows tells how the job is.
-            _ = timeout(wait, job.child.wait()).await;
+            _ = timeout(wait.min(self.terms.yield_after.unwrap_or(wait)), job.child.exited()).await;
         }
+        Ok(self.look_at_job(id, &job).await?)
+    }
+
+    async fn look_at_job(&self, id: usize, job: &Job) -> Result<Reply> {
         let mut told = job.told.lock().await;
         let (status, output) = job.child.inspect().await?;
         let new = since(output.stdout, *told);
         let mut shown = self.show(&new).await?;
         *told = new.end_offset;
-        let is_running = status.details().cleanup == Cleanup::Pending;
-        let failure = failed(&status).filter(|_| !is_running);
+        let is_running = status.details().phase == Phase::Running;
+        let failure = match job.has_run_out.load(Relaxed) {
+            _ if is_running => None,
+            true => Some("Command timed out".into()),
+            false => failed(&status),
+        };
         if failure.is_none() {
             let state = if is_running { "Still running" } else { "Command exited with code 0" };
             shown.notes.push(state.into());
         }
-        answer(shown, failure)
+        if !is_running && status.details().cleanup == Cleanup::Pending {
+            shown.notes.push("What it has started in the background still runs".into());
+        }
+        Ok(Reply {
+            exit_code: status.code(),
+            job: is_running.then_some(id),
+            ..answer(shown, failure)
+        })
     }
 
-    pub(super) async fn job_input(&self, Input { id, text }: Input) -> Answer {
+    pub(super) async fn job_input(&self, Input { id, text, close }: Input) -> Answer {
         let job = self.job(id)?;
         let mut stdin = job.stdin.lock().await;
         let stdin = stdin.as_mut().ok_or("the job takes no input")?;
         let sent = timeout(INPUT_PATIENCE, async {
-            stdin.write_all(text.as_bytes()).await.and(stdin.flush().await)
+            stdin.write_all(text.as_bytes()).await?;
+            if close { stdin.shutdown().await } else { stdin.flush().await }
         });
         match sent
             .await

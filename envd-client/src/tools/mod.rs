@@ -32,13 +32,16 @@ mod patch;
 mod plain;
 mod printed;
 mod read;
+mod reply;
 mod script;
 mod text;
 mod toolbox;
+mod unified;
 mod workbench;
 mod write;
 
 pub use self::catalog::Tool;
 use self::failure::{Answer, Failure};
-pub use self::toolbox::{Reply, Toolbox};
+pub use self::reply::{Picture, Reply};
+pub use self::toolbox::{Terms, Toolbox};
 use self::workbench::Workbench;

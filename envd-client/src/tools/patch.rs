@@ -1,4 +1,4 @@
-//! `patch`.
+//! `patch` and `edit`.
 
 use std::time::Duration;
 
@@ -17,16 +17,54 @@ const ATTEMPTS: u32 = 48;
 pub(super) struct Patch {
     /// The file.
     path: String,
-    #[schemars(description = "One or more blocks, each matched against the file as it is now:\n\
-                              <<<<<<< SEARCH\nold text\n=======\nnew text\n>>>>>>> REPLACE")]
+    #[schemars(
+        description = "A unified diff of this file, or one or more blocks, each matched against the file as it is now:\n\
+                              <<<<<<< SEARCH\nold text\n=======\nnew text\n>>>>>>> REPLACE"
+    )]
     edits: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Edit {
+    /// The file.
+    path: String,
+    /// The text to replace, exactly as the file has it.
+    old: String,
+    /// The text to put in its place.
+    new: String,
+    /// Replace every occurrence.
+    #[serde(default)]
+    all: bool,
 }
 
 impl Workbench {
     pub(super) async fn patch(&self, Patch { path, edits }: Patch) -> Answer {
-        let file = self.resolve(&path)?;
-        let path = file.as_str();
         let edits = edits::parse(&edits)?;
+        self.change(&path, |old| {
+            let new = edits::apply(old, &edits)?;
+            let note = match edits::adds_divider(old, &new) {
+                true => " A block had a further line `=======`, which is now in the file.",
+                false => "",
+            };
+            Ok(Changed { new, count: edits.len(), note })
+        })
+        .await
+    }
+
+    pub(super) async fn edit(&self, Edit { path, old, new, all }: Edit) -> Answer {
+        self.change(&path, |text| {
+            edits::replace(text, &old, &new, all).map(|(new, count)| Changed {
+                new,
+                count,
+                note: "",
+            })
+        })
+        .await
+    }
+
+    async fn change(&self, path: &str, change: impl Fn(&str) -> Result<Changed, String>) -> Answer {
+        let file = self.resolve(path)?;
+        let path = file.as_str();
         let _turn = self.changing.lock().await;
         // It starts again from what another writer has left, rather than overwrite that.
         for attempt in 1..=ATTEMPTS {
@@ -35,13 +73,13 @@ impl Workbench {
                 return Err(why.into());
             }
             let Some(old) = unless_changed(self.session.read(path).await)? else { continue };
-            let (new, note) = patched(&old, &edits).map_err(|why| {
+            let (new, count, note) = changed(&old, &change).map_err(|why| {
                 let gap = if why.contains('\n') { "\n\n" } else { " " };
                 format!("{why}{gap}`{path}` was not changed.")
             })?;
             if unless_changed(self.save_over(path, &old, &new).await)? == Some(true) {
-                let plural = if edits.len() == 1 { "" } else { "s" };
-                return Ok(format!("Applied {} edit{plural} to {path}.{note}", edits.len()));
+                let plural = if count == 1 { "" } else { "s" };
+                return Ok(format!("Applied {count} edit{plural} to {path}.{note}"));
             }
             // Hosts that all came again at once would get in each other's way again.
             let pause = getrandom::u32().unwrap_or(0) % (attempt * 8);
@@ -69,8 +107,17 @@ fn unless_changed<T>(result: crate::Result<T>) -> crate::Result<Option<T>> {
     }
 }
 
-/// The new bytes, and a note on them.
-fn patched(bytes: &[u8], edits: &[edits::Edit]) -> Result<(Vec<u8>, &'static str), String> {
+struct Changed {
+    new: String,
+    count: usize,
+    note: &'static str,
+}
+
+/// The new bytes, the number of edits, and a note on them.
+fn changed(
+    bytes: &[u8],
+    change: impl Fn(&str) -> Result<Changed, String>,
+) -> Result<(Vec<u8>, usize, &'static str), String> {
     let old = Text::decode(bytes);
     if !old.is_exact {
         return Err("The file is marked as UTF-16, but some of it is not.".into());
@@ -78,11 +125,7 @@ fn patched(bytes: &[u8], edits: &[edits::Edit]) -> Result<(Vec<u8>, &'static str
     if old.content.contains('\0') && old.content.contains(is_stand_in) {
         return Err("The file is binary.".into());
     }
-    let new = edits::apply(&old.content, edits)?;
+    let Changed { new, count, note } = change(&old.content)?;
     old.admit(&new)?;
-    let note = match edits::adds_divider(&old.content, &new) {
-        true => " A block had a further line `=======`, which is now in the file.",
-        false => "",
-    };
-    Ok((old.encode(&new), note))
+    Ok((old.encode(&new), count, note))
 }

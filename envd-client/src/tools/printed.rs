@@ -6,7 +6,7 @@ use eip_spec::types::{FileOpenWriter, OutputInfo, OutputSlice, WriteMode, XOutpu
 use eip_spec::{Data, shell_quoted};
 
 use super::Workbench;
-use super::budget::{MAX_BYTES, MAX_LINES, tail};
+use super::budget::{MAX_LINES, tail};
 use super::plain::plain;
 use crate::{Error, OutputStream, Result, size};
 
@@ -37,6 +37,7 @@ impl Workbench {
 
     /// Gives the tail. If that is not all, the whole goes to a log in the guest.
     pub(super) async fn show(&self, part: &OutputSlice) -> Result<Shown> {
+        let most = self.terms.max_result_bytes;
         let mut recent = Vec::new();
         let mut start = part.end_offset;
         let mut text = String::new();
@@ -47,15 +48,15 @@ impl Workbench {
             let has_gap = (older.len() as u64) < start - from;
             start = start.saturating_sub(older.len() as u64);
             recent.splice(..0, older);
-            text = plain(&recent, 2 * MAX_BYTES);
+            text = plain(&recent, 2 * most);
             if has_gap {
                 dropped = start - part.start_offset;
             }
-            if has_gap || start <= part.start_offset || tail(&text).len() < text.len() {
+            if has_gap || start <= part.start_offset || tail(&text, most).len() < text.len() {
                 break;
             }
         }
-        let shown = tail(&text);
+        let shown = tail(&text, most);
         let mut notes = Vec::new();
         if shown.len() < text.len() || start > part.start_offset + dropped {
             let whole = match self.save(part).await {
@@ -66,7 +67,7 @@ impl Workbench {
                 }
                 Err(error) => format!("The full output could not be saved: {}", in_words(error)),
             };
-            notes.push(format!("Showing last {MAX_LINES} lines or {MAX_BYTES} bytes. {whole}"));
+            notes.push(format!("Showing last {MAX_LINES} lines or {most} bytes. {whole}"));
         }
         let dropped = dropped.saturating_add(part.dropped_bytes);
         if dropped > 0 {

@@ -12,11 +12,13 @@ use serde::Deserialize;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use tokio_util::io::StreamReader;
 
-use super::budget::{Head, MAX_BYTES, MAX_LINES, with_notes};
+use super::budget::{Head, MAX_LINES, with_notes};
 use super::text;
-use super::{Answer, Workbench};
+use super::{Answer, Picture, Reply, Workbench};
 
 const SNIFFED_BYTES: u64 = 4096;
+/// In base64 that is 5 MB, the most that the usual models take.
+const MAX_PICTURE_BYTES: u64 = 3_750_000;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Read {
@@ -35,34 +37,59 @@ struct Page {
 }
 
 impl Workbench {
-    pub(super) async fn read(&self, Read { path, offset, limit }: Read) -> Answer {
+    pub(super) async fn read(&self, Read { path, offset, limit }: Read) -> Answer<Reply> {
         let path = self.resolve(&path)?;
-        self.expect_file(&path).await?;
+        let (len, most) = (self.expect_file(&path).await?, self.terms.max_result_bytes);
         let first = offset.map_or(1, NonZero::get);
         let wanted = limit.map_or(MAX_LINES, |limit| limit.get().min(MAX_LINES));
-        let mut page = Page { head: Head::default(), wanted, has_more: false };
+        let mut page = Page { head: Head::within(most), wanted, has_more: false };
         if !self.read_clean_text(&path, first - 1, &mut page).await? {
-            page.head = Head::default();
+            if let Some(reply) = self.picture(&path, len).await? {
+                return Ok(reply);
+            }
+            page.head = Head::within(most);
             self.read_any_text(&path, first - 1, &mut page).await?;
         }
         let Page { head, has_more, .. } = page;
         let next = first.saturating_add(head.rows as u64);
-        match (head.rows, has_more) {
+        let text: Answer = match (head.rows, has_more) {
             (0, true) => Ok(format!(
-                "[Line {first} is longer than the {MAX_BYTES} byte limit. Use bash to see part of it, or offset={} to skip it.]",
+                "[Line {first} is longer than the {most} byte limit. Use bash to see part of it, or offset={} to skip it.]",
                 first + 1
             )),
             (0, false) if first > 1 => Err("offset exceeds file length".into()),
             _ => {
                 let cause =
-                    if head.is_full { format!(" ({MAX_BYTES} byte limit)") } else { String::new() };
+                    if head.is_full { format!(" ({most} byte limit)") } else { String::new() };
                 let note = format!(
                     "Showing lines {first}-{}{cause}. Use offset={next} to continue.",
                     next - 1
                 );
                 Ok(with_notes(head.text, has_more.then_some(note)))
             }
+        };
+        text.map(Reply::from)
+    }
+
+    async fn picture(&self, path: &FilePath, len: u64) -> Answer<Option<Reply>> {
+        let mut file = AsyncReadExt::take(self.session.open_file(path.as_str()).await?, 12);
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).await?;
+        let media_type = match bytes[..] {
+            [0x89, b'P', b'N', b'G', ..] => "image/png",
+            [0xff, 0xd8, 0xff, ..] => "image/jpeg",
+            [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => "image/gif",
+            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P'] => "image/webp",
+            _ => return Ok(None),
+        };
+        file.set_limit(MAX_PICTURE_BYTES);
+        if len > MAX_PICTURE_BYTES
+            || file.read_to_end(&mut bytes).await? as u64 == MAX_PICTURE_BYTES
+        {
+            return Err(format!("the picture has over {MAX_PICTURE_BYTES} bytes. Make a smaller copy with bash, and read that.").into());
         }
+        let text = format!("{} is a picture ({media_type}, {} bytes).", path.as_str(), bytes.len());
+        Ok(Some(Reply { picture: Some(Picture { media_type, bytes }), ..text.into() }))
     }
 
     /// The daemon skips the earlier lines. Gives false if the file is not strict text.
@@ -78,7 +105,7 @@ impl Workbench {
                 ..FileReadText::new(
                     path.clone(),
                     (page.wanted - page.head.rows) as u64,
-                    MAX_BYTES as u64 + 2,
+                    page.head.max_bytes as u64 + 2,
                 )
             };
             let answer = match self.session.call(read).await {
@@ -109,15 +136,15 @@ impl Workbench {
         page: &mut Page,
     ) -> Answer<()> {
         let mut content = self.open_as_utf8(path).await?;
-        let mut line = Vec::new();
-        while skipped > 0 && piece(&mut content, &mut line).await? {
+        let (mut line, most) = (Vec::new(), page.head.max_bytes);
+        while skipped > 0 && piece(&mut content, &mut line, most).await? {
             skipped -= u64::from(line.ends_with(b"\n"));
         }
-        while !page.is_done() && piece(&mut content, &mut line).await? {
+        while !page.is_done() && piece(&mut content, &mut line, most).await? {
             let line = text::with_stand_ins(&line);
             page.head.push(text::split_ending(&text::shown(&line)).0);
         }
-        page.has_more = page.head.is_full || piece(&mut content, &mut line).await?;
+        page.has_more = page.head.is_full || piece(&mut content, &mut line, most).await?;
         Ok(())
     }
 
@@ -152,7 +179,11 @@ impl Page {
 }
 
 /// A line, or enough of one to know that it is too long. Gives false at the end.
-async fn piece(content: &mut (impl AsyncBufRead + Unpin), line: &mut Vec<u8>) -> Answer<bool> {
+async fn piece(
+    content: &mut (impl AsyncBufRead + Unpin),
+    line: &mut Vec<u8>,
+    most: usize,
+) -> Answer<bool> {
     line.clear();
-    Ok(content.take(MAX_BYTES as u64 + 2).read_until(b'\n', line).await? > 0)
+    Ok(content.take(most as u64 + 2).read_until(b'\n', line).await? > 0)
 }

@@ -2,14 +2,15 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use eip_settings::in_words;
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::arguments::{self, Arguments};
-use super::budget::with_notes;
-use super::{Answer, Failure, Tool, Workbench, check};
+use super::budget::{MAX_BYTES, with_notes};
+use super::{Answer, Failure, Reply, Tool, Workbench, check};
 use crate::{Loss, MendingSession, Result, Session};
 
 /// A bundle of tools, bound to an environment and a directory. Calls may overlap, and wait their turn
@@ -34,14 +35,31 @@ struct State {
     has_lost_files: bool,
 }
 
-/// What to show the model.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What a [`Toolbox`] does to suit its client.
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Reply {
-    /// The result, or why there is none.
-    pub text: String,
-    /// Whether the call failed. A command that exits with anything but 0 has.
-    pub is_error: bool,
+pub struct Terms {
+    /// A `bash` command that still runs after this long goes on as a job, and no call waits longer for
+    /// one. Its input is then open, and [`Tool::FOR_JOBS`] are served too.
+    pub yield_after: Option<Duration>,
+    /// The most that one result holds, beside its notes. It is 51,200 by default, and at least 1,000.
+    pub max_result_bytes: usize,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self { yield_after: None, max_result_bytes: MAX_BYTES }
+    }
+}
+
+impl Terms {
+    /// The tools that are served when `asked` are asked for, in their usual order.
+    pub fn tools(&self, asked: &[Tool]) -> Vec<Tool> {
+        let yields = self.yield_after.is_some() && asked.contains(&Tool::Bash);
+        let is_served =
+            |tool: &Tool| asked.contains(tool) || yields && Tool::FOR_JOBS.contains(tool);
+        Tool::ALL.iter().copied().filter(is_served).collect()
+    }
 }
 
 impl Toolbox {
@@ -53,9 +71,19 @@ impl Toolbox {
         directory: &str,
         tools: &[Tool],
     ) -> Result<Self> {
-        let session = session.into();
-        let tools: Vec<_> = Tool::ALL.iter().copied().filter(|tool| tools.contains(tool)).collect();
-        let bench = Workbench::open(session.session().queueing(), directory, &tools).await?;
+        Self::open_with(session, directory, tools, Terms::default()).await
+    }
+
+    /// Like [`Toolbox::open`], on other terms.
+    pub async fn open_with(
+        session: impl Into<MendingSession>,
+        directory: &str,
+        tools: &[Tool],
+        mut terms: Terms,
+    ) -> Result<Self> {
+        let (session, tools) = (session.into(), terms.tools(tools));
+        terms.max_result_bytes = terms.max_result_bytes.clamp(1000, 1 << 20);
+        let bench = Workbench::open(session.session().queueing(), directory, &tools, terms).await?;
         check::is_folder(&bench.session, &bench.directory).await?;
         let state = State { bench: bench.into(), doubt: None, news: None, has_lost_files: false };
         Ok(Self { session, tools, state: state.into(), turn: ().into() })
@@ -90,10 +118,9 @@ impl Toolbox {
             }
             Err(why) => (Err(why), None),
         };
-        let is_error = answer.is_err();
-        let (Ok(text) | Err(text)) = answer;
+        let reply = answer.unwrap_or_else(Reply::failure);
         let news = self.state.lock().news.take().map(|loss| loss.to_string());
-        Reply { text: with_notes(text, note.into_iter().chain(news)), is_error }
+        Reply { text: with_notes(reply.text, note.into_iter().chain(news)), ..reply }
     }
 
     fn understand(&self, name: &str, given: Value) -> Result<(Tool, Arguments), String> {
@@ -107,7 +134,7 @@ impl Toolbox {
     }
 
     /// Runs a call in the next Session if it found the last one gone, and had changed nothing.
-    async fn persist(&self, tool: Tool, arguments: &Value) -> Result<String, String> {
+    async fn persist(&self, tool: Tool, arguments: &Value) -> Result<Reply, String> {
         let meant_for = self.bench();
         let mut answer = self.attempt(tool, arguments, &meant_for).await;
         if let Err(Failure::Unreached(_)) = answer {
@@ -117,14 +144,19 @@ impl Toolbox {
             }
         }
         match answer {
-            Ok(text) => Ok(text),
+            Ok(reply) => Ok(reply),
             Err(Failure::Plain(text)) => Err(text),
             Err(Failure::Unreached(error)) => Err(unreached(error)),
             Err(Failure::Doubt(cause)) => Err(self.doubt(tool, arguments, &cause).await),
         }
     }
 
-    async fn attempt(&self, tool: Tool, arguments: &Value, meant_for: &Arc<Workbench>) -> Answer {
+    async fn attempt(
+        &self,
+        tool: Tool,
+        arguments: &Value,
+        meant_for: &Arc<Workbench>,
+    ) -> Answer<Reply> {
         let bench = self.prepare().await?;
         let is_out_of_date = {
             let state = self.state.lock();

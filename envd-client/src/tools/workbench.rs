@@ -4,13 +4,14 @@ use eip_spec::types::FilePath;
 use parking_lot::Mutex;
 
 use super::check::Survey;
-use super::{Failure, Tool, jobs};
+use super::{Failure, Terms, Tool, jobs};
 use crate::{Result, Session};
 
 /// Each tool is a method of this. All that it holds ends with its Session.
 pub(super) struct Workbench {
     pub(super) session: Session,
     pub(super) directory: FilePath,
+    pub(super) terms: Terms,
     pub(super) survey: Survey,
     pub(super) jobs: Mutex<jobs::Jobs>,
     /// Patches take turns, so that they do not make each other start again.
@@ -18,15 +19,20 @@ pub(super) struct Workbench {
 }
 
 impl Workbench {
-    pub(super) async fn open(session: Session, directory: &str, tools: &[Tool]) -> Result<Self> {
+    pub(super) async fn open(
+        session: Session,
+        directory: &str,
+        tools: &[Tool],
+        terms: Terms,
+    ) -> Result<Self> {
         let survey = Survey::take(&session, tools).await?;
         let directory = session.resolve(survey.expand(directory))?;
-        Ok(Self { session, directory, survey, jobs: Mutex::default(), changing: ().into() })
+        Ok(Self { session, directory, terms, survey, jobs: Mutex::default(), changing: ().into() })
     }
 
     /// In the same folder, even if that is gone, so that a command can make it again.
     pub(super) async fn succeeded_in(&self, session: Session, tools: &[Tool]) -> Result<Self> {
-        let next = Self::open(session, self.directory.as_str(), tools).await?;
+        let next = Self::open(session, self.directory.as_str(), tools, self.terms).await?;
         Ok(Self { jobs: self.jobs.lock().successor().into(), ..next })
     }
 

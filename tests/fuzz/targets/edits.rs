@@ -1,4 +1,4 @@
-//! No SEARCH/REPLACE block panics, and any file's bytes survive being taken as text.
+//! No SEARCH/REPLACE block or diff panics, and any file's bytes survive being taken as text.
 
 #![no_main]
 #![expect(dead_code, reason = "a patch needs only a part of these modules")]
@@ -11,13 +11,15 @@ mod folded;
 mod near;
 #[path = "../../../envd-client/src/tools/text.rs"]
 mod text;
+#[path = "../../../envd-client/src/tools/unified.rs"]
+mod unified;
 
 libfuzzer_sys::fuzz_target!(|input: (&[u8], &str, Vec<&str>)| {
     let (bytes, raw, halves) = input;
     let old = text::Text::decode(bytes);
     assert!(!old.is_exact || old.encode(&old.content) == bytes);
     let block = format!("<<<<<<< SEARCH\n{}\n>>>>>>> REPLACE", halves.join("\n=======\n"));
-    for blocks in [raw, &block] {
+    for blocks in [raw, &block, &format!("@@\n{raw}")] {
         if let Ok(edits) = edits::parse(blocks)
             && let Ok(new) = edits::apply(&old.content, &edits)
         {
