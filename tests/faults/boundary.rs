@@ -1,5 +1,6 @@
 //! Identity, sandbox and network, under a daemon of root's and one of an ordinary user's.
 
+mod checkouts;
 mod guards;
 mod sockets;
 
@@ -52,6 +53,16 @@ pub(crate) fn add(suite: &mut Suite) {
             add!("user", as_user, can_confine => $($case),+);
         };
     }
+    macro_rules! add_through_eip {
+        ($($case:ident),+) => {
+            $(suite.add(concat!("boundary::checkouts::", stringify!($case)), can_confine, checkouts::$case);)+
+        };
+    }
+    add_through_eip!(
+        commits_have_the_users_name_in_a_worktree_and_a_submodule,
+        what_is_hidden_cannot_be_read_or_moved_into_view,
+        a_failure_names_the_flag_that_then_mends_it
+    );
     add_for_both!(
         only_the_grants_are_in_reach,
         ordinary_tools_work,

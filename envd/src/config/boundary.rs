@@ -30,6 +30,7 @@ pub(crate) struct ExecutionKeys {
     allow_sudo: Option<bool>,
     extra_read_only_paths: Vec<PathBuf>,
     unguarded_paths: Vec<PathBuf>,
+    hidden_paths: Vec<PathBuf>,
     // How hosts of the mount dialect ask for a sandbox.
     isolation: Option<Isolation>,
     network: Option<Network>,
@@ -96,7 +97,7 @@ pub(super) fn resolve(
         unguarded: unguarded(&keys.execution, granted.as_deref().unwrap_or_default())?,
         git_user: GitUser::from_env(),
         grants: granted,
-        hidden: Vec::new(),
+        hidden: hidden(&keys.execution, grants.is_some())?,
         working_directory: directory.as_str().into(),
     };
     let backend =
@@ -259,6 +260,18 @@ fn unguarded(keys: &ExecutionKeys, grants: &[Granted]) -> Result<Vec<PathBuf>, E
     keys.unguarded_paths.iter().map(check).collect()
 }
 
+fn hidden(keys: &ExecutionKeys, is_restricted: bool) -> Result<Vec<PathBuf>, Error> {
+    let check = |path: &PathBuf| {
+        let refuse = |why| invalid("execution.hidden_paths", format_args!("{path:?} {why}"));
+        match fs::canonicalize(path) {
+            _ if !is_restricted => Err(refuse("can be hidden only from a restricted sandbox")),
+            Ok(real) if path.is_absolute() => Ok(real),
+            _ => Err(refuse("must be an absolute path that exists")),
+        }
+    };
+    keys.hidden_paths.iter().map(check).collect()
+}
+
 fn variables(confinement: &Confinement, uid: u32) -> BTreeMap<String, OsString> {
     let (mut variables, is_restricted) = (environment::inherited(), confinement.grants.is_some());
     let is_proxy =
@@ -316,7 +329,7 @@ impl Confined {
                 let link = std::path::absolute(link).ok()?;
                 Some(real_path(link.parent()?)?.join(link.file_name()?))
             });
-        self.confinement.hidden = private.iter().cloned().chain(links).collect();
+        self.confinement.hidden.extend(private.iter().cloned().chain(links));
         self.hidden = private.iter().filter_map(|path| Some(sys::pin(path).ok()?.0)).collect();
         Ok(())
     }

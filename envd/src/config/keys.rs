@@ -86,6 +86,8 @@ settings! {
         "execution.extra_read_only_paths" = "";
         /// Paths that a sandbox may write, although Git or eip would run what is there
         "execution.unguarded_paths" = "";
+        /// Paths in the grants that a sandbox can neither open nor move
+        "execution.hidden_paths" = "";
         /// In the mount dialect: required, for a sandbox that grants the mounts
         "execution.isolation" = "" [Text EXECUTION_ISOLATION]
         /// In the mount dialect: host or deny
@@ -165,6 +167,7 @@ pub(super) const PATHS: &[&str] = &[
     "default_shell",
     "default_working_directory",
     "execution.extra_read_only_paths.*",
+    "execution.hidden_paths.*",
     "installation_state_directory",
     "monitoring.cgroup_v2_directory",
     "monitoring.filesystems.*",

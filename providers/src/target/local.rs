@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
+use super::{checkout, hiding};
 use crate::{Connection, Error, Place, Result};
 
 /// What commands on this machine may reach. The default confines nothing.
@@ -17,6 +18,8 @@ pub struct Local {
     pub readable: Vec<PathBuf>,
     /// More folders for it to write, or paths that it would guard, such as `.git/hooks`.
     pub writable: Vec<PathBuf>,
+    /// Globs for what a sandbox can neither open nor move, in the folders that it sees.
+    pub hidden: Vec<String>,
     /// Whether they have no network but a loopback of their own.
     pub has_no_network: bool,
     /// Whether the engine samples the machine's load.
@@ -29,6 +32,7 @@ impl Place for Local {
     async fn connect(&self) -> Result<Connection> {
         use eip_envd::{Config, Engine};
         use envd_client::{Device, Endpoint};
+        use futures_util::future::OptionFuture;
 
         let store = crate::Store::for_user().ok().filter(|_| self.is_sandboxed);
         let private = store.iter().flat_map(crate::Store::trusted_folders);
@@ -40,7 +44,13 @@ impl Place for Local {
             _ => Error::spec(error),
         })?;
         let device = Device::connect(Endpoint::pipe(engine.connect())).await?;
-        Ok(Connection::new(device.open_session().await?).then(async move {
+        let identity = OptionFuture::from(self.is_sandboxed.then(checkout::identity));
+        let (session, identity) = tokio::join!(device.open_session(), identity);
+        let session = session?;
+        if let Some(identity) = identity.flatten() {
+            session.write("/run/home/.gitconfig", identity).await?;
+        }
+        Ok(Connection::new(session).then(async move {
             // Closing the Session has said what could not be ended.
             engine.shutdown().await.unwrap_or_else(|error| tracing::debug!("{error}"));
             Ok(())
@@ -53,18 +63,49 @@ impl Place for Local {
     }
 }
 
+/// The real paths that a sandbox is given.
+pub(super) struct Grants {
+    writable: Vec<PathBuf>,
+    pub(super) readable: Vec<PathBuf>,
+    unguarded: Vec<PathBuf>,
+}
+
+impl Grants {
+    pub(super) fn all(&self) -> impl Iterator<Item = &PathBuf> {
+        self.writable.iter().chain(&self.readable)
+    }
+}
+
 impl Local {
+    pub(super) fn grants(&self) -> Result<Grants> {
+        let readable = self.readable.iter().map(|path| real(path)).collect::<Result<Vec<_>>>()?;
+        let mut asked = self.writable.iter().map(|path| real(path)).collect::<Result<Vec<_>>>()?;
+        // Inside a grant it would lift the guards, and a grant for reading says what the user wants.
+        let is_settled = |repository: &PathBuf| {
+            asked.iter().chain(&readable).any(|it| repository.starts_with(it))
+                || readable.iter().any(|it| it.starts_with(repository))
+        };
+        asked.extend(
+            checkout::repository_elsewhere(&real(".".as_ref())?).filter(|it| !is_settled(it)),
+        );
+        let (writable, unguarded) = sort_writable(&asked)?;
+        Ok(Grants { writable, readable, unguarded })
+    }
+
     fn keys(&self) -> Result<Value> {
         let mut keys = json!({ "full_control": true, "device_id": "local" });
         if self.is_sandboxed {
-            let (writable, unguarded) = sort_writable(&self.writable)?;
-            let readable =
-                self.readable.iter().map(|path| real(path)).collect::<Result<Vec<_>>>()?;
+            let grants = self.grants()?;
+            let hidden =
+                hiding::matches(&self.hidden, &real(".".as_ref())?, &Vec::from_iter(grants.all()))?;
+            let hidden = serde_json::to_value(hidden)
+                .map_err(|_| Error::spec("--hide matches a name that is not UTF-8"))?;
+            let Grants { writable, readable, unguarded } = grants;
             let grants = (writable.iter().map(|path| (path, "read_write")))
                 .chain(readable.iter().map(|path| (path, "read_only")))
                 .map(|(path, access)| json!({ "path": path, "access": access }));
             keys["sandbox"] = json!({ "mode": "restricted", "grants": grants.collect::<Vec<_>>() });
-            keys["execution"] = json!({ "unguarded_paths": unguarded });
+            keys["execution"] = json!({ "unguarded_paths": unguarded, "hidden_paths": hidden });
         }
         if self.has_no_network {
             keys["egress"] = json!({ "mode": "deny" });

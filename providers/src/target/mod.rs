@@ -1,7 +1,10 @@
 //! From what `eip --on` takes to a Session that mends itself.
 
+mod advice;
+mod checkout;
 mod daemon;
 mod detached;
+mod hiding;
 mod local;
 mod throwaway;
 
@@ -117,6 +120,11 @@ impl Target {
             Kind::Named(named) => named.definition().docs(),
             _ => String::new(),
         }
+    }
+
+    /// If a boundary is the likely cause of what a failed command has printed, the flag that would lift it.
+    pub fn advice(&self, printed: &str) -> Option<String> {
+        if let Kind::Local(local) = &self.0.kind { local.advice(printed) } else { None }
     }
 
     /// Whether the place itself goes when it is closed.

@@ -34,7 +34,13 @@ impl<'a> Guards<'a> {
         Self { confinement, all: BTreeMap::new() }
     }
 
+    /// Its way is pinned, or it could be moved to a name that the next sandbox does not hide.
     pub(super) fn hide(&mut self, path: PathBuf) {
+        for step in path.ancestors().skip(1) {
+            if self.is_in_writable_grant(step) {
+                self.all.entry(step.into()).or_insert(Guard::Pinned);
+            }
+        }
         self.all.insert(path, Guard::Hidden);
     }
 

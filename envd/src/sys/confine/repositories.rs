@@ -23,6 +23,10 @@ pub(crate) struct GitUser {
 }
 
 impl GitUser {
+    pub(super) fn home(&self) -> Option<&Path> {
+        self.home.as_deref()
+    }
+
     pub(crate) fn from_env() -> Self {
         let path = |name| {
             let path = PathBuf::from(std::env::var(name).ok()?);

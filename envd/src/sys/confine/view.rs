@@ -23,19 +23,31 @@ pub(crate) const SYSTEM_FOLDERS: [&str; 10] =
     ["/proc", "/sys", "/dev", "/run", "/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc"];
 pub(crate) const PROGRAMS: [&str; 5] = ["/usr", "/bin", "/sbin", "/lib", "/lib64"];
 /// What ordinary tools read in `/etc`. None of it holds a secret.
-const SETTINGS: [&str; 21] = [
+const SETTINGS: &[&str] = &[
     "alternatives",
     "ca-certificates",
     "crypto-policies",
+    "debian_version",
+    "fonts",
+    "gai.conf",
     "group",
+    "host.conf",
     "hosts",
+    "inputrc",
     "ld.so.cache",
+    "ld.so.conf",
+    "ld.so.conf.d",
+    "locale.alias",
     "localtime",
+    "maven/logging",
+    "maven/m2.conf",
     "mime.types",
     "nsswitch.conf",
     "os-release",
     "passwd",
+    "perl",
     "pki/ca-trust",
+    "pki/java",
     "pki/tls/cert.pem",
     "pki/tls/certs",
     "protocols",
@@ -45,7 +57,13 @@ const SETTINGS: [&str; 21] = [
     "ssl/certs",
     "ssl/openssl.cnf",
     "terminfo",
+    "timezone",
 ];
+/// Folders in `/etc` whose names go on with a version. Java's `management` may hold passwords.
+const VERSIONED_SETTINGS: [&str; 2] = ["java", "python"];
+/// They name a company's mirror of packages, and are shown unless they seem to hold a login.
+const MIRROR_SETTINGS: [&str; 2] = ["npmrc", "pip.conf"];
+const PROCESSORS: &str = "/sys/devices/system/cpu";
 /// A folder with more entries than this is in general use.
 const MAX_FROZEN_ENTRIES: usize = 64;
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
@@ -65,7 +83,12 @@ pub(super) fn build(confinement: &Confinement, private: &Path) -> Result<OwnedFd
     // Another identity must be able to pass through the folders that are made here.
     let umask = rustix::process::umask(Mode::WGRP | Mode::WOTH);
     match &confinement.grants {
-        Some(grants) => Root(private.join("root")).restrict(grants, private)?,
+        Some(grants) => {
+            link_home(confinement, &private.join("home")).map_err(Error::during(
+                "cannot link the granted folders into the sandbox's home",
+            ))?;
+            Root(private.join("root")).restrict(grants, private)?;
+        }
         None => Root("/".into()).keep_most(confinement, private)?,
     }
     // The warden hides the files.
@@ -76,6 +99,43 @@ pub(super) fn build(confinement: &Confinement, private: &Path) -> Result<OwnedFd
     // The old one may lie under a mount, and `/proc/self/cwd` would lead there.
     rustix::process::chdir("/").map_err(Error::during("cannot leave the working directory"))?;
     Ok(runtime.0)
+}
+
+/// A tool looks for `~/.rustup` or `~/.m2` in the home folder that it is given.
+fn link_home(confinement: &Confinement, home: &Path) -> io::Result<()> {
+    let real = confinement.git_user.home().and_then(|home| home.canonicalize().ok());
+    let Some(real) = real.filter(|_| confinement.identity.is_none()) else { return Ok(()) };
+    for Granted { path, .. } in confinement.grants.iter().flatten() {
+        if let Ok(name) = path.strip_prefix(&real)
+            && name.to_string_lossy().starts_with('.')
+        {
+            fs::create_dir_all(home.join(name.parent().unwrap_or(name)))?;
+            symlink(path, home.join(name))?;
+        }
+    }
+    Ok(())
+}
+
+fn settings() -> impl Iterator<Item = PathBuf> {
+    let entries = |folder: &Path| folder.read_dir().into_iter().flatten().flatten();
+    let is_versioned = |entry: &fs::DirEntry| {
+        VERSIONED_SETTINGS
+            .iter()
+            .any(|start| entry.file_name().to_string_lossy().starts_with(start))
+    };
+    let versioned = (entries("/etc".as_ref()).filter(is_versioned))
+        .flat_map(move |folder| entries(&folder.path()))
+        .filter(|entry| entry.file_name() != "management");
+    let has_no_login = |path: &PathBuf| {
+        let text = fs::read_to_string(path).map(|text| text.to_lowercase());
+        text.is_ok_and(|text| {
+            !["@", "auth", "key", "pass", "token"].iter().any(|sign| text.contains(sign))
+        })
+    };
+    let in_etc = |name| Path::new("/etc").join(name);
+    (SETTINGS.iter().copied().map(in_etc))
+        .chain(MIRROR_SETTINGS.into_iter().map(in_etc).filter(has_no_login))
+        .chain(versioned.map(|entry| entry.path()))
 }
 
 /// A copy of the mounts at and below a path.
@@ -225,9 +285,7 @@ impl Root {
                 Err(_) => {}
             }
         }
-        for path in
-            SETTINGS.iter().map(|name| Path::new("/etc").join(name)).filter(|path| path.exists())
-        {
+        for path in settings().chain([PROCESSORS.into()]).filter(|path| path.exists()) {
             self.attach(Tree::of(&path, READ_ONLY)?, &path)?;
         }
         for path in
