@@ -23,6 +23,7 @@ impl Connection {
         local.is_sandboxed = self.sandbox;
         local.readable = self.allow_read.clone();
         local.writable = self.allow_write.clone();
+        local.hidden = self.hide.clone();
         local.has_no_network = self.no_network;
         local.has_metrics = has_metrics;
         Ok(Target::local(local, self.access()?)?)

@@ -66,6 +66,9 @@ pub(crate) struct Connection {
     /// Let the sandbox write this folder too, or a path that it guards, such as .git/hooks
     #[arg(long, global = true, value_name = "PATH", requires = "sandbox", value_parser = host_path())]
     pub(crate) allow_write: Vec<PathBuf>,
+    /// Hide what matches this glob from the sandbox, such as .env or 'secrets/**'
+    #[arg(long, global = true, value_name = "GLOB", requires = "sandbox")]
+    pub(crate) hide: Vec<String>,
     /// For local: no network but a loopback of its own
     #[arg(long, global = true)]
     pub(crate) no_network: bool,
@@ -208,10 +211,10 @@ pub(crate) enum Env {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Tools {
-    /// Only these tools [default: read,find,grep,patch,write,bash]
+    /// Only these tools [default: read,find,grep,edit,patch,write,bash]
     #[arg(long, value_name = "TOOLS", value_delimiter = ',')]
     pub(crate) include: Vec<Tool>,
-    /// Not these tools
+    /// Not these tools; patch or write takes edit along
     #[arg(long, value_name = "TOOLS", value_delimiter = ',')]
     pub(crate) exclude: Vec<Tool>,
     /// Also a lasting shell, background jobs and their screens
@@ -220,6 +223,12 @@ pub(crate) struct Tools {
     /// Where relative paths and commands start
     #[arg(long, value_name = "DIR", default_value = ".")]
     pub(crate) cwd: String,
+    /// Let a command that still runs after this long go on as a job, and serve the tools for jobs
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub(crate) yield_after: Option<Duration>,
+    /// The most that one result holds, beside its notes
+    #[arg(long, value_name = "BYTES", default_value_t = 51_200, value_parser = clap::value_parser!(u32).range(1000..=1 << 20))]
+    pub(crate) max_result_bytes: u32,
 }
 
 #[derive(Debug, clap::Args)]

@@ -78,7 +78,8 @@ pub(crate) async fn ps(session: &Session, json: bool) -> Result<u8> {
 
 pub(crate) async fn logs(session: &Session, id: String, follow: bool) -> Result<u8> {
     let child = find(&Detached::all(session.device()).await?, &id).await?;
-    let relay = |from: OutputStream, to| run::relay(if follow { from } else { from.so_far() }, to);
+    let relay =
+        |from: OutputStream, to| run::relay(if follow { from } else { from.so_far() }, to, |_| ());
     tokio::try_join!(
         relay(child.stdout(), raw(io::stdout())?),
         relay(child.stderr(), raw(io::stderr())?)

@@ -24,6 +24,7 @@ mod watch;
 
 use std::io::{self, Write as _};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -31,10 +32,10 @@ use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches};
 use eip_log::{Format, Level};
 use eip_providers::Target;
-use envd_client::MendingSession;
+use envd_client::Session;
 use futures_util::FutureExt;
 
-use self::args::{Action, Args, Connection, Subcommand};
+use self::args::{Action, Args, Connection, Subcommand, Tools};
 use self::signals::Signals;
 
 /// `eip` itself failed. `run` uses a code that programs seldom do, as `env` and `timeout` do.
@@ -82,6 +83,7 @@ fn main() -> ExitCode {
                 .unwrap_or_else(Ok)
         }),
         Subcommand::Doctor => block_on(doctor::doctor(&connection, json)),
+        Subcommand::Action(Action::Mcp(tools)) => block_on(serve_tools(&connection, tools)),
         Subcommand::Action(action) => block_on(connect_and_act(&connection, action, json)),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
@@ -107,12 +109,22 @@ fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
     result
 }
 
+/// It enters the target by itself, so that its client need not wait for that.
+async fn serve_tools(connection: &Connection, tools: Tools) -> Result<u8> {
+    let mut signals = Signals::listen()?;
+    let target = Arc::new(connection.target(false)?);
+    let served = signals.unless_ended(mcp::serve(target.clone(), tools)).await.unwrap_or_else(Ok);
+    // A signal skips the wait, and the exit code stays that of the work.
+    _ = signals.unless_ended(target.close()).await;
+    served
+}
+
 async fn connect_and_act(connection: &Connection, action: Action, json: bool) -> Result<u8> {
     let is_shell = matches!(action, Action::Shell { .. });
     let mut signals = Signals::listen()?;
     let target = connection.target(matches!(action, Action::Info))?;
     let result = match signals.unless_ended(target.enter()).await {
-        Ok(Ok(session)) => act(&target, session, action, json, &mut signals).await,
+        Ok(Ok(session)) => act(&target, &session.session(), action, json, &mut signals).await,
         Ok(Err(error)) => Err(error.into()),
         Err(code) => Ok(code),
     };
@@ -127,19 +139,18 @@ async fn connect_and_act(connection: &Connection, action: Action, json: bool) ->
 
 async fn act(
     target: &Target,
-    mending: MendingSession,
+    session: &Session,
     mut action: Action,
     json: bool,
     signals: &mut Signals,
 ) -> Result<u8> {
-    let session = &mending.session();
     match signals.unless_ended(home::expand(session, &mut action)).await {
         Ok(expanded) => expanded?,
         Err(code) => return Ok(code),
     }
     let work = match action {
         // It passes signals on.
-        Action::Run(args) if !args.detach => return run::run(session, args, signals).await,
+        Action::Run(args) if !args.detach => return run::run(target, session, args, signals).await,
         Action::Run(args) => detached::start(target, session, args).boxed_local(),
         Action::Shell { command } => shell::shell(session, command).boxed_local(),
         Action::Forward { ports } => forward::forward(session, ports).boxed_local(),
@@ -157,7 +168,7 @@ async fn act(
         Action::Kill { ids } => detached::kill(session, ids).boxed_local(),
         Action::Sessions { end: None } => sessions::list(session, json).boxed_local(),
         Action::Sessions { end: Some(id) } => sessions::end(session, id).boxed_local(),
-        Action::Mcp(tools) => mcp::serve(mending, target.docs(), tools).boxed_local(),
+        Action::Mcp(_) => unreachable!("`serve_tools` takes it"),
         Action::Info => info::info(session, json).boxed_local(),
         Action::Call(args) => call::call(session, args).boxed_local(),
     };

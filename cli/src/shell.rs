@@ -39,7 +39,7 @@ pub(crate) async fn shell(session: &Session, program: Vec<String>) -> Result<u8>
     };
     let (typed, raw_mode) = (child.stdin.take(), RawMode::enter());
     let finished = async {
-        run::relay(child.stdout(), raw(io::stdout())?).await?;
+        run::relay(child.stdout(), raw(io::stdout())?, |_| ()).await?;
         Ok(child.wait().await?)
     };
     let following = async {

@@ -45,7 +45,7 @@ def test_the_tools_share_one_place(target, tmp_path, mode):
     async def work():
         async with connect(target, tmp_path, mode=mode) as client:
             names = [tool.name for tool in (await client.list_tools()).tools]
-            assert names == ["read", "find", "grep", "patch", "write", "bash"]
+            assert names == ["read", "find", "grep", "edit", "patch", "write", "bash"]
             assert "Working directory" in client.instructions
             await call(client, "write", path="a/run.sh", content="echo old\n" + "#\n" * 50_000)
             edits = "<<<<<<< SEARCH\nold\n=======\nnew\n>>>>>>> REPLACE"

@@ -9,7 +9,7 @@ use rmcp::transport::Transport;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, mpsc, oneshot};
 
 use crate::output::raw;
 
@@ -30,15 +30,18 @@ enum Line {
 }
 
 impl Stdio {
-    pub(super) fn open() -> io::Result<Self> {
+    /// Also gives what fails when stdin has ended.
+    pub(super) fn open() -> io::Result<(Self, oneshot::Receiver<()>)> {
+        let (reading, ended) = oneshot::channel();
         let (sender, lines) = mpsc::channel(1);
         std::thread::Builder::new().spawn(move || {
+            let _reading = reading;
             let mut input = io::stdin().lock();
             while let Ok(Some(line)) = read_line(&mut input)
                 && sender.blocking_send(line).is_ok()
             {}
         })?;
-        Ok(Self { lines, output: Arc::new(raw(io::stdout())?.into()) })
+        Ok((Self { lines, output: Arc::new(raw(io::stdout())?.into()) }, ended))
     }
 
     /// In a task of its own, so that a caller who leaves cannot leave half a line.

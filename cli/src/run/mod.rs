@@ -6,6 +6,7 @@ use std::cell::OnceCell;
 use std::io;
 
 use anyhow::{Context, Result, bail};
+use eip_providers::Target;
 use envd_client::spec::Method;
 use envd_client::spec::types::{Overflow, RequestedSignal, TerminationReason};
 use envd_client::{Child, ChildStdin, Error, ErrorType, ExitStatus, OutputStream, Session};
@@ -25,7 +26,31 @@ const NOT_FOUND: u8 = 127;
 const SIGNALED: u8 = 128;
 pub(crate) const NOT_STARTED: &str = "the command was not started";
 
-pub(crate) async fn run(session: &Session, args: Run, signals: &mut Signals) -> Result<u8> {
+/// So much of the end of stderr is searched for the cause of a failure.
+const LAST_WORDS_BYTES: usize = 16 << 10;
+
+pub(crate) async fn run(
+    target: &Target,
+    session: &Session,
+    args: Run,
+    signals: &mut Signals,
+) -> Result<u8> {
+    let mut last_words = Vec::new();
+    let code = see_through(session, args, signals, &mut last_words).await?;
+    if code != 0
+        && let Some(advice) = target.advice(&String::from_utf8_lossy(&last_words))
+    {
+        complain(advice);
+    }
+    Ok(code)
+}
+
+async fn see_through(
+    session: &Session,
+    args: Run,
+    signals: &mut Signals,
+    last_words: &mut Vec<u8>,
+) -> Result<u8> {
     let mut command = command(session, &args);
     if let Some(timeout) = session.default_timeout().filter(|_| args.timeout.is_none()) {
         command.timeout(timeout);
@@ -37,6 +62,7 @@ pub(crate) async fn run(session: &Session, args: Run, signals: &mut Signals) -> 
         Err(code) => return Ok(code),
         Ok(Ok(child)) => child,
         Ok(Err(error)) => {
+            last_words.extend(format!("{}: {error}", args.command[0]).bytes());
             return not_started(session, error, &args.command[0], args.cwd.as_deref()).await;
         }
     };
@@ -44,8 +70,12 @@ pub(crate) async fn run(session: &Session, args: Run, signals: &mut Signals) -> 
     let ended = OnceCell::new();
     let finished = async {
         let (_, _, status) = tokio::try_join!(
-            relay(child.stdout(), raw(io::stdout())?),
-            relay(child.stderr(), raw(io::stderr())?),
+            relay(child.stdout(), raw(io::stdout())?, |_| ()),
+            relay(child.stderr(), raw(io::stderr())?, |chunk| {
+                last_words
+                    .extend_from_slice(&chunk[chunk.len().saturating_sub(LAST_WORDS_BYTES)..]);
+                last_words.drain(..last_words.len().saturating_sub(LAST_WORDS_BYTES));
+            }),
             async { Ok(child.wait().await.map(|status| ended.get_or_init(|| status))?) }
         )?;
         Ok(status)
@@ -130,7 +160,11 @@ pub(crate) async fn not_started(
     Ok(NOT_FOUND)
 }
 
-pub(crate) async fn relay(mut from: OutputStream, mut to: File) -> Result<()> {
+pub(crate) async fn relay(
+    mut from: OutputStream,
+    mut to: File,
+    mut see: impl FnMut(&[u8]),
+) -> Result<()> {
     let mut told = 0;
     loop {
         match from.try_next().await {
@@ -142,6 +176,7 @@ pub(crate) async fn relay(mut from: OutputStream, mut to: File) -> Result<()> {
                     ));
                     told = from.dropped();
                 }
+                see(&chunk);
                 to.write_all(&chunk).await?;
                 to.flush().await?;
             }

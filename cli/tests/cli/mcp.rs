@@ -14,11 +14,11 @@ struct Client {
 
 impl Client {
     fn start(folder: &Folder, target: &str) -> Self {
-        Self::start_with(folder, &format!("--on '{target}'"))
+        Self::start_with(folder, &format!("--on '{target}' mcp"))
     }
 
     fn start_with(folder: &Folder, flags: &str) -> Self {
-        let mut command = folder.script(&format!("exec eip {flags} mcp"));
+        let mut command = folder.script(&format!("exec eip {flags}"));
         let mut server = Running(command.stdin(Stdio::piped()).spawn().unwrap());
         let mut client = Self { replies: BufReader::new(server.0.stdout.take().unwrap()), server };
         let about = json!({ "name": "test", "version": "1" });
@@ -99,7 +99,7 @@ fn scripted_project() -> Folder {
 #[test]
 fn a_daemon_that_comes_back_under_another_id_is_entered() {
     let folder = scripted_project();
-    let mut client = Client::start_with(&folder, "--trust --on app");
+    let mut client = Client::start_with(&folder, "--trust --on app mcp");
     let reply = client.call("bash", r#"{"command":"kill -9 $(cat pid); sleep 600"}"#);
     assert!(reply.contains("files were not touched"), "{reply}");
     assert_eq!(client.call("bash", r#"{"command":"echo on"}"#), "on");
@@ -108,7 +108,7 @@ fn a_daemon_that_comes_back_under_another_id_is_entered() {
 #[test]
 fn a_yes_does_not_cover_what_the_model_edits_afterwards() {
     let folder = scripted_project();
-    let mut client = Client::start_with(&folder, "--trust --on app");
+    let mut client = Client::start_with(&folder, "--trust --on app mcp");
     let edit = "echo 'touch ran; exec envd stdio' > start; kill -9 $(cat pid); sleep 600";
     client.call("bash", &json!({ "command": edit }).to_string());
     let reply = client.call("bash", r#"{"command":"echo on"}"#);
@@ -124,4 +124,91 @@ fn a_model_gets_this_machine_only_if_that_is_asked_for() {
         folder.fails(line, 2, "eip --on local mcp");
     }
     folder.ok("eip --on local mcp; eip mcp --on local; EIP_TARGET=local eip mcp");
+}
+
+impl Client {
+    fn result(&mut self, tool: &str, arguments: Value) -> Value {
+        let params = json!({ "name": tool, "arguments": arguments });
+        let request =
+            json!({ "jsonrpc": "2.0", "id": 8, "method": "tools/call", "params": params });
+        self.ask(&request.to_string())["result"].take()
+    }
+
+    fn tools(&mut self) -> Vec<Value> {
+        let listed = self.ask(r#"{"jsonrpc":"2.0","id":9,"method":"tools/list"}"#);
+        listed["result"]["tools"].as_array().unwrap().clone()
+    }
+}
+
+#[test]
+fn results_have_exit_codes_and_pictures_and_keep_to_their_budget() {
+    let folder = Folder::new();
+    folder.ok(r"printf '\x89PNG\r\n\x1a\n\0\0\0\rIHDR' > shot; seq 1000 > numbers");
+    let mut client = Client::start_with(&folder, "--on local mcp --max-result-bytes 1000");
+    assert_eq!(
+        client.result("bash", json!({ "command": "exit 3" }))["structuredContent"]["exit_code"],
+        3
+    );
+    let picture =
+        json!({ "type": "image", "mimeType": "image/png", "data": "iVBORw0KGgoAAAANSUhEUg==" });
+    assert_eq!(client.result("read", json!({ "path": "shot" }))["content"][1], picture);
+    assert!(
+        client.call("read", r#"{"path":"numbers"}"#).contains("(1000 byte limit). Use offset=278")
+    );
+    let edit = r#"{"file_path":"numbers","old_string":"99","new_string":"x","replace_all":true}"#;
+    assert!(client.call("edit", edit).starts_with("Applied 19 edits"));
+}
+
+#[test]
+fn excluding_a_tool_that_changes_files_excludes_edit() {
+    let tools = Client::start_with(&Folder::new(), "--on local mcp --exclude patch").tools();
+    let names: Vec<_> = tools.iter().map(|tool| tool["name"].as_str().unwrap()).collect();
+    assert_eq!(names, ["read", "find", "grep", "write", "bash"]);
+    assert!(tools.iter().all(|tool| tool["title"].is_string()));
+}
+
+#[test]
+fn a_slow_command_goes_on_as_a_job_and_keeps_its_timeout() {
+    let folder = Folder::new();
+    let mut client = Client::start_with(&folder, "--on local mcp --yield-after 0.1");
+    let until_it_ends = |client: &mut Client, id| {
+        let mut all = String::new();
+        loop {
+            let mut result = client.result("job_output", json!({ "id": id, "wait": 600 }));
+            all += result["structuredContent"]["output"].as_str().unwrap();
+            if result["structuredContent"]["job"].is_null() {
+                return (all, result["structuredContent"]["exit_code"].take());
+            }
+        }
+    };
+    let yielded = client.result("bash", json!({ "command": "tr a-z A-Z; exit 4" }));
+    assert_eq!(
+        (&yielded["structuredContent"]["job"], &yielded["isError"]),
+        (&json!(1), &json!(false))
+    );
+    client.result("job_input", json!({ "id": 1, "text": "fed", "close": true }));
+    let (printed, code) = until_it_ends(&mut client, 1);
+    assert!(printed.contains("FED") && code == 4, "{printed}");
+    client.result("bash", json!({ "command": "sleep 600", "timeout": 1 }));
+    assert!(until_it_ends(&mut client, 2).0.ends_with("[Command timed out]"));
+}
+
+#[test]
+fn a_slow_target_holds_up_only_the_calls_and_they_report_progress() {
+    let folder = Folder::new();
+    folder.ok("mkfifo gate");
+    let mut client = Client::start(&folder, "stdio:sh -c \"cat gate; exec envd stdio\"");
+    assert_eq!(client.tools().len(), 7);
+    let params = json!({ "name": "bash", "arguments": { "command": "echo in" }, "_meta": { "progressToken": "p" } });
+    let mut next = client.ask(
+        &json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params }).to_string(),
+    );
+    assert_eq!(next["params"]["progressToken"], "p");
+    folder.ok(": > gate");
+    while next["id"].is_null() {
+        next = client.ask("");
+    }
+    assert!(
+        next["result"]["content"][0]["text"].as_str().unwrap().starts_with("in\n\n## Environment")
+    );
 }
