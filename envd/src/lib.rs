@@ -37,6 +37,7 @@ pub use config::Config;
 pub use eip_spec::{Token, TokenHash};
 pub use program::main;
 pub use server::{Dial, Engine, Gate, ServerTls};
+pub use sys::confine::MountGuards;
 
 /// Why the engine could not start, or a carrier could not go on. The text names the cause.
 #[derive(Debug, thiserror::Error)]

@@ -54,6 +54,15 @@ pub(crate) fn proxy_without_login(name: &str, value: &OsStr) -> Option<String> {
     )
 }
 
+/// The variables that name a home. Java looks in `/etc/passwd`, and not at `HOME`.
+pub(crate) fn for_home(home: &str) -> [(&'static str, String); 3] {
+    [
+        ("HOME", home.into()),
+        ("MAVEN_OPTS", format!("-Duser.home={home}")),
+        ("GRADLE_USER_HOME", format!("{home}/.gradle")),
+    ]
+}
+
 /// The part of this process's environment that commands inherit.
 pub(crate) fn inherited() -> BTreeMap<String, OsString> {
     std::env::vars_os()

@@ -36,6 +36,12 @@ pub(crate) struct ExecutionKeys {
     network: Option<Network>,
 }
 
+impl ExecutionKeys {
+    pub(super) fn is_set(&self) -> bool {
+        json!(self) != json!(Self::default())
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Isolation {
@@ -304,7 +310,7 @@ fn variables(confinement: &Confinement, uid: u32) -> BTreeMap<String, OsString> 
         set("TMPDIR", "/tmp");
     }
     if is_restricted {
-        set("HOME", HOME);
+        environment::for_home(HOME).iter().for_each(|(name, value)| _ = set(name, value));
     }
     variables
 }

@@ -118,6 +118,10 @@ settings! {
         default_shell: Option<PathBuf> = "bash, or else /bin/sh";
         /// Whether commands get the daemon's variables
         inherit_environment: Option<bool> = "true";
+        /// Whether commands get the variables that the login profile sets; it runs once, at the start
+        login_profile: bool = "false";
+        /// A program that runs once at the start, prepares variables, and runs its further arguments
+        entrypoint: Vec<String> = "";
         /// More variables for every command
         environment: BTreeMap<String, SecretText> = "";
         /// In place of full control, the only programs that run without a shell

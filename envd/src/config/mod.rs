@@ -5,6 +5,7 @@ mod identity;
 mod keys;
 mod monitoring;
 mod mounts;
+mod prepared;
 #[cfg(test)]
 mod reference;
 mod shell;
@@ -15,7 +16,7 @@ use std::path::{Path, PathBuf};
 use eip_settings::Refusal;
 pub(crate) use eip_settings::unknown;
 use eip_spec::DevicePath;
-use eip_spec::types::{Boundary, Lifecycle};
+use eip_spec::types::{Boundary, Lifecycle, SecretText};
 use serde_json::Value;
 
 pub(crate) use self::boundary::Confined;
@@ -27,7 +28,7 @@ pub(crate) use self::mounts::{Mount, Mounts};
 pub(crate) use self::shell::{Execution, Profile};
 use crate::Error;
 use crate::base::fence::Fence;
-use crate::base::{Limits, runtime_dir};
+use crate::base::{Limits, environment, runtime_dir};
 
 /// What an [`Engine`](crate::Engine) offers, and within which limits.
 ///
@@ -109,6 +110,22 @@ impl Config {
         self
     }
 
+    /// A container gives a user whom its image does not know the home `/`, where nothing can be written.
+    pub(crate) fn give_a_home_to_a_stranger(&mut self) {
+        let is_stranger = crate::sys::Account::of(crate::sys::identity().uid).is_none()
+            && std::env::var_os("HOME").is_none_or(|home| home == "/")
+            && crate::sys::may_create("/".as_ref()).is_err();
+        let home =
+            is_stranger.then(|| runtime_dir::own_folder(&std::env::temp_dir(), ".home").ok());
+        for (name, value) in
+            home.flatten().iter().flat_map(|home| environment::for_home(&home.to_string_lossy()))
+        {
+            if name == "HOME" || std::env::var_os(name).is_none() {
+                self.keys.environment.entry(name.into()).or_insert(SecretText(value));
+            }
+        }
+    }
+
     pub(crate) fn serve_log(&mut self, file: PathBuf) {
         self.log_file = Some(file);
     }
@@ -176,6 +193,14 @@ impl Config {
         } = self;
         if keys.computer_use {
             return Err(invalid("computer_use", "this daemon cannot provide a desktop"));
+        }
+        let is_confined =
+            keys.sandbox.is_some() || keys.egress.is_some() || keys.execution.is_set();
+        if is_confined && (keys.login_profile || !keys.entrypoint.is_empty()) {
+            return Err(invalid(
+                "execution",
+                "no boundary goes with `login_profile` or `entrypoint`, which run outside it",
+            ));
         }
         keys.monitoring.iter().try_for_each(Monitoring::check)?;
         let mounts = Mounts::resolve(&mut keys)?;

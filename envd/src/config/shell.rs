@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use eip_spec::types::SecretText;
+use eip_spec::types::{CommandEnvironment, SecretText};
 use serde::{Deserialize, Serialize};
 
-use super::{Keys, invalid};
+use super::{Keys, invalid, prepared};
 use crate::Error;
 use crate::base::environment;
 
@@ -58,6 +58,7 @@ impl Execution {
         if keys.default_shell.is_some() && !keys.full_control {
             return Err(invalid("default_shell", "needs `full_control`"));
         }
+        let inherited = prepared::variables(keys)?;
         match (keys.full_control, roots.is_empty() && profiles.is_empty() && programs.is_empty()) {
             (false, true) => return Ok(None),
             (true, false) => {
@@ -65,7 +66,7 @@ impl Execution {
                 return Err(invalid("full_control", cause));
             }
             (true, true) => {
-                let path = std::env::var_os("PATH");
+                let path = inherited.get("PATH").cloned();
                 let path = path.unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
                 roots = std::env::split_paths(&path).filter(|root| root.is_absolute()).collect();
                 keys.default_shell
@@ -85,11 +86,31 @@ impl Execution {
             roots,
             full_control: keys.full_control,
             profiles,
-            inherited: if inherits { environment::inherited() } else { BTreeMap::new() },
+            inherited: if inherits { inherited } else { BTreeMap::new() },
             environment: keys.environment.clone(),
             allowed_executables: keys.allowed_executables.clone(),
             allowed_variables: keys.allowed_variables.clone(),
         }))
+    }
+
+    /// Gives a command on a terminal that terminal's type, and a UTF-8 locale unless it has some locale.
+    pub(crate) fn suit_terminal(&self, changes: &mut CommandEnvironment) {
+        let has_locale = ["LANG", "LC_ALL", "LC_CTYPE"].iter().any(|&name| {
+            self.inherited.contains_key(name)
+                || self.environment.contains_key(name)
+                || changes.unset.iter().any(|it| it == name)
+        });
+        let usual =
+            [Some(("TERM", "xterm-256color")), (!has_locale).then_some(("LANG", "C.UTF-8"))];
+        for (name, value) in usual.into_iter().flatten() {
+            if self
+                .allowed_variables
+                .as_ref()
+                .is_none_or(|allowed| allowed.iter().any(|it| it == name))
+            {
+                changes.set.entry(name.into()).or_insert_with(|| value.into());
+            }
+        }
     }
 }
 

@@ -72,6 +72,7 @@ pub(super) fn config(args: &Args, variables: &mut Variables) -> Result<Config, E
         if let Some(folder) = identity_in {
             config.keep_identity_in(folder.clone());
         }
+        config.give_a_home_to_a_stranger();
         config.serve_log(Folder(folders[0].clone()).log());
         return Ok(config.runtime_dir(folders[0].join("runtime")));
     }

@@ -182,3 +182,8 @@ pub(crate) fn is_in_memory(path: &Path) -> bool {
     nix::sys::statfs::statfs(path)
         .is_ok_and(|it| it.filesystem_type() == nix::sys::statfs::TMPFS_MAGIC)
 }
+
+/// A file that has no name, and needs no disk.
+pub(crate) fn memory_file() -> io::Result<std::fs::File> {
+    Ok(rustix::fs::memfd_create("envd", rustix::fs::MemfdFlags::CLOEXEC)?.into())
+}

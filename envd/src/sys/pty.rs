@@ -30,6 +30,10 @@ impl Pty {
         let flags =
             nix::fcntl::OFlag::O_RDWR | nix::fcntl::OFlag::O_NOCTTY | nix::fcntl::OFlag::O_CLOEXEC;
         let theirs = nix::fcntl::open(&name, flags, nix::sys::stat::Mode::empty())?;
+        // Without it, an erase takes back one byte of a character.
+        let mut modes = rustix::termios::tcgetattr(&theirs)?;
+        modes.input_modes |= rustix::termios::InputModes::IUTF8;
+        rustix::termios::tcsetattr(&theirs, rustix::termios::OptionalActions::Now, &modes)?;
         Ok((Self(pair.master), ours, theirs))
     }
 

@@ -79,18 +79,10 @@ pub(crate) async fn start_with(op: Op, params: XProcessStart) -> Outcome<Process
     } = params;
     let wiring = match terminal {
         Some(size) => {
-            let allowed = op
-                .settings()
+            op.settings()
                 .execution
-                .as_ref()
-                .and_then(|execution| execution.allowed_variables.as_ref());
-            if allowed.is_none_or(|allowed| allowed.iter().any(|name| name == "TERM")) {
-                request
-                    .environment
-                    .set
-                    .entry("TERM".into())
-                    .or_insert_with(|| "xterm-256color".into());
-            }
+                .iter()
+                .for_each(|it| it.suit_terminal(&mut request.environment));
             Wiring::Terminal(TerminalOptions { size, answers_queries: answer_queries })
         }
         None if merge_stderr => Wiring::MergedPipes,

@@ -4,19 +4,32 @@
 //! configuration of a nested repository names. So when the last process of a Session has gone, what could
 //! run is set aside. Nothing is deleted.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
-use super::guards::survey;
+use super::Confinement;
+use super::guards::{Guard, survey};
 use super::harmless::{other_lines, without_programs};
 use super::repositories::content;
 use crate::sys::{hidden_name_in, rename_new};
 
 /// What Git writes in the `commondir` of another working tree.
 const USUAL_COMMON_DIR: &[u8] = b"../..";
+
+/// Whether a Session could not write `path`, or was allowed to.
+pub(super) fn is_trusted(
+    path: &Path,
+    guards: &BTreeMap<PathBuf, Guard>,
+    confinement: &Confinement,
+) -> bool {
+    let mut above = path.ancestors().filter_map(|folder| guards.get(folder));
+    above.any(|guard| matches!(guard, Guard::ReadOnly(_)))
+        || confinement.unguarded.iter().any(|unguarded| path.starts_with(unguarded))
+        || guards.get(path) == Some(&Guard::Pinned)
+}
 
 /// Gives a sentence for each path that it changed, or failed to. It leaves what `is_trusted` picks.
 pub(super) fn grant(top: &Path, is_trusted: impl Fn(&Path) -> bool) -> Vec<String> {

@@ -11,6 +11,7 @@ mod disarm;
 mod filters;
 mod guards;
 mod harmless;
+mod mount_guards;
 mod placeholder;
 mod privilege;
 mod repositories;
@@ -35,6 +36,7 @@ use nix::unistd::{ForkResult, dup2_stdin, dup2_stdout, fork};
 use serde::{Deserialize, Serialize};
 
 use self::guards::Guards;
+pub use self::mount_guards::MountGuards;
 pub(crate) use self::repositories::GitUser;
 pub(crate) use self::view::{HOME, PROGRAMS, SYSTEM_FOLDERS};
 use super::keeper;
@@ -100,9 +102,7 @@ impl Confinement {
             return Ok(Inside { runtime, keepers_parent: None });
         }
         let sockets = sockets::to_hide(self)?;
-        let is_privileged = self.unshare().map_err(Error::during(
-            "cannot make namespaces; that needs root, or user namespaces, which a container or a sysctl may forbid",
-        ))?;
+        let is_privileged = self.unshare().map_err(Error::during(why_no_namespaces()))?;
         let mut guards = Guards::new(self);
         for grant in self.writable() {
             repositories::guard(grant, &self.git_user, &mut guards);
@@ -160,6 +160,18 @@ impl Confinement {
         dup2_stdin(&far).and(dup2_stdout(&far))?;
         close_inherited_descriptors();
         keeper::become_parent(Some(child))
+    }
+}
+
+fn why_no_namespaces() -> &'static str {
+    let rule = std::fs::read_to_string("/proc/sys/kernel/apparmor_restrict_unprivileged_userns");
+    match rule.is_ok_and(|rule| rule.trim() == "1") {
+        true => {
+            "cannot make namespaces; AppArmor forbids that, so install the profile apparmor-eip in /etc/apparmor.d"
+        }
+        false => {
+            "cannot make namespaces; that needs root, or user namespaces, which a container or a sysctl may forbid"
+        }
     }
 }
 

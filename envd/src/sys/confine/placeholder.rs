@@ -92,6 +92,7 @@ pub(super) struct Placeholder {
     pub(super) path: PathBuf,
     blank: Blank,
     lock: File,
+    is_kept: bool,
 }
 
 impl Placeholder {
@@ -106,7 +107,7 @@ impl Placeholder {
             match blank.open(path) {
                 Some(lock) => {
                     lock.lock_shared()?;
-                    let held = Self { path: path.into(), blank, lock };
+                    let held = Self { path: path.into(), blank, lock, is_kept: false };
                     if held.is_in_place() {
                         return Ok(Some(held));
                     }
@@ -118,6 +119,10 @@ impl Placeholder {
         Err(io::Error::other("it keeps being removed"))
     }
 
+    pub(super) fn keep(&mut self) {
+        self.is_kept = true;
+    }
+
     fn is_in_place(&self) -> bool {
         let id = |file: &File| file.metadata().ok().map(|found| (found.dev(), found.ino()));
         self.blank.open(&self.path).is_some_and(|now| id(&now) == id(&self.lock))
@@ -127,7 +132,7 @@ impl Placeholder {
 impl Drop for Placeholder {
     fn drop(&mut self) {
         let is_last = self.lock.unlock().is_ok() && self.lock.try_lock().is_ok();
-        if !is_last || !self.is_in_place() {
+        if self.is_kept || !is_last || !self.is_in_place() {
             return;
         }
         // A folder leaves in one step, or a sandbox that opens now would take it for a real one.

@@ -180,6 +180,10 @@ impl Tree {
                 &raw const change,
                 size_of_val(&change),
             )
+        })
+        .map_err(|errno| match errno {
+            Errno::ENOSYS => io::Error::other("that needs Linux 5.12 or later"),
+            _ => errno.into(),
         })?;
         Ok(Self(tree))
     }

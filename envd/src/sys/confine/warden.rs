@@ -213,12 +213,7 @@ impl Warden {
     }
 
     fn disarm_new_repositories(&self, confinement: &Confinement) {
-        let is_trusted = |path: &Path| {
-            let mut guards = path.ancestors().filter_map(|folder| self.guards.get(folder));
-            guards.any(|guard| matches!(guard, Guard::ReadOnly(_)))
-                || confinement.unguarded.iter().any(|unguarded| path.starts_with(unguarded))
-                || self.guards.get(path) == Some(&Guard::Pinned)
-        };
+        let is_trusted = |path: &Path| disarm::is_trusted(path, &self.guards, confinement);
         let grants = self.beneath.iter().map(|(grant, _)| grant);
         let disarmed = grants.flat_map(|grant| disarm::grant(grant, is_trusted));
         let news: Vec<_> =
