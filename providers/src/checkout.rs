@@ -9,7 +9,7 @@ use eip_walk::git_config::assignments;
 /// The repository of a worktree or a submodule, which lies outside `top`.
 ///
 /// A `.git` file can name any folder. So one counts only if the repository names `top` in return.
-pub(super) fn repository_elsewhere(top: &Path) -> Option<PathBuf> {
+pub(crate) fn repository_elsewhere(top: &Path) -> Option<PathBuf> {
     let follow = |folder: &Path, name: &str, prefix: &str| {
         let text = eip_settings::read_text(&folder.join(name), 8 << 10).ok()?;
         folder.join(text.strip_prefix(prefix)?.trim_end()).canonicalize().ok()
@@ -25,12 +25,14 @@ pub(super) fn repository_elsewhere(top: &Path) -> Option<PathBuf> {
     (own.join(String::from_utf8(named.value).ok()?).canonicalize().ok()? == top).then_some(own)
 }
 
-/// A configuration file with the name and address that the user commits under here, and nothing else.
+/// A configuration file with the name and address that the user commits under in `folder`, and nothing else.
 ///
 /// Git is asked, because they may depend on the folder, through `includeIf`.
-pub(super) async fn identity() -> Option<String> {
+pub(crate) async fn identity(folder: &Path) -> Option<String> {
     let mut git = tokio::process::Command::new("git");
-    git.args(["config", "--null", "--get-regexp", r"^user\.(name|email)$"]).stdin(Stdio::null());
+    git.current_dir(folder)
+        .args(["config", "--null", "--get-regexp", r"^user\.(name|email)$"])
+        .stdin(Stdio::null());
     let listed = String::from_utf8(git.output().await.ok()?.stdout).ok()?;
     let line = |setting: &str| {
         let (name, value) = setting.strip_prefix("user.")?.split_once('\n')?;

@@ -39,6 +39,7 @@
 
 mod builtin;
 mod catalog;
+mod checkout;
 mod claim;
 mod document;
 mod envelope;
@@ -69,7 +70,7 @@ pub use module::Module;
 pub use options::{Options, Progress, StateCell};
 pub use provider::{Arrival, Connection, Place, Provider, Role, Status};
 pub use store::{Access, Definition, Download, Named, Operator, Overrides, Store};
-pub use target::{Detached, Local, Target};
+pub use target::{Detached, Image, Local, Target};
 
 fn random_name() -> String {
     format!("{:016x}", getrandom::u64().expect("the system supplies random bytes"))

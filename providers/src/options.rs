@@ -88,6 +88,8 @@ pub enum Progress {
         /// Bytes in all.
         total: u64,
     },
+    /// An image is being built.
+    Building,
     /// The target is being made.
     Creating,
     /// The init script is running.

@@ -21,7 +21,7 @@ mod websocket_envd;
 
 use std::sync::Arc;
 
-use crate::Provider;
+use crate::{Error, Place, Provider, Result};
 
 pub(crate) fn all() -> Vec<Arc<dyn Provider>> {
     vec![
@@ -44,4 +44,15 @@ pub(crate) fn all() -> Vec<Arc<dyn Provider>> {
         #[cfg(feature = "command")]
         Arc::new(command::CommandProvider),
     ]
+}
+
+/// A container or a Pod that someone else has started, by the two halves of its `KIND:NAME`.
+pub(crate) fn borrowed(kind: &str, name: &str) -> Result<Box<dyn Place>> {
+    match kind {
+        #[cfg(feature = "docker")]
+        "container" => Ok(Box::new(docker::BorrowedContainer(name.into()))),
+        #[cfg(feature = "kubernetes")]
+        "pod" => Ok(Box::new(kubernetes::BorrowedPod(name.into()))),
+        _ => Err(Error::unsupported(format_args!("this build cannot enter {kind}:{name}"))),
+    }
 }

@@ -13,6 +13,8 @@ use crate::{Error, Result};
 /// Machines may share a home folder, and must not share a socket.
 pub(crate) const USUAL_HOME: &str =
     r#"${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/eip/$(uname -n | cksum | cut -d" " -f1)"#;
+/// In another's container, the home may be absent or read-only.
+pub(crate) const BORROWED_HOME: &str = r#"$([ "${HOME:-/}" != / ] && [ -w "$HOME" ] && echo "$HOME/.cache/eip" || echo "${TMPDIR:-/tmp}/.eip-$(id -u)")"#;
 /// A script's last line. Not every backend tells an exit code.
 const DONE: &str = "done";
 

@@ -11,8 +11,11 @@ use super::Definition;
 use crate::guest::on_path;
 
 /// The settings that open a folder or a file of this machine, and the word for what is done to it.
-const PLACES: [(&str, &str); 9] = [
+const PLACES: [(&str, &str); 12] = [
     ("configuration.mounts.*.source", "MOUNTS"),
+    ("configuration.dockerfile", "BUILDS"),
+    ("configuration.build_context", "BUILDS FROM"),
+    ("configuration.unguarded.*", "LETS COMMANDS PLANT PROGRAMS IN"),
     ("configuration.root.path", "OPENS"),
     ("configuration.workspace.path", "OPENS"),
     ("backend.allowed_folders.*.path", "OPENS"),

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::{checkout, hiding};
-use crate::{Connection, Error, Place, Result};
+use super::hiding;
+use crate::{Connection, Error, Place, Result, checkout};
 
 /// What commands on this machine may reach. The default confines nothing.
 #[derive(Clone, Debug, Default)]
@@ -44,7 +44,8 @@ impl Place for Local {
             _ => Error::spec(error),
         })?;
         let device = Device::connect(Endpoint::pipe(engine.connect())).await?;
-        let identity = OptionFuture::from(self.is_sandboxed.then(checkout::identity));
+        let identity =
+            OptionFuture::from(self.is_sandboxed.then(|| checkout::identity(".".as_ref())));
         let (session, identity) = tokio::join!(device.open_session(), identity);
         let session = session?;
         if let Some(identity) = identity.flatten() {
@@ -131,13 +132,14 @@ fn sort_writable(asked: &[PathBuf]) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
 }
 
 /// The last name need not exist, as with the `.git` of a repository that is yet to be made.
-fn real(path: &Path) -> Result<PathBuf> {
+pub(super) fn real(path: &Path) -> Result<PathBuf> {
     let in_real_folder = || {
         let path = std::path::absolute(path).ok()?;
         Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
     };
     let real = path.canonicalize().or_else(|cause| in_real_folder().ok_or(cause));
     let real = real.map_err(|cause| Error::lacks(format_args!("{path:?}: {cause}")))?;
-    real.to_str().ok_or_else(|| Error::spec("a sandbox's folders must have UTF-8 names"))?;
+    real.to_str()
+        .ok_or_else(|| Error::spec("the folders that are shared must have UTF-8 names"))?;
     Ok(real)
 }

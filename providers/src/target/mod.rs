@@ -1,7 +1,6 @@
 //! From what `eip --on` takes to a Session that mends itself.
 
 mod advice;
-mod checkout;
 mod daemon;
 mod detached;
 mod hiding;
@@ -20,6 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::daemon::Daemon;
 pub use self::detached::Detached;
 pub use self::local::Local;
+pub use self::throwaway::Image;
 use self::throwaway::Throwaway;
 use crate::{
     Access, Arrival, Catalog, Entered, Environment, Error, Named, Options, Place, Result, Spec,
@@ -57,6 +57,8 @@ enum Kind {
     Local(Local),
     Named(Box<Named>),
     Throwaway(Box<Throwaway>),
+    /// The two halves of `container:NAME` or `pod:NAME`.
+    Borrowed(String, String),
     Ssh(Spec),
     Daemon(Daemon),
 }
@@ -80,20 +82,21 @@ impl Stay {
 }
 
 impl Target {
-    /// Takes `local`, a name, `docker:IMAGE`, `ssh://HOST`, an `http(s)://` URL, `stdio:PROGRAM ARGS` or
-    /// `listen:ADDRESS`. It reads manifests, and starts nothing.
+    /// Takes `local`, a name, `docker:IMAGE`, `container:NAME`, `pod:NAME`, `ssh://HOST`, an `http(s)://` URL,
+    /// `stdio:PROGRAM ARGS` or `listen:ADDRESS`. It reads manifests, and starts nothing.
     pub fn new(on: &str, access: Access) -> Result<Self> {
         let kind = match on.split_once(':') {
             None if on == "local" => Kind::Local(Local::default()),
             None => Kind::Named(Store::for_user()?.named(on, &access)?.into()),
-            Some(("docker", image)) => Kind::Throwaway(Throwaway::new(image)?.into()),
+            Some(("docker", name)) => return Self::image(Image::new(name), access),
+            Some((kind @ ("container" | "pod"), name)) => Kind::Borrowed(kind.into(), name.into()),
             Some(("ssh", _)) => Kind::Ssh(Spec::new("command", json!({ "ssh": on }))?),
             Some(("http" | "https", _)) => Kind::Daemon(Daemon::Http(on.into())),
             Some(("stdio", line)) => Kind::Daemon(Daemon::stdio(line)?),
             Some(("listen", address)) => Kind::Daemon(Daemon::Dialling(address.into())),
             Some(_) => {
                 return Err(Error::spec(
-                    "--on must be local, a name, docker:IMAGE, ssh://HOST, an http(s):// URL, \
+                    "--on must be local, a name, docker:IMAGE, container:NAME, pod:NAME, ssh://HOST, an http(s):// URL, \
                      \"stdio:PROGRAM ARGS\" or listen:ADDR",
                 ));
             }
@@ -104,6 +107,11 @@ impl Target {
     /// This machine, perhaps behind a boundary.
     pub fn local(local: Local, access: Access) -> Result<Self> {
         Self::of(Kind::Local(local), access)
+    }
+
+    /// A new container, which goes when it is closed.
+    pub fn image(image: Image, access: Access) -> Result<Self> {
+        Self::of(Kind::Throwaway(Throwaway::new(&image)?.into()), access)
     }
 
     fn of(kind: Kind, access: Access) -> Result<Self> {
@@ -209,6 +217,15 @@ impl Shared {
         let entered = Arc::new(match &self.kind {
             Kind::Named(named) => named.enter().await?,
             Kind::Throwaway(throwaway) => throwaway.enter(&self.access).await?,
+            Kind::Borrowed(kind, name) => {
+                Environment::new(
+                    kind,
+                    crate::builtin::borrowed(kind, name)?,
+                    options(&self.access, kind),
+                )
+                .enter()
+                .await?
+            }
             Kind::Ssh(spec) => {
                 Catalog::builtin().environment(spec, options(&self.access, "ssh"))?.enter().await?
             }

@@ -1,13 +1,97 @@
 //! `docker:IMAGE`: a container for one use.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::local::real;
 use crate::settings::GIB;
-use crate::{Access, Catalog, Entered, Options, Result, Spec, Status};
+use crate::{Access, Catalog, Entered, Error, Options, Result, Spec, Status, Store};
+
+/// What a throw-away container is made from.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Image {
+    /// As `docker run` takes it.
+    pub name: String,
+    /// Your own folders, each as `PATH[:TARGET][:ro]`. Commands start in the first, and run as you.
+    pub mounts: Vec<String>,
+    /// Paths in those that are writable although Git would run them, such as `.git/hooks`.
+    pub unguarded: Vec<PathBuf>,
+    /// Whether commands get the variables that the image's `ENTRYPOINT` prepares.
+    pub uses_entrypoint: bool,
+}
+
+impl Image {
+    /// With no mount.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    /// Where a folder is mounted unless the user says: at its own path, so that every path means the same
+    /// on both sides, unless the container needs that one itself.
+    pub fn usual_target(folder: &Path) -> &Path {
+        let is_taken = ["/", "/workspace", "/tmp"].iter().any(|taken| folder == Path::new(taken));
+        if is_taken { Path::new("/workspace/project") } else { folder }
+    }
+
+    fn configuration(&self) -> Result<Value> {
+        let mounts =
+            self.mounts.iter().map(|text| mount(text).map_err(|error| error.within("--mount")));
+        let mounts = mounts.collect::<Result<Vec<_>>>()?;
+        let start = mounts.iter().find(|mount| mount.source.is_dir()).map(|mount| &mount.target);
+        let unguarded = self.unguarded.iter().map(|path| real(path)).collect::<Result<Vec<_>>>()?;
+        Ok(json!({
+            "image": self.name,
+            "max_output_bytes_per_stream": GIB,
+            "max_spool_bytes": 2 * GIB,
+            "working_directory": start.map_or(json!("image"), |folder| json!(folder)),
+            "login_profile": true,
+            "entrypoint": self.uses_entrypoint,
+            "checkout": !mounts.is_empty(),
+            "unguarded": unguarded,
+            "mounts": mounts,
+        }))
+    }
+}
+
+#[derive(serde::Serialize)]
+struct Mount {
+    source: PathBuf,
+    target: PathBuf,
+    read_only: bool,
+}
+
+fn mount(text: &str) -> Result<Mount> {
+    let (paths, read_only) = match text.rsplit_once(':') {
+        Some((paths, mode @ ("ro" | "rw"))) => (paths, mode == "ro"),
+        _ => (text, false),
+    };
+    let (source, target) = paths
+        .rsplit_once(":/")
+        .map_or((paths, None), |(it, target)| (it, Some(format!("/{target}"))));
+    let source = crate::settings::host_path(source)?;
+    if !source.exists() {
+        return Err(Error::lacks(format_args!(
+            "there is no {source:?}; give PATH[:TARGET][:ro], with an absolute TARGET"
+        )));
+    }
+    let (source, store) = (real(&source)?, Store::for_user().ok());
+    let mut private = store.iter().flat_map(Store::trusted_folders);
+    if let Some(private) = private.find(|it| it.starts_with(&source) || source.starts_with(it)) {
+        return Err(Error::spec(format_args!(
+            "{source:?} cannot be mounted: {private:?}, which must stay private, would be in reach"
+        )));
+    }
+    Ok(Mount {
+        target: target.map_or_else(|| Image::usual_target(&source).into(), Into::into),
+        source,
+        read_only,
+    })
+}
 
 /// It outlives an entry, so that the container goes even if that fails or is interrupted.
 pub(super) struct Throwaway {
@@ -27,8 +111,8 @@ enum Container {
 }
 
 impl Throwaway {
-    pub(super) fn new(image: &str) -> Result<Self> {
-        let configuration = json!({ "image": image, "max_output_bytes_per_stream": GIB, "max_spool_bytes": 2 * GIB });
+    pub(super) fn new(image: &Image) -> Result<Self> {
+        let configuration = image.configuration()?;
         let mut options = Options::new(format!("eip-{}", crate::random_name()));
         // As long as a Session waits for its host.
         options.throw_away_after(Duration::from_secs(30));

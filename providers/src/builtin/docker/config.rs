@@ -5,6 +5,7 @@ use std::io;
 use std::num::NonZeroU64;
 use std::path::{Component, Path};
 
+use bollard::models::ImageConfig;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -14,6 +15,16 @@ use crate::{Error, Result, Spec};
 
 pub(super) const WORKSPACE: &str = "/workspace";
 pub(super) const HOME: &str = "/.eip";
+/// The published provider lacks these, so they are in a fingerprint only if they are set.
+const OWN_KEYS: [&str; 7] = [
+    "build_context",
+    "checkout",
+    "dockerfile",
+    "entrypoint",
+    "login_profile",
+    "unguarded",
+    "working_directory",
+];
 const DEFAULT_IMAGES: &str = "ghcr.io/converge-ai-labs";
 
 /// A container. Every field is part of its fingerprint, so a change means another container.
@@ -23,6 +34,21 @@ pub(super) struct Config {
     /// It is pulled if the engine lacks it.
     pub(super) image: Option<String>,
     pub(super) mounts: Vec<Mount>,
+    /// In place of `image`: a Dockerfile to build it from.
+    pub(super) dockerfile: Option<HostPath>,
+    /// The folder that the build copies from. The default is the Dockerfile's.
+    pub(super) build_context: Option<HostPath>,
+    /// Takes the writable mounts to be your checkouts: what Git would run there is read-only, and commands
+    /// run as you and commit under your name.
+    pub(super) checkout: bool,
+    /// Paths of this machine that are writable all the same, such as a `.git/hooks`.
+    pub(super) unguarded: Vec<HostPath>,
+    /// Where Sessions start, or `image` for the image's WORKDIR. The default is /workspace.
+    working_directory: Option<String>,
+    /// Whether commands get the variables that the image's login profile sets.
+    login_profile: bool,
+    /// Whether they get those that its ENTRYPOINT prepares.
+    entrypoint: bool,
     pub(super) environment: BTreeMap<String, String>,
     /// A script that runs once in each new container.
     pub(super) init_script: Option<String>,
@@ -75,6 +101,13 @@ impl Default for Config {
         Self {
             image: None,
             mounts: Vec::new(),
+            dockerfile: None,
+            build_context: None,
+            checkout: false,
+            unguarded: Vec::new(),
+            working_directory: None,
+            login_profile: false,
+            entrypoint: false,
             environment: BTreeMap::new(),
             init_script: None,
             disable_network: false,
@@ -103,7 +136,30 @@ impl Config {
         let mut config: Self = settings::configuration(spec)?;
         let default =
             if spec.is_in_later_dialect() { "a13n-sandbox" } else { "a13n-docker-environment" };
-        let image = config.image.get_or_insert_with(|| format!("{DEFAULT_IMAGES}/{default}:dev"));
+        require(
+            config.dockerfile.is_none() || config.image.is_none(),
+            "dockerfile",
+            "takes the place of `image`",
+        )?;
+        require(
+            config.dockerfile.is_some() || config.build_context.is_none(),
+            "build_context",
+            "needs `dockerfile`",
+        )?;
+        require(config.checkout || config.unguarded.is_empty(), "unguarded", "needs `checkout`")?;
+        let is_directory = |text: &String| text == "image" || text.starts_with('/');
+        require(
+            config.working_directory.iter().all(is_directory),
+            "working_directory",
+            "must be an absolute path, or `image`",
+        )?;
+        let default = match &config.dockerfile {
+            Some(path) => {
+                format!("eip-built:{:.16}", crate::sha256_hex(path.as_os_str().as_encoded_bytes()))
+            }
+            None => format!("{DEFAULT_IMAGES}/{default}:dev"),
+        };
+        let image = config.image.get_or_insert(default);
         let is_part = |part: &str| {
             part.starts_with(|first: char| first.is_ascii_alphanumeric())
                 && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-:@".contains(&byte))
@@ -172,13 +228,33 @@ impl Config {
         self.image.as_deref().unwrap_or_default()
     }
 
-    pub(super) fn daemon_settings(&self) -> Value {
-        self.settings_with(settings::roomy_limits(
+    pub(super) fn needs_images_settings(&self) -> bool {
+        self.entrypoint || self.working_directory.as_deref() == Some("image")
+    }
+
+    pub(super) fn daemon_settings(&self, image: ImageConfig) -> Value {
+        let mut settings = self.settings_with(settings::roomy_limits(
             self.max_output_preview_bytes.get(),
             self.max_output_bytes_per_stream,
             self.max_spool_bytes,
             self.max_file_bytes,
-        ))
+        ));
+        // A key is there only if it is set, because other settings would mean another daemon.
+        let directory = match self.working_directory.as_deref() {
+            Some("image") => image.working_dir.filter(|folder| folder.len() > "/".len()),
+            given => given.map(String::from),
+        };
+        let entrypoint = image.entrypoint.filter(|words| self.entrypoint && !words.is_empty());
+        for (key, value) in [
+            ("default_working_directory", json!(directory)),
+            ("login_profile", json!(self.login_profile.then_some(true))),
+            ("entrypoint", json!(entrypoint)),
+        ] {
+            if !value.is_null() {
+                settings[key] = value;
+            }
+        }
+        settings
     }
 
     /// What the first release gave the daemon.
@@ -215,6 +291,8 @@ impl Config {
         fields["shell"] = self.shell.as_deref().unwrap_or("/bin/sh").into();
         if let Some(fields) = fields.as_object_mut() {
             fields.retain(|key, _| key != "execution" && key != "desktop");
+            let unset = json!(Self::default());
+            fields.retain(|key, value| !OWN_KEYS.contains(&&**key) || *value != unset[key]);
         }
         fields.sort_all_objects();
         let mut text = Vec::new();

@@ -64,6 +64,15 @@ impl Engine {
         }
     }
 
+    pub(super) fn host(&self) -> &str {
+        &self.host
+    }
+
+    /// Only an engine on this machine has one.
+    pub(super) fn socket(&self) -> Option<&std::path::Path> {
+        self.host.strip_prefix("unix://").map(AsRef::as_ref)
+    }
+
     pub(super) fn failed(&self, attempt: Attempt, task: &str, cause: Cause) -> Error {
         let why = format!("cannot {task}: {}", innermost(&cause));
         match (status_of(&cause), attempt) {

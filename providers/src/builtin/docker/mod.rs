@@ -1,5 +1,8 @@
 //! `docker`: a container for each environment.
 
+mod borrowed;
+mod build;
+mod checkouts;
 mod config;
 mod container;
 mod engine;
@@ -19,6 +22,8 @@ use bollard::query_parameters::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub(crate) use self::borrowed::BorrowedContainer;
+use self::checkouts::Checkouts;
 use self::config::{Config, WORKSPACE};
 use self::container::{Container, ENTRYPOINT};
 use self::engine::{Attempt, Engine, status_of};
@@ -74,11 +79,16 @@ impl Place for Managed {
     async fn connect(&self) -> Result<Connection> {
         self.claim.check_unchanged()?;
         let engine = self.engine().await?;
+        let checkouts =
+            Checkouts::hold(&self.config, &engine, self.claim.options.lease.is_none()).await?;
         let (container, mut arrival) = match self.find_settled(&engine).await? {
-            Some(container) => (container, Arrival::Found),
+            Some(container) => {
+                build::warn_if_outdated(&self.config, &engine, &container.image).await;
+                (container, Arrival::Found)
+            }
             None => {
                 let arrival = self.claim.may_create()?;
-                (self.create(&engine).await?, arrival)
+                (self.create(&engine, checkouts.as_ref()).await?, arrival)
             }
         };
         self.claim.check_unchanged()?;
@@ -110,17 +120,51 @@ impl Place for Managed {
             lease::hold(held, container.clone(), program.clone());
         }
         let marks = Marks::of(&container).await?;
-        let mut settings = self.config.daemon_settings();
+        let image = match self.config.needs_images_settings() {
+            true => {
+                engine
+                    .inspect_image(&container.image)
+                    .await
+                    .map_err(|cause| engine.failed(Attempt::Look, "inspect the image", cause))?
+                    .config
+            }
+            false => None,
+        };
+        let mut settings = self.config.daemon_settings(image.unwrap_or_default());
         if marks.are_its_own {
             // An id that the daemon kept in a file would be copied by `docker commit`.
             settings["device_id"] = format!("device-{:.32}", container.id).into();
         }
         let former = (!marks.are_its_own).then(|| self.config.former_daemon_settings());
-        let device = guest::resident(container.clone(), program, settings, former).await?;
-        let connection = guest::open(device).await?;
+        let open = async || {
+            guest::open(
+                guest::resident(
+                    container.clone(),
+                    program.clone(),
+                    settings.clone(),
+                    former.clone(),
+                )
+                .await?,
+            )
+            .await
+        };
+        let mut connection = open().await?;
+        if let Some(checkouts) = &checkouts {
+            if checkouts.missing(connection.session()).await?.is_some() {
+                checkouts::restart(&container).await?;
+                connection = open().await?;
+            }
+            if let Some(path) = checkouts.missing(connection.session()).await? {
+                return Err(Error::conflict(format_args!(
+                    "{path:?} has appeared since the container was made, and cannot be guarded in it; make it anew with `eip env up NAME --replace`"
+                )));
+            }
+            checkouts.introduce_user(connection.session()).await;
+        }
+        let watching = checkouts.map(|checkouts| checkouts.watch(container.clone()));
         init::once(&container, &marks, connection.session(), &self.config, &self.claim.options)
             .await?;
-        Ok(connection.arrived(arrival))
+        Ok(watching.into_iter().fold(connection.arrived(arrival), Connection::then))
     }
 
     async fn reconcile(&self) -> Result<Status> {
@@ -249,7 +293,8 @@ impl Managed {
         )))
     }
 
-    async fn create(&self, engine: &Engine) -> Result<Container> {
+    async fn create(&self, engine: &Engine, checkouts: Option<&Checkouts>) -> Result<Container> {
+        build::run(&self.config, engine, &self.claim.options).await?;
         let image = engine.image(self.config.image(), &self.claim.options).await?;
         guest::check_architecture(image.architecture.as_deref().unwrap_or_default()).await?;
         let image = image.id.unwrap_or_default();
@@ -258,18 +303,19 @@ impl Managed {
             tokio::spawn(lease::sweep(engine.clone()));
         }
         let options = CreateContainerOptions { name: Some(self.name()), ..Default::default() };
-        let cause = match engine.create_container(Some(options), self.blueprint(&image)).await {
-            Ok(created) => {
-                self.claim.adopt_created(&created.id)?;
-                return Ok(Container {
-                    engine: engine.clone(),
-                    id: created.id,
-                    image,
-                    phase: Phase::CREATED,
-                });
-            }
-            Err(cause) => cause,
-        };
+        let cause =
+            match engine.create_container(Some(options), self.blueprint(&image, checkouts)).await {
+                Ok(created) => {
+                    self.claim.adopt_created(&created.id)?;
+                    return Ok(Container {
+                        engine: engine.clone(),
+                        id: created.id,
+                        image,
+                        phase: Phase::CREATED,
+                    });
+                }
+                Err(cause) => cause,
+            };
         // The reply was lost, or another host was quicker. The engine shows a container only once it is whole.
         if matches!(status_of(&cause), None | Some(409 | 502..)) {
             for pause in [0, 50, 200, 500, 1000, 2000] {
@@ -286,7 +332,7 @@ impl Managed {
         Err(engine.failed(Attempt::Change, "create the container", cause))
     }
 
-    fn blueprint(&self, image: &str) -> ContainerCreateBody {
+    fn blueprint(&self, image: &str, checkouts: Option<&Checkouts>) -> ContainerCreateBody {
         let (config, marks) = (&self.config, &self.claim.own);
         #[expect(clippy::cast_possible_truncation, reason = "the spec's figures are bounded")]
         let billions = |figure: f64| (figure * 1e9).round() as i64;
@@ -311,7 +357,7 @@ impl Managed {
             env: Some(
                 config.environment.iter().map(|(name, value)| format!("{name}={value}")).collect(),
             ),
-            user: config.user.clone(),
+            user: config.user.clone().or(checkouts.map(|it| it.user.clone())),
             working_dir: Some(WORKSPACE.into()),
             entrypoint: Some(vec![ENTRYPOINT.into()]),
             cmd: Some(
@@ -327,7 +373,14 @@ impl Managed {
                 nano_cpus: config.cpus.map(billions),
                 memory: config.memory_gb.map(billions),
                 pids_limit: config.pids_limit.map(Into::into),
-                mounts: Some(config.mounts.iter().map(mount).collect()),
+                mounts: Some(
+                    config
+                        .mounts
+                        .iter()
+                        .chain(checkouts.iter().flat_map(|it| &it.mounts))
+                        .map(mount)
+                        .collect(),
+                ),
                 ..Default::default()
             }),
             ..Default::default()

@@ -18,7 +18,7 @@ use crate::{Certainty, Error, Recovery, Result};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Backend {
     kubeconfig: Option<HostPath>,

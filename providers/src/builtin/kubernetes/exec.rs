@@ -6,7 +6,6 @@ use kube::api::AttachParams;
 use tokio_util::io::ReaderStream;
 
 use super::cluster::Slot;
-use super::config::CONTAINER;
 use crate::guest::scripted::Starter;
 use crate::guest::{Pipes, Printed};
 use crate::{Error, Result};
@@ -16,6 +15,8 @@ const BUFFER_BYTES: usize = 256 << 10;
 pub(super) struct Exec {
     pub(super) slot: Slot,
     pub(super) uid: String,
+    /// Without one, the Pod must have only one.
+    pub(super) container: Option<String>,
 }
 
 #[async_trait]
@@ -34,8 +35,7 @@ impl Starter for Exec {
                 status.message.unwrap_or_default()
             )));
         }
-        let streams = AttachParams::default()
-            .container(CONTAINER)
+        let streams = AttachParams { container: self.container.clone(), ..AttachParams::default() }
             .stdin(true)
             .max_stdin_buf_size(BUFFER_BYTES)
             .max_stdout_buf_size(BUFFER_BYTES);

@@ -1,5 +1,6 @@
 //! `kubernetes`: a Pod for each environment.
 
+mod borrowed;
 mod cluster;
 mod config;
 mod exec;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
+pub(crate) use self::borrowed::BorrowedPod;
 use self::cluster::{Backend, Pod, Slot};
 use self::config::{Config, HOME, WORKSPACE};
 use crate::claim::Claim;
@@ -86,7 +88,11 @@ impl Place for Managed {
             }
         }
         let reaching = async {
-            let guest = Scripted::survey(exec::Exec { slot, uid }, HOME).await?;
+            let guest = Scripted::survey(
+                exec::Exec { slot, uid, container: Some(config::CONTAINER.into()) },
+                HOME,
+            )
+            .await?;
             guest.resident(json!({ "default_working_directory": WORKSPACE })).await
         };
         let device =

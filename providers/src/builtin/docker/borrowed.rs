@@ -1,0 +1,55 @@
+//! `container:NAME`: a container that someone else has started. It is never stopped or removed.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bollard::models::ContainerStateStatusEnum as Phase;
+use serde_json::json;
+
+use super::container::Container;
+use super::engine::{Attempt, Engine, status_of};
+use crate::guest::scripted::{BORROWED_HOME, Scripted, Starter};
+use crate::guest::{self, Guest, Pipes};
+use crate::{Connection, Error, Place, Result};
+
+pub(crate) struct BorrowedContainer(pub(crate) String);
+
+#[async_trait]
+impl Place for BorrowedContainer {
+    async fn connect(&self) -> Result<Connection> {
+        let (name, engine) = (&self.0, Engine::connect(None, Duration::from_secs(60)).await?);
+        let is_name = !name.is_empty()
+            && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_.-".contains(&it));
+        let absent =
+            || Error::lacks(format_args!("there is no container {name:?}; `docker ps` lists them"));
+        if !is_name {
+            return Err(absent());
+        }
+        let found =
+            engine.inspect_container(name, None).await.map_err(|cause| {
+                match status_of(&cause) {
+                    Some(404) => absent(),
+                    _ => engine.failed(Attempt::Look, "inspect the container", cause),
+                }
+            })?;
+        let phase = found.state.and_then(|state| state.status).unwrap_or(Phase::EMPTY);
+        if phase != Phase::RUNNING {
+            return Err(Error::stopped(format_args!(
+                "the container {name} is {phase}; start it first"
+            )));
+        }
+        let directory =
+            found.config.and_then(|config| config.working_dir).filter(|it| !it.is_empty());
+        let (id, image) = (found.id.unwrap_or_default(), found.image.unwrap_or_default());
+        let guest = Scripted::survey(Container { engine, id, image, phase }, BORROWED_HOME).await?;
+        let settings = json!({ "default_working_directory": directory.unwrap_or("/".into()), "login_profile": true });
+        guest::open(guest.resident(settings).await?).await
+    }
+}
+
+#[async_trait]
+impl Starter for Container {
+    async fn start(&self, argv: &[String]) -> Result<Pipes> {
+        Guest::start(self, argv).await
+    }
+}
