@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use eip_providers::{Access, Category, Definition, Local, Operator, Progress, Target, async_trait};
+use eip_providers::{
+    Access, Category, Definition, Image, Local, Operator, Progress, Target, async_trait,
+};
 use envd_client::{Credential, Token};
 use indicatif::{BinaryBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -16,6 +18,21 @@ use crate::output::{confirm, show};
 
 impl Connection {
     pub(crate) fn target(&self, has_metrics: bool) -> Result<Target> {
+        ensure!(
+            self.sandbox || !self.mounts.is_empty() || self.allow_write.is_empty(),
+            "--allow-write needs --sandbox or --mount"
+        );
+        if let Some(name) = self.on.strip_prefix("docker:") {
+            let mut image = Image::new(name);
+            image.mounts = self.mounts.clone();
+            image.unguarded = self.allow_write.clone();
+            image.uses_entrypoint = self.entrypoint;
+            return Ok(Target::image(image, self.access()?)?);
+        }
+        ensure!(
+            self.mounts.is_empty() && !self.entrypoint,
+            "--mount and --entrypoint are for `--on docker:IMAGE`; a name has its own in its manifest"
+        );
         if self.on != "local" {
             return Ok(Target::new(&self.on, self.access()?)?);
         }
@@ -107,6 +124,7 @@ impl Operator for Terminal {
                 format!("pulling the image: {} of {}", BinaryBytes(done), BinaryBytes(total))
             }
             Progress::Initializing => "running the init script".into(),
+            Progress::Building => "building the image".into(),
             Progress::Creating => "creating".into(),
             _ => return,
         };

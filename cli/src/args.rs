@@ -29,7 +29,7 @@ pub(crate) struct Args {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub(crate) struct Connection {
-    /// Where to work: local, a name, docker:IMAGE, ssh://HOST, an http(s):// URL, "stdio:PROGRAM ARGS" or listen:ADDR
+    /// Where to work: local, a name, docker:IMAGE, container:NAME, pod:NAME, ssh://HOST, an http(s):// URL, "stdio:PROGRAM ARGS" or listen:ADDR
     #[arg(
         long,
         global = true,
@@ -57,14 +57,20 @@ pub(crate) struct Connection {
     /// Let listen: go beyond loopback, where others on the network can read the token
     #[arg(long, global = true)]
     pub(crate) allow_plaintext: bool,
+    /// For docker:IMAGE: mount this folder, at its own path unless you give another; work starts in the first
+    #[arg(long = "mount", global = true, value_name = "PATH[:TARGET][:ro]")]
+    pub(crate) mounts: Vec<String>,
+    /// For docker:IMAGE: give commands the variables that the image's ENTRYPOINT prepares
+    #[arg(long, global = true)]
+    pub(crate) entrypoint: bool,
     /// For local: confine to the current folder, with the system's programs
     #[arg(long, global = true)]
     pub(crate) sandbox: bool,
     /// Let the sandbox read this folder too
     #[arg(long, global = true, value_name = "DIR", requires = "sandbox", value_parser = host_path())]
     pub(crate) allow_read: Vec<PathBuf>,
-    /// Let the sandbox write this folder too, or a path that it guards, such as .git/hooks
-    #[arg(long, global = true, value_name = "PATH", requires = "sandbox", value_parser = host_path())]
+    /// Let the sandbox write this folder too, or lift the guard of a sandbox or a mount on a path such as .git/hooks
+    #[arg(long, global = true, value_name = "PATH", value_parser = host_path())]
     pub(crate) allow_write: Vec<PathBuf>,
     /// Hide what matches this glob from the sandbox, such as .env or 'secrets/**'
     #[arg(long, global = true, value_name = "GLOB", requires = "sandbox")]
@@ -72,7 +78,7 @@ pub(crate) struct Connection {
     /// For local: no network but a loopback of its own
     #[arg(long, global = true)]
     pub(crate) no_network: bool,
-    /// For a name: use this image instead
+    /// For a name: use this image instead; for init: the image to write
     #[arg(long, global = true, conflicts_with = "url")]
     pub(crate) image: Option<String>,
     /// For a name: use the daemon at this URL instead
@@ -96,6 +102,12 @@ pub(crate) enum Subcommand {
     /// Manage named environments
     #[command(subcommand)]
     Env(Env),
+    /// Write a manifest for this project, and print the lines for MCP clients
+    Init {
+        /// The environment's name
+        #[arg(default_value = "dev")]
+        name: String,
+    },
     /// Check this machine and the target, and say how to mend what fails
     Doctor,
     /// Print a completion script for a shell

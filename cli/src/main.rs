@@ -13,6 +13,7 @@ mod forward;
 mod grep;
 mod home;
 mod info;
+mod init;
 mod listing;
 mod mcp;
 mod output;
@@ -82,6 +83,7 @@ fn main() -> ExitCode {
                 .await
                 .unwrap_or_else(Ok)
         }),
+        Subcommand::Init { name } => init::init(&name, connection.image.as_deref()),
         Subcommand::Doctor => block_on(doctor::doctor(&connection, json)),
         Subcommand::Action(Action::Mcp(tools)) => block_on(serve_tools(&connection, tools)),
         Subcommand::Action(action) => block_on(connect_and_act(&connection, action, json)),

@@ -21,7 +21,7 @@ pub(crate) fn add(suite: &mut Suite) {
         an_evicted_pod_says_why,
         a_pod_that_took_the_name_is_left_alone,
         a_claim_outlives_its_pod,
-        the_sidecar_recipe_serves_its_agent,
+        the_sidecar_recipe_serves_its_agent_and_its_pod_can_be_borrowed,
     );
 }
 
@@ -199,7 +199,7 @@ async fn a_claim_outlives_its_pod(rig: &mut Rig) {
 }
 
 /// The test's image has neither program, so both are mounted from the node.
-async fn the_sidecar_recipe_serves_its_agent(rig: &mut Rig) {
+async fn the_sidecar_recipe_serves_its_agent_and_its_pod_can_be_borrowed(rig: &mut Rig) {
     let recipe = eip_testing::root().join("envd/deploy/sidecar.yaml");
     let dry_run = format!("create --dry-run=client -o json -f {}", recipe.display());
     let mut pod: Value = serde_json::from_str(&kubectl(&dry_run, &Value::Null).await).unwrap();
@@ -224,6 +224,11 @@ async fn the_sidecar_recipe_serves_its_agent(rig: &mut Rig) {
             kubectl create -f pod.json; kubectl wait --for condition=Ready --timeout 200s pod/agent
         } > /dev/null
         eip run -c 'id -u > shared; test -e /run/secrets/envd/token || echo no token here'
-        kubectl exec agent -c agent -- cat /workspace/shared /run/secrets/envd/token"#;
-    assert_eq!(crate::command_line::ok(rig, script).await, "no token here\n10001\nthe-secret\n");
+        kubectl exec agent -c agent -- cat /workspace/shared /run/secrets/envd/token
+        for name in agent/envd default/agent/envd; do eip --on pod:$name cat /workspace/shared; done
+        eip --on pod:absent ls 2>&1 | grep -o 'there is no Pod' || true"#;
+    assert_eq!(
+        crate::command_line::ok(rig, script).await,
+        "no token here\n10001\nthe-secret\n10001\n10001\nthere is no Pod\n"
+    );
 }

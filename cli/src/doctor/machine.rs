@@ -21,8 +21,8 @@ pub(super) async fn check(connection: &Connection) -> Vec<Finding> {
         Finding::new(
             "sandbox",
             sandbox().await,
-            "`--sandbox` needs Linux 5.19 with Landlock, and root or user namespaces. On Ubuntu, see the \
-             sysctl kernel.apparmor_restrict_unprivileged_userns.",
+            "`--sandbox` needs Linux 5.19 with Landlock, and root or user namespaces. On Ubuntu, put the \
+             profile apparmor-eip in /etc/apparmor.d, and reload AppArmor.",
         )
         .matters_if(connection.sandbox),
         Finding::new(

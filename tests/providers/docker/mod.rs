@@ -1,5 +1,6 @@
 //! `docker`, on a real engine.
 
+mod checkouts;
 mod deployment;
 pub(crate) mod engine;
 mod throwaway;
@@ -17,6 +18,7 @@ use crate::stand_in::registry;
 use crate::{Suite, cases};
 
 pub(crate) fn add(suite: &mut Suite) {
+    checkouts::add(suite);
     deployment::add(suite);
     throwaway::add(suite);
     cases!(suite, [Kind::Docker] =>
