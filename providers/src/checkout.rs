@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use eip_walk::git_config::assignments;
+use envd_client::Session;
 
 /// The repository of a worktree or a submodule, which lies outside `top`.
 ///
@@ -25,20 +26,61 @@ pub(crate) fn repository_elsewhere(top: &Path) -> Option<PathBuf> {
     (own.join(String::from_utf8(named.value).ok()?).canonicalize().ok()? == top).then_some(own)
 }
 
-/// A configuration file with the name and address that the user commits under in `folder`, and nothing else.
+/// The files, by their paths in a home folder, that make Git behave as it does for the user in `folder`:
+/// their name and address, and their own list of what to ignore. They hold nothing else of the user's.
 ///
-/// Git is asked, because they may depend on the folder, through `includeIf`.
-pub(crate) async fn identity(folder: &Path) -> Option<String> {
+/// Git is asked, because these may depend on the folder, through `includeIf`.
+pub(crate) async fn home_files(folder: &Path) -> Vec<(&'static str, Vec<u8>)> {
     let mut git = tokio::process::Command::new("git");
-    git.current_dir(folder)
-        .args(["config", "--null", "--get-regexp", r"^user\.(name|email)$"])
-        .stdin(Stdio::null());
-    let listed = String::from_utf8(git.output().await.ok()?.stdout).ok()?;
-    let line = |setting: &str| {
-        let (name, value) = setting.strip_prefix("user.")?.split_once('\n')?;
-        let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-        Some(format!("\t{name} = \"{value}\"\n"))
-    };
-    let lines: String = listed.split('\0').filter_map(line).collect();
-    (!lines.is_empty()).then(|| format!("[user]\n{lines}"))
+    git.args([
+        "config",
+        "--null",
+        "--show-scope",
+        "--get-regexp",
+        r"^(user\.(name|email)|core\.excludesfile)$",
+    ]);
+    let listed = git.current_dir(folder).stdin(Stdio::null()).output().await;
+    let listed =
+        String::from_utf8_lossy(&listed.map(|it| it.stdout).unwrap_or_default()).into_owned();
+    let usual = std::env::var_os("XDG_CONFIG_HOME").filter(|it| !it.is_empty());
+    let mut list = PathBuf::from(usual.unwrap_or("~/.config".into())).join("git/ignore");
+    let (mut identity, mut fields) = (String::new(), listed.split('\0'));
+    while let (Some(scope), Some(setting)) = (fields.next(), fields.next()) {
+        match setting.split_once('\n').unwrap_or_default() {
+            // A repository's own setting could name any file of the user's.
+            ("core.excludesfile", path) if ["system", "global"].contains(&scope) => {
+                list = path.into()
+            }
+            (name @ ("user.name" | "user.email"), value) => {
+                let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+                identity += &format!("\t{} = \"{value}\"\n", &name["user.".len()..]);
+            }
+            _ => {}
+        }
+    }
+    let list = eip_settings::expand_home(list)
+        .ok()
+        .and_then(|it| eip_settings::read_bytes(&it, 1 << 20).ok());
+    let identity = (!identity.is_empty()).then(|| format!("[user]\n{identity}").into_bytes());
+    // Git reads these before `~/.gitconfig`, so an image's own settings win.
+    [(".config/git/config", identity), (".config/git/ignore", list)]
+        .into_iter()
+        .filter_map(|(name, content)| Some((name, content?)))
+        .collect()
+}
+
+/// Puts those in a guest's `home`, unless it has the same already.
+pub(crate) async fn furnish_home(
+    session: &Session,
+    home: &str,
+    files: Vec<(&str, Vec<u8>)>,
+) -> envd_client::Result<()> {
+    for (name, content) in files {
+        let path = format!("{home}/{name}");
+        if session.read(&path).await.ok().as_ref() != Some(&content) {
+            session.create_dir_all(format!("{path}/..")).await?;
+            session.write(path, content).await?;
+        }
+    }
+    Ok(())
 }

@@ -60,6 +60,7 @@ pub(crate) fn add(suite: &mut Suite) {
     }
     add_through_eip!(
         commits_have_the_users_name_in_a_worktree_and_a_submodule,
+        the_users_own_list_of_what_to_ignore_holds,
         what_is_hidden_cannot_be_read_or_moved_into_view,
         a_failure_names_the_flag_that_then_mends_it
     );

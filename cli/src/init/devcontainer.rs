@@ -57,13 +57,17 @@ fn interpret(mut keys: Map<String, Value>, path: &Path) -> Result<Project> {
         _ => bail!("it has neither `image` nor `build.dockerfile`"),
     };
     let mut project = Project::new(source, path);
+    let arguments = build.remove("args");
     project.left_out.extend(build.keys().map(|key| format!("build.{key}")));
     // `${…}` stands for what only an editor knows.
     let is_plain = |value: &Value| !value.to_string().contains("${");
-    for key in ["containerEnv", "remoteEnv"] {
-        for (name, value) in keys.remove(key).iter().filter_map(Value::as_object).flatten() {
+    let variables = ["containerEnv", "remoteEnv"].map(|key| (key, keys.remove(key)));
+    for (key, given) in variables.into_iter().chain([("build.args", arguments)]) {
+        let pairs =
+            if key == "build.args" { &mut project.build_args } else { &mut project.variables };
+        for (name, value) in given.iter().filter_map(Value::as_object).flatten() {
             match value.as_str().filter(|_| is_plain(value)) {
-                Some(text) => _ = project.variables.insert(name.clone(), text.into()),
+                Some(text) => _ = pairs.insert(name.clone(), text.into()),
                 None => project.left_out.push(format!("{key}.{name}")),
             }
         }

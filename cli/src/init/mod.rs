@@ -34,6 +34,7 @@ struct Project {
     /// The file that it was taken from.
     origin: PathBuf,
     variables: BTreeMap<String, String>,
+    build_args: BTreeMap<String, String>,
     /// They run once, in order.
     commands: Vec<String>,
     /// The keys of that file that a manifest cannot honour.
@@ -87,6 +88,7 @@ impl Project {
             source,
             origin: origin.into(),
             variables: BTreeMap::new(),
+            build_args: BTreeMap::new(),
             commands: Vec::new(),
             left_out: Vec::new(),
         }
@@ -162,12 +164,10 @@ login_profile = true
                 json!(self.left_out)
             );
         }
-        if !self.variables.is_empty() {
-            text += "\n[configuration.environment]\n";
+        for (table, pairs) in [("build_args", &self.build_args), ("environment", &self.variables)] {
+            text.extend((!pairs.is_empty()).then(|| format!("\n[configuration.{table}]\n")));
             text.extend(
-                self.variables
-                    .iter()
-                    .map(|(name, value)| format!("{} = {}\n", json!(name), json!(value))),
+                pairs.iter().map(|(name, value)| format!("{} = {}\n", json!(name), json!(value))),
             );
         }
         Ok(text)

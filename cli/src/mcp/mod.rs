@@ -131,7 +131,8 @@ impl Server {
         };
         let mut reply =
             toolbox.call(&request.name, request.arguments.unwrap_or_default().into()).await;
-        if reply.is_error
+        // A pipeline exits with 0 whatever has failed in it.
+        if (reply.is_error || reply.exit_code.is_some())
             && let Some(advice) = self.workplace.target.advice(&reply.text)
         {
             reply.text += &format!("\n[To the user: {advice}]");

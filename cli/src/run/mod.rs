@@ -35,11 +35,13 @@ pub(crate) async fn run(
     args: Run,
     signals: &mut Signals,
 ) -> Result<u8> {
-    let mut last_words = Vec::new();
+    // A sandbox may have another program of that name, such as the system's Python.
+    let mut last_words = match args.shell || args.command[0].contains('/') {
+        true => Vec::new(),
+        false => format!("{}: not found\n", args.command[0]).into_bytes(),
+    };
     let code = see_through(session, args, signals, &mut last_words).await?;
-    if code != 0
-        && let Some(advice) = target.advice(&String::from_utf8_lossy(&last_words))
-    {
+    if let Some(advice) = target.advice(&String::from_utf8_lossy(&last_words)) {
         complain(advice);
     }
     Ok(code)

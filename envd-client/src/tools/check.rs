@@ -129,8 +129,12 @@ impl Workbench {
             _ => None,
         };
         let limits = format!(
-            "files of {} bytes, {} commands at once, {} bytes of output kept for each",
-            own.limits.max_file_bytes,
+            "{}{} commands at once, {} bytes of output kept for each",
+            // A terabyte or more means that only the disk is a limit.
+            Some(own.limits.max_file_bytes)
+                .filter(|&most| most < 1 << 40)
+                .map(|most| format!("files of {most} bytes, "))
+                .unwrap_or_default(),
             own.limits.max_processes,
             own.limits.max_output_bytes_per_stream
         );

@@ -1,5 +1,7 @@
 //! Which flag would have let a sandboxed command succeed, judged by what it has printed.
 
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use eip_spec::shell_quoted;
@@ -24,7 +26,7 @@ const OFFLINE: [&str; 4] = [
 
 impl Local {
     pub(super) fn advice(&self, printed: &str) -> Option<String> {
-        let grants = self.grants().ok().filter(|_| self.is_sandboxed);
+        let grants = LazyCell::new(|| self.grants().ok().filter(|_| self.is_sandboxed));
         printed.lines().rev().take(200).find_map(|line| {
             let says = |signs: &[&str]| signs.iter().any(|sign| line.to_lowercase().contains(sign));
             if self.has_no_network && says(&OFFLINE) {
@@ -32,10 +34,10 @@ impl Local {
                     "the command has no network; leave out --no-network to give it one".into(),
                 );
             }
-            let grants = grants.as_ref()?;
+            let grants = (says(&UNWRITABLE) || says(&ABSENT)).then(|| grants.as_ref())??;
             let is_granted = |path: &PathBuf| grants.all().any(|grant| path.starts_with(grant));
             let (flag, does, path) = if says(&UNWRITABLE) {
-                ("--allow-write", "keeps read-only", paths_in(line).find(is_granted)?)
+                ("--allow-write", "does not let commands write", paths_in(line).find(is_granted)?)
             } else if says(&ABSENT) {
                 let programs = line.contains("not found").then(|| words(line).filter_map(on_path));
                 let mut named =
@@ -50,12 +52,60 @@ impl Local {
             };
             let grant =
                 grant_for(&path, grants.readable.iter().find(|it| path.starts_with(it)), flag)?;
+            if grants.all().any(|it| it.starts_with(&grant) && *it != grant) {
+                return Some(format!(
+                    "the sandbox shows only a part of {grant:?}; start eip there for all of it"
+                ));
+            }
+            // Cargo's programs are only links to the toolchains of rustup.
+            let companion = grant.ends_with(".cargo").then(|| grant.with_file_name(".rustup"));
+            let companion = companion
+                .filter(|it| it.is_dir() && !is_granted(it))
+                .map(|it| ("--allow-read", it));
+            let flags = [(flag, grant)].into_iter().chain(companion);
+            let flags = flags
+                .map(|(flag, path)| format!("{flag} {}", shell_quoted(&path.to_string_lossy())));
             Some(format!(
-                "the sandbox {does} {path:?}; {flag} {} would allow it",
-                shell_quoted(grant.to_str()?)
+                "the sandbox {does} {path:?}; {} would allow it",
+                Vec::from_iter(flags).join(" ")
             ))
         })
     }
+
+    /// For a model, which would else take the system's Python or Node for the user's.
+    pub(super) fn docs(&self) -> String {
+        let Some(grants) = self.grants().ok().filter(|_| self.is_sandboxed) else {
+            return String::new();
+        };
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let folders: BTreeSet<_> = (std::env::split_paths(&path)
+            .filter_map(|it| it.canonicalize().ok()))
+        .filter(|folder| !grants.all().any(|grant| folder.starts_with(grant)))
+        .filter_map(|folder| grant_for(&folder, None, "--allow-read"))
+        .collect();
+        if folders.is_empty() {
+            return String::new();
+        }
+        format!(
+            "The user has programs in {folders:?}, which this sandbox does not show. So a tool may be absent, or \
+             another version than theirs. They can grant such a folder with `--allow-read`.\n\n"
+        )
+    }
+}
+
+/// For a container, in which only Git's files and `.eip` are guarded.
+pub(super) fn on_guards(printed: &str) -> Option<String> {
+    let refusals = printed
+        .lines()
+        .filter(|line| UNWRITABLE.iter().any(|sign| line.to_lowercase().contains(sign)));
+    let path =
+        refusals.flat_map(words).find(|word| word.contains(".git/") || word.contains(".eip"))?;
+    // A hook that is not there cannot be named alone.
+    let path = path.find(".git/hooks").map_or(path, |at| &path[..at + ".git/hooks".len()]);
+    Some(format!(
+        "the mount keeps {path:?} read-only; --allow-write {} would allow it",
+        shell_quoted(path)
+    ))
 }
 
 fn words(line: &str) -> impl Iterator<Item = &str> {
@@ -75,7 +125,7 @@ fn paths_in(line: &str) -> impl Iterator<Item = PathBuf> {
 }
 
 fn is_grantable(path: &Path) -> bool {
-    let is_too_high = path == Path::new("/tmp")
+    let is_too_high = ["/home", "/tmp"].iter().any(|folder| path == Path::new(folder))
         || std::env::home_dir().is_some_and(|home| home.starts_with(path));
     !is_too_high && !NOT_GRANTABLE.iter().any(|folder| path.starts_with(folder))
 }
@@ -83,7 +133,10 @@ fn is_grantable(path: &Path) -> bool {
 /// A tool needs all of its folder in the home, such as `~/.pyenv`, and not only the file that it has missed.
 fn grant_for(path: &Path, read_only: Option<&PathBuf>, flag: &str) -> Option<PathBuf> {
     if flag == "--allow-write" {
-        return Some(read_only.map_or(path, |grant| grant).into());
+        // Only what exists can be granted.
+        return read_only
+            .cloned()
+            .or_else(|| path.ancestors().find(|it| it.exists()).map(Into::into));
     }
     let home = std::env::home_dir().unwrap_or_default();
     let is_tools = |folder: &&Path| {

@@ -44,13 +44,11 @@ impl Place for Local {
             _ => Error::spec(error),
         })?;
         let device = Device::connect(Endpoint::pipe(engine.connect())).await?;
-        let identity =
-            OptionFuture::from(self.is_sandboxed.then(|| checkout::identity(".".as_ref())));
-        let (session, identity) = tokio::join!(device.open_session(), identity);
+        let files =
+            OptionFuture::from(self.is_sandboxed.then(|| checkout::home_files(".".as_ref())));
+        let (session, files) = tokio::join!(device.open_session(), files);
         let session = session?;
-        if let Some(identity) = identity.flatten() {
-            session.write("/run/home/.gitconfig", identity).await?;
-        }
+        checkout::furnish_home(&session, "/run/home", files.unwrap_or_default()).await?;
         Ok(Connection::new(session).then(async move {
             // Closing the Session has said what could not be ended.
             engine.shutdown().await.unwrap_or_else(|error| tracing::debug!("{error}"));

@@ -122,17 +122,22 @@ impl Target {
         Ok(Self(Arc::new(Shared { kind, access, stay: None.into(), session: None.into() })))
     }
 
-    /// Markdown that a named environment has for a model. Other targets have none.
+    /// Markdown that a named environment or a sandbox has for a model. Other targets have none.
     pub fn docs(&self) -> String {
         match &self.0.kind {
             Kind::Named(named) => named.definition().docs(),
+            Kind::Local(local) => local.docs(),
             _ => String::new(),
         }
     }
 
-    /// If a boundary is the likely cause of what a failed command has printed, the flag that would lift it.
+    /// If a boundary is the likely cause of a complaint that a command has printed, the flag that would lift it.
     pub fn advice(&self, printed: &str) -> Option<String> {
-        if let Kind::Local(local) = &self.0.kind { local.advice(printed) } else { None }
+        match &self.0.kind {
+            Kind::Local(local) => local.advice(printed),
+            Kind::Throwaway(_) => advice::on_guards(printed),
+            _ => None,
+        }
     }
 
     /// Whether the place itself goes when it is closed.

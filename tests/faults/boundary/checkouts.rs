@@ -40,6 +40,17 @@ pub(super) async fn commits_have_the_users_name_in_a_worktree_and_a_submodule() 
     assert_eq!(session(script).await, "guarded\nin by Ada \"A\" L\n".repeat(2) + "out of reach\n");
 }
 
+pub(super) async fn the_users_own_list_of_what_to_ignore_holds() {
+    let script = r#"repository app; cd app; echo text | tee a.secret b.private plain > /dev/null
+        mkdir -p ~/.config/git; echo '*.secret' > ~/.config/git/ignore; echo '*.private' > ~/other
+        eip --sandbox run git status -s; git config --global core.excludesFile '~/other'; eip --sandbox grep text
+        mkdir part; cd part; eip --sandbox run git status 2>&1 | grep -o 'start eip there'"#;
+    assert_eq!(
+        session(script).await,
+        "?? b.private\n?? plain\na.secret:1:text\nplain:1:text\nstart eip there\n"
+    );
+}
+
 pub(super) async fn what_is_hidden_cannot_be_read_or_moved_into_view() {
     let script = r#"mkdir -p app/deep app/keys; cd app; echo secret | tee .env deep/.env keys/k > /dev/null; echo plain > f
         hiding() { eip --sandbox --hide .env --hide 'keys/**' "$@"; }

@@ -26,7 +26,7 @@ async fn script(rig: &Rig, script: &str) -> String {
 async fn a_mount_is_guarded_and_left_as_it_was(rig: &mut Rig) {
     let steps = r#"before=$(find . | sort); mkdir ../data; git worktree add -q ../topic
         plant='for f in $G/config $G/hooks/pre-commit $G/commondir .eip/a; do echo x >> $f && echo planted $f; done; mv .git g'
-        eip --on docker:$base --mount . --mount ../data:/data:ro run -e G=.git -c "pwd; touch new .git/ok; { $plant; touch /data/f; } 2> /dev/null; tail -n 2 ~/.gitconfig"
+        eip --on docker:$base --mount . --mount ../data:/data:ro run -e G=.git -c "pwd; touch new .git/ok; { $plant; touch /data/f; } 2> /dev/null; tail -n 2 ~/.config/git/config; whoami"
         (cd ../topic; eip --on docker:$base --mount . run -e G=../app/.git -c "cat \$G/HEAD | cut -c1-4; { $plant; } 2> /dev/null; ls")
         git worktree remove ../topic; git branch -qD topic; rm new .git/ok; ls ../data
         comm -13 <(echo "$before") <(find . | sort) | grep -v packed-refs || true
@@ -35,7 +35,7 @@ async fn a_mount_is_guarded_and_left_as_it_was(rig: &mut Rig) {
     let identity = "\tname = \"Ada\"\n\temail = \"a@example.com\"\n";
     assert_eq!(
         script(rig, steps).await,
-        format!("@/app\n{identity}ref:\n.git/hooks/mine\nthere is no\n")
+        format!("@/app\n{identity}eip\nref:\n.git/hooks/mine\nthere is no\n")
     );
 }
 
@@ -86,8 +86,8 @@ async fn anothers_container_is_entered_and_left_running(rig: &mut Rig) {
 
 async fn init_makes_an_environment_of_a_devcontainer(rig: &mut Rig) {
     let steps = r#"export EIP_TRUST=1; mkdir .devcontainer; echo $name > copied
-        printf 'FROM %s\nCOPY copied /\n' $base > .devcontainer/Dockerfile
-        printf '\xef\xbb\xbf{ // Ours\r\n"build": {"dockerfile": "Dockerfile", "context": ".."}, "features": {},
+        printf 'FROM %s\nARG FILE\nCOPY $FILE /\n' $base > .devcontainer/Dockerfile
+        printf '\xef\xbb\xbf{ // Ours\r\n"build": {"dockerfile": "Dockerfile", "context": "..", "args": {"FILE": "copied"}}, "features": {},
             "containerEnv": {"A": "b \\"c"}, "postCreateCommand": ["touch", "set up"],}' > .devcontainer/devcontainer.json
         eip init > advice 2> complaint; grep -o 'left out: features$' complaint; grep -c -- '--on.*dev.*--yield-after' advice
         eip --on dev run -c 'cmp copied /copied; echo $A; ls set*'

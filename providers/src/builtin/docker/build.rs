@@ -27,6 +27,8 @@ pub(super) async fn run(config: &Config, engine: &Engine, options: &Options) -> 
         .args(["build", "--force-rm", "--tag", config.image(), "--label", &label, "--file"])
         .arg(dockerfile)
         .arg(context);
+    docker
+        .args(config.build_args.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
     docker.env("DOCKER_HOST", engine.host()).env_remove("DOCKER_CONTEXT").stdin(Stdio::null());
     let built = docker.kill_on_drop(true).output().await;
     let built = built.map_err(|cause| {

@@ -23,7 +23,7 @@ pub(super) struct Checkouts {
     /// Those that the spec lacks: repositories that lie elsewhere, and then the guards.
     pub(super) mounts: Vec<Mount>,
     /// The host's user, as the container is to know it.
-    pub(super) user: String,
+    pub(super) user: (u32, u32),
     first: PathBuf,
     guards: MountGuards,
 }
@@ -42,18 +42,14 @@ impl Checkouts {
         })?;
         // A rootless engine maps its root to the user who runs it.
         let user = match socket.starts_with("/run/user") {
-            true => "0:0".into(),
-            false => format!(
-                "{}:{}",
-                rustix::process::geteuid().as_raw(),
-                rustix::process::getegid().as_raw()
-            ),
+            true => (0, 0),
+            false => (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()),
         };
         let config = config.clone();
         crate::blocking(move || Self::find(&config, user, is_lasting)).await.map(Some)
     }
 
-    fn find(config: &Config, user: String, is_lasting: bool) -> Result<Self> {
+    fn find(config: &Config, user: (u32, u32), is_lasting: bool) -> Result<Self> {
         let text = |path: &Path| {
             path.to_str()
                 .map(String::from)
@@ -64,6 +60,13 @@ impl Checkouts {
             let real = Path::new(source).canonicalize();
             let real = real
                 .map_err(|cause| Error::lacks(format_args!("cannot mount {source:?}: {cause}")))?;
+            if let Some(top) = real.ancestors().find(|it| it.join(".git").exists()).filter(|&top| {
+                top != real && mounts.is_empty() && writable.is_empty() && !read_only
+            }) {
+                tracing::warn!(
+                    "Git will not work in {real:?}, which is only a part of a repository; mount {top:?} for that"
+                );
+            }
             let is_mounted =
                 |it: &PathBuf| config.mounts.iter().any(|mount| it.starts_with(&mount.target));
             if let Some(repository) =
@@ -129,13 +132,16 @@ impl Checkouts {
             .map(|it| &*it.source))
     }
 
-    /// An image's own name and address stay.
     pub(super) async fn introduce_user(&self, session: &Session) {
-        let Some(identity) = checkout::identity(&self.first).await else { return };
-        let mut introduce = session
-            .shell(r#"git config --global user.email || printf '\n%s' "$WHO" >> ~/.gitconfig"#);
-        // Without a shell or a home, Git asks for the name itself.
-        _ = introduce.env("WHO", identity).status().await;
+        let files = checkout::home_files(&self.first).await;
+        if let Err(error) =
+            async { checkout::furnish_home(session, &session.expand_home("~").await?, files).await }
+                .await
+        {
+            tracing::warn!(
+                "Git in the container has neither your name nor your own list of what to ignore: {error}"
+            );
+        }
     }
 
     /// Keeps the guards in place until what it gives is awaited or dropped, and then releases them.

@@ -16,7 +16,8 @@ use crate::{Error, Result, Spec};
 pub(super) const WORKSPACE: &str = "/workspace";
 pub(super) const HOME: &str = "/.eip";
 /// The published provider lacks these, so they are in a fingerprint only if they are set.
-const OWN_KEYS: [&str; 7] = [
+const OWN_KEYS: [&str; 8] = [
+    "build_args",
     "build_context",
     "checkout",
     "dockerfile",
@@ -38,6 +39,8 @@ pub(super) struct Config {
     pub(super) dockerfile: Option<HostPath>,
     /// The folder that the build copies from. The default is the Dockerfile's.
     pub(super) build_context: Option<HostPath>,
+    /// The values of its `ARG` lines. They are no place for a secret.
+    pub(super) build_args: BTreeMap<String, String>,
     /// Takes the writable mounts to be your checkouts: what Git would run there is read-only, and commands
     /// run as you and commit under your name.
     pub(super) checkout: bool,
@@ -103,6 +106,7 @@ impl Default for Config {
             mounts: Vec::new(),
             dockerfile: None,
             build_context: None,
+            build_args: BTreeMap::new(),
             checkout: false,
             unguarded: Vec::new(),
             working_directory: None,
@@ -147,6 +151,11 @@ impl Config {
             "needs `dockerfile`",
         )?;
         require(config.checkout || config.unguarded.is_empty(), "unguarded", "needs `checkout`")?;
+        require(
+            config.dockerfile.is_some() || config.build_args.is_empty(),
+            "build_args",
+            "needs `dockerfile`",
+        )?;
         let is_directory = |text: &String| text == "image" || text.starts_with('/');
         require(
             config.working_directory.iter().all(is_directory),

@@ -6,9 +6,11 @@ use async_trait::async_trait;
 use bollard::container::LogOutput;
 use bollard::exec::{StartExecOptions, StartExecResults};
 use bollard::models::{ContainerStateStatusEnum as Phase, ExecConfig};
-use bollard::query_parameters::{ContainerArchiveInfoOptions, UploadToContainerOptions};
+use bollard::query_parameters::{
+    ContainerArchiveInfoOptions, DownloadFromContainerOptions, UploadToContainerOptions,
+};
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use tar::{EntryType, Header};
 
 use super::config::{HOME, WORKSPACE};
@@ -30,6 +32,7 @@ pub(super) struct Container {
 enum Entry<'a> {
     Folder { mode: u32, owner: (u32, u32) },
     Program(&'a [u8]),
+    Text(&'a [u8]),
     Link(&'a str),
 }
 
@@ -51,6 +54,51 @@ impl Container {
             entries.push(shared("/tmp"));
         }
         self.put(&entries).await
+    }
+
+    /// Gives a user whom the image does not know a name and a home. Many programs ask for those.
+    pub(super) async fn enrol(&self, (uid, gid): (u32, u32)) -> Result<()> {
+        const HOME: &str = "/home/eip";
+        let lines = [
+            ("/etc/passwd", uid, format!("eip:x:{uid}:{gid}::{HOME}:/bin/sh\n")),
+            ("/etc/group", gid, format!("eip:x:{gid}:\n")),
+        ];
+        for (path, id, line) in lines {
+            let Some(mut table) = self.text(path).await? else { continue };
+            if table.lines().any(|row| row.split(':').nth(2) == Some(&id.to_string())) {
+                continue;
+            }
+            table += if table.is_empty() || table.ends_with('\n') { "" } else { "\n" };
+            table += &line;
+            let home = (path == "/etc/passwd")
+                .then_some((HOME, Entry::Folder { mode: 0o755, owner: (uid, gid) }));
+            self.put(&Vec::from_iter(
+                home.into_iter().chain([(path, Entry::Text(table.as_bytes()))]),
+            ))
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// A file that is absent is empty. One that is a link, or no text, gives `None`.
+    async fn text(&self, path: &str) -> Result<Option<String>> {
+        let options = DownloadFromContainerOptions { path: path.into() };
+        let pieces: Vec<_> = match self
+            .engine
+            .download_from_container(&self.id, Some(options))
+            .try_collect()
+            .await
+        {
+            Err(cause) if status_of(&cause) == Some(404) => return Ok(Some(String::new())),
+            pieces => pieces.map_err(|cause| {
+                self.engine.failed(Attempt::Look, "look into the container", cause)
+            })?,
+        };
+        let mut archive = tar::Archive::new(io::Cursor::new(pieces.concat()));
+        let entry = archive.entries().ok().and_then(|mut entries| entries.next()?.ok());
+        Ok(entry
+            .filter(|it| it.header().entry_type().is_file())
+            .and_then(|it| io::read_to_string(it).ok()))
     }
 
     pub(super) async fn give_workspace_to(&self, owner: (u32, u32)) -> Result<()> {
@@ -76,6 +124,7 @@ fn pack(entries: &[(&str, Entry)]) -> io::Result<Vec<u8>> {
         let (kind, mode, (uid, gid), content) = match *entry {
             Entry::Folder { mode, owner } => (EntryType::Directory, mode, owner, &[][..]),
             Entry::Program(content) => (EntryType::Regular, 0o755, ROOT, content),
+            Entry::Text(content) => (EntryType::Regular, 0o644, ROOT, content),
             Entry::Link(_) => (EntryType::Symlink, 0o777, ROOT, &[][..]),
         };
         let mut header = Header::new_gnu();

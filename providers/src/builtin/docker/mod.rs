@@ -104,6 +104,9 @@ impl Place for Managed {
         }
         if container.phase == Phase::CREATED {
             container.furnish().await?;
+            if let Some(checkouts) = checkouts.as_ref().filter(|_| self.config.user.is_none()) {
+                container.enrol(checkouts.user).await?;
+            }
         }
         let program = guest::install(&container).await?;
         let started = match container.phase {
@@ -357,7 +360,10 @@ impl Managed {
             env: Some(
                 config.environment.iter().map(|(name, value)| format!("{name}={value}")).collect(),
             ),
-            user: config.user.clone().or(checkouts.map(|it| it.user.clone())),
+            user: config
+                .user
+                .clone()
+                .or(checkouts.map(|it| format!("{}:{}", it.user.0, it.user.1))),
             working_dir: Some(WORKSPACE.into()),
             entrypoint: Some(vec![ENTRYPOINT.into()]),
             cmd: Some(
