@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eip_envd::{Config, Dial, Engine};
+use eip_envd::{Config, Dial, Engine, Gate, Token};
 use envd_client::spec::types::{FileOpenReader, SessionOpen};
 use envd_client::{Admit, Credential, Device, Endpoint, Error, ErrorType, Host};
 use parking_lot::Mutex;
@@ -107,13 +107,42 @@ async fn the_token_is_asked_for_at_each_request() {
         TcpListener::bind("127.0.0.1:0").await.unwrap(),
     );
     let url = format!("http://{}", listener.local_addr().unwrap());
-    tokio::spawn(engine.serve_http(listener, token(), None));
-    let current = Arc::new(Mutex::new(token()));
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("token");
+    std::fs::write(&file, "the-first-of-the-tokens").unwrap();
+    let gate = Gate::from_token_file(&file, Duration::ZERO).unwrap();
+    tokio::spawn(engine.serve_http(listener, gate, None));
+    let current = Arc::new(Mutex::new("the-first-of-the-tokens"));
     let shared = current.clone();
-    let credential = Credential::from_fn(move || std::future::ready(Ok(shared.lock().clone())));
-    let device = Device::connect(Endpoint::http(&url, credential)).await.unwrap();
-    *current.lock() = "revoked".parse().unwrap();
+    let credential =
+        Credential::from_fn(move || std::future::ready(Ok(shared.lock().parse().unwrap())));
+    let endpoint = Endpoint::http(&url, credential).reconnect_timeout(Duration::ZERO);
+    let device = Device::connect(endpoint).await.unwrap();
+    // Showing the new token makes the daemon read its file at once.
+    let rotate_to = async |token: &str| {
+        std::fs::write(&file, token).unwrap();
+        Device::connect(Endpoint::http(&url, token.parse::<Token>().unwrap())).await.unwrap();
+    };
+
+    // The client goes first, so it shows the earlier token until the daemon follows.
+    *current.lock() = "the-second-of-the-tokens";
+    device.open_session().await.unwrap();
+    rotate_to("the-second-of-the-tokens").await;
+    device.open_session().await.unwrap();
+
+    *current.lock() = "revoked";
+    rotate_to("the-third-of-the-tokens").await;
     assert!(matches!(device.open_session().await, Err(Error::Unauthorized)));
+    *current.lock() = "the-third-of-the-tokens";
+    device.open_session().await.unwrap();
+}
+
+#[tokio::test]
+async fn an_endpoint_refuses_another_device_and_a_password_in_its_url() {
+    let engine = Engine::start(Config::default()).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(engine.serve_http(listener, token(), None));
 
     let other =
         Device::connect(Endpoint::http(&url, token()).expect_device("other")).await.unwrap_err();
