@@ -209,7 +209,7 @@ async fn the_sidecar_recipe_serves_its_agent_and_its_pod_can_be_borrowed(rig: &m
     spec["containers"][0]["command"] = json!(["sleep", "600"]);
     let volume = json!({ "name": "envd", "hostPath": { "path": program("envd") } });
     spec["volumes"].as_array_mut().unwrap().push(volume);
-    let mount = json!({ "name": "envd", "mountPath": "/usr/local/bin/envd" });
+    let mount = json!({ "name": "envd", "mountPath": "/bin/envd" });
     spec["initContainers"][0]["volumeMounts"].as_array_mut().unwrap().push(mount);
     for kind in ["initContainers", "containers"] {
         spec[kind][0]["image"] = configuration()["image"].take();
@@ -221,7 +221,8 @@ async fn the_sidecar_recipe_serves_its_agent_and_its_pod_can_be_borrowed(rig: &m
         {
             kubectl create secret generic envd-token --from-file=token
             kubectl create configmap envd-tokens --from-file=tokens.json
-            kubectl create -f pod.json; kubectl wait --for condition=Ready --timeout 200s pod/agent
+            kubectl create -f pod.json
+            kubectl wait --for condition=Ready --timeout 120s pod/agent || { kubectl describe pod/agent; kubectl logs agent -c envd; exit 1; } >&2
         } > /dev/null
         eip run -c 'id -u > shared; test -e /run/secrets/envd/token || echo no token here'
         kubectl exec agent -c agent -- cat /workspace/shared /run/secrets/envd/token
