@@ -88,7 +88,7 @@ pub(crate) fn pressures(file_of: impl Fn(&str) -> PathBuf) -> Pressures {
     Pressures { cpu, memory, io }
 }
 
-fn field<'a, T: FromStr>(
+pub(super) fn field<'a, T: FromStr>(
     mut pairs: impl Iterator<Item = &'a str>,
     separator: char,
     name: &str,

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use eip_spec::types::XDeviceCgroupResult;
 
+use super::cgroup::field;
+
 /// Version 1 spells "no limit" as a number above this.
 const LARGEST_LIMIT: u64 = 1 << 60;
 
@@ -71,8 +73,7 @@ fn number(file: &Path) -> Option<u64> {
 
 /// The number after `name`, in a file that has one name on each line.
 pub(crate) fn row(file: &Path, name: &str) -> Option<u64> {
-    let table = fs::read_to_string(file).ok()?;
-    table.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+    field(fs::read_to_string(file).ok()?.lines(), ' ', name)
 }
 
 pub(crate) fn figures() -> XDeviceCgroupResult {

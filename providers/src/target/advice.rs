@@ -24,21 +24,42 @@ const OFFLINE: [&str; 4] = [
     "eai_again",
 ];
 
+#[derive(PartialEq)]
+enum Symptom {
+    Offline,
+    Unwritable,
+    Absent,
+}
+
+impl Symptom {
+    fn of(line: &str, has_no_network: bool) -> Option<Self> {
+        let line = line.to_lowercase();
+        let says = |signs: &[&str]| signs.iter().any(|sign| line.contains(sign));
+        if has_no_network && says(&OFFLINE) {
+            Some(Self::Offline)
+        } else if says(&UNWRITABLE) {
+            Some(Self::Unwritable)
+        } else {
+            says(&ABSENT).then_some(Self::Absent)
+        }
+    }
+}
+
 impl Local {
     pub(super) fn advice(&self, printed: &str) -> Option<String> {
         let grants = LazyCell::new(|| self.grants().ok().filter(|_| self.is_sandboxed));
         printed.lines().rev().take(200).find_map(|line| {
-            let says = |signs: &[&str]| signs.iter().any(|sign| line.to_lowercase().contains(sign));
-            if self.has_no_network && says(&OFFLINE) {
+            let symptom = Symptom::of(line, self.has_no_network)?;
+            if symptom == Symptom::Offline {
                 return Some(
                     "the command has no network; leave out --no-network to give it one".into(),
                 );
             }
-            let grants = (says(&UNWRITABLE) || says(&ABSENT)).then(|| grants.as_ref())??;
+            let grants = grants.as_ref()?;
             let is_granted = |path: &PathBuf| grants.all().any(|grant| path.starts_with(grant));
-            let (flag, does, path) = if says(&UNWRITABLE) {
+            let (flag, does, path) = if symptom == Symptom::Unwritable {
                 ("--allow-write", "does not let commands write", paths_in(line).find(is_granted)?)
-            } else if says(&ABSENT) {
+            } else {
                 let programs = line.contains("not found").then(|| words(line).filter_map(on_path));
                 let mut named =
                     paths_in(line).filter(|it| it.exists()).chain(programs.into_iter().flatten());
@@ -47,8 +68,6 @@ impl Local {
                     "does not show",
                     named.find(|it| !is_granted(it) && is_grantable(it))?,
                 )
-            } else {
-                return None;
             };
             let grant =
                 grant_for(&path, grants.readable.iter().find(|it| path.starts_with(it)), flag)?;
@@ -95,9 +114,8 @@ impl Local {
 
 /// For a container, in which only Git's files and `.eip` are guarded.
 pub(super) fn on_guards(printed: &str) -> Option<String> {
-    let refusals = printed
-        .lines()
-        .filter(|line| UNWRITABLE.iter().any(|sign| line.to_lowercase().contains(sign)));
+    let refusals =
+        printed.lines().filter(|line| Symptom::of(line, false) == Some(Symptom::Unwritable));
     let path =
         refusals.flat_map(words).find(|word| word.contains(".git/") || word.contains(".eip"))?;
     // A hook that is not there cannot be named alone.
