@@ -58,6 +58,10 @@ pub(crate) async fn info(session: &Session, json: bool) -> Result<u8> {
         ("name", device.display_name.clone()),
         ("description", device.description.clone()),
         ("daemon", extensions.map(|daemon| format!("{} {}", daemon.name, daemon.version))),
+        (
+            "caveats",
+            extensions.map(|daemon| daemon.caveats.join("; ")).filter(|all| !all.is_empty()),
+        ),
         ("system", system),
         (
             "user",

@@ -26,7 +26,7 @@ use std::path::Path;
 pub use self::draft::{Draft, Way, reserve};
 pub use self::holes::has_holes;
 pub use self::pack::Packer;
-pub use self::spot::Spot;
+pub use self::spot::{Spot, open_folder};
 pub use self::unpack::{Stopped, unpack};
 
 const BUFFER_BYTES: usize = 128 << 10;

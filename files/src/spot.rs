@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{File, Metadata};
 use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -41,6 +42,10 @@ impl Spot {
         Ok(openat(&self.folder.file, &self.name, flags, Mode::from_raw_mode(bits))?.into())
     }
 
+    pub(crate) fn open_folder(&self) -> io::Result<File> {
+        open_folder(&self.folder.file, self.name.as_ref()).map(File::from)
+    }
+
     /// Describes what has the name, if anything does.
     pub fn metadata(&self) -> io::Result<Option<Metadata>> {
         match self.open(OFlags::PATH, 0) {
@@ -57,4 +62,12 @@ impl Spot {
         }
         Ok(file)
     }
+}
+
+/// Opens the folder `name` in `parent` for reading, and fails if that is a link.
+pub fn open_folder(parent: impl AsFd, name: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    // In two steps: without `O_PATH`, gVisor lets `O_DIRECTORY` override `O_NOFOLLOW`.
+    let place = openat(parent, name, flags | OFlags::PATH | OFlags::NOFOLLOW, Mode::empty())?;
+    Ok(openat(place, c".", flags, Mode::empty())?)
 }

@@ -268,7 +268,7 @@ impl Tree<'_> {
                 Err(Errno::EXIST) => false,
                 made => made.map(|()| true)?,
             };
-            let file = spot.open(OFlags::RDONLY | OFlags::DIRECTORY, 0)?;
+            let file = spot.open_folder()?;
             self.caller.admit(&file)?;
             let folder = Folder { file, path: spot.folder.path.join(name) }.into();
             at = self.levels.len();

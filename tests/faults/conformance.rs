@@ -22,6 +22,11 @@ pub(crate) fn add(suite: &mut Suite) {
             async move || every_level_holds(carrier, "false").await,
         );
     }
+    suite.add(
+        "conformance::gvisor_costs_only_what_it_lacks",
+        has_gvisor(),
+        gvisor_costs_only_what_it_lacks,
+    );
     cases!(suite => a_listening_daemon_is_left_as_it_was, a_dialling_daemon_is_left_as_it_was, what_is_no_daemon_is_refused);
 }
 
@@ -83,6 +88,45 @@ async fn every_level_holds(carrier: &str, allows_sudo: &str) {
     assert_eq!(
         std::fs::read_to_string(scratch.join("report.xml")).unwrap().matches("<skipped ").count(),
         skipped.len()
+    );
+}
+
+const GVISOR: [&str; 4] = ["--network=none", "--ignore-cgroups", "--platform=ptrace", "do"];
+
+fn has_gvisor() -> bool {
+    let trial = std::process::Command::new("runsc").args(GVISOR).arg("true").output();
+    trial.is_ok_and(|trial| trial.status.success())
+}
+
+/// Debian's gVisor is from 2022. It has no subreapers, no `/dev/tty` and no SIGWINCH.
+async fn gvisor_costs_only_what_it_lacks() {
+    let scratch = Scratch::new(json!({}));
+    // Its `statx` refuses a flag that GNU's `ls` passes.
+    std::os::unix::fs::symlink("/bin/busybox", scratch.join("ls")).unwrap();
+    let sandboxed = |program: &std::path::Path| {
+        let mut runsc = Command::new("runsc");
+        runsc.arg("--root").arg(scratch.join("runsc")).args(GVISOR).arg(program);
+        runsc.env("PATH", format!("{}:/usr/bin:/bin", scratch.join("").display()));
+        runsc.kill_on_drop(true);
+        runsc
+    };
+    let mut tool = sandboxed(env!("CARGO_BIN_EXE_eip-conformance").as_ref());
+    tool.args(["--json", "--timeout", "120", "--carrier", "stdio", "--daemon"]).arg(envd());
+    // Not the watches, whose flood takes minutes there.
+    tool.args(["must", "should", "AFT", "ARC", "OPT", "SHL", "TTY"]);
+    let output = tool.output().await.unwrap();
+    assert_passed(&output, 140);
+    let failed = with_outcome(&output, "failed");
+    let lacks = ["END-4", "TTY-1", "TTY-2"];
+    assert!(
+        failed.iter().all(|case| lacks.iter().any(|rule| case["rule"] == *rule)),
+        "{failed:#?}"
+    );
+
+    let info = sandboxed(&envd().with_file_name("eip")).arg("info").output().await.unwrap();
+    assert_eq!(
+        String::from_utf8_lossy(&info.stdout).contains("no subreapers"),
+        failed.iter().any(|case| case["rule"] == "END-4")
     );
 }
 

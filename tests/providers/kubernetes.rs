@@ -104,7 +104,7 @@ async fn twenty_pods_are_entered_at_once(rig: &mut Rig) {
         assert_eq!(sh(entered.session(), &format!("touch {n}; ls")).await, format!("{n}\n"));
         (entered, environment())
     });
-    let ends = join_all(uses).await.into_iter().map(async |(entered, environment)| {
+    let ends = join_all(uses).await.into_iter().map(|(entered, environment)| async move {
         entered.close().await.unwrap();
         environment.destroy().await.unwrap();
     });

@@ -31,6 +31,11 @@ pub(super) async fn check(target: &Target) -> Vec<Finding> {
         )
         .matters_if(false),
     ];
+    let caveats = session.device().extensions().await.ok().flatten().map(|daemon| &daemon.caveats);
+    findings.extend(caveats.into_iter().flatten().map(|caveat| {
+        let step = "Use a newer kernel. gVisor needs a release from July 2023 or later.";
+        Finding::new("its kernel", Err(anyhow::anyhow!("{caveat}")), step).matters_if(false)
+    }));
     let clock = clock(&session).await;
     let ran =
         clock.as_ref().map(|_| "a shell ran".into()).map_err(|why| anyhow::anyhow!("{why:#}"));

@@ -103,11 +103,15 @@ impl Common {
     pub(crate) fn describe_extensions(&self) -> XDescribeResult {
         let extensions =
             Method::ALL.iter().filter(|&&method| method.is_extension() && self.offers(method));
+        let caveat = (self.settings.execution.is_some() && !sys::keeper::has_subreapers()).then(|| {
+            "this kernel has no subreapers, so a process that leaves its command's session, as `setsid` does, can outlive it".into()
+        });
         XDescribeResult::new(
             env!("CARGO_PKG_NAME").into(),
             env!("CARGO_PKG_VERSION").into(),
             extensions.map(|method| method.name().into()).collect(),
             super::REMEMBERED_IDS as u64,
+            caveat.into_iter().collect(),
         )
     }
 

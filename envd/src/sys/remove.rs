@@ -1,18 +1,20 @@
 //! Removing a tree that a sandbox's commands made. It may be of any depth, and have any modes.
 
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, Dir, Mode, OFlags, chmodat, open, openat, renameat, unlinkat};
+use eip_files::open_folder;
+use rustix::fs::{AtFlags, CWD, Dir, Mode, chmodat, renameat, unlinkat};
 use rustix::io::Errno;
 
 /// A folder below this depth is moved to the top, which bounds the stack and the descriptors.
 const MAX_DEPTH: usize = 16;
-const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
-    let top = open(path, FOLDER, Mode::empty())?;
+    let top = open_folder(CWD, path)?;
     while empty(&top, &top, 0)? {}
     std::fs::remove_dir(path)
 }
@@ -39,7 +41,11 @@ fn empty(folder: &OwnedFd, top: &OwnedFd, depth: usize) -> io::Result<bool> {
             renameat(folder, name, top, crate::sys::random_name())?;
             has_moved = true;
         } else {
-            has_moved |= empty(&openat(folder, name, FOLDER, Mode::empty())?, top, depth + 1)?;
+            has_moved |= empty(
+                &open_folder(folder, OsStr::from_bytes(name.to_bytes()).as_ref())?,
+                top,
+                depth + 1,
+            )?;
             unlinkat(folder, name, AtFlags::REMOVEDIR)?;
         }
     }

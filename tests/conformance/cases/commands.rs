@@ -141,7 +141,8 @@ fn a_command_starts_from_a_clean_slate(lab: &Lab) -> Check {
     host.prints(argv("printenv", &["PWD"]), &(host.spelled("") + "\n"))?;
     skip_unless(host.device["system_info"]["os"] == "linux", "it needs /proc")?;
     host.prints(host.script("ls /proc/$$/fd; true"), "0\n1\n2\n")?;
-    host.prints(argv("grep", &["-cE", "^Sig(Ign|Blk):.0{16}", "/proc/self/status"]), "2\n")
+    // gVisor does not show the masks.
+    host.prints(argv("sed", &["-nE", "/^Sig(Ign|Blk):.*[1-9a-f]/p", "/proc/self/status"]), "")
 }
 
 fn every_advertised_command_can_run_at_once(lab: &Lab) -> Check {

@@ -39,6 +39,9 @@ extension_results! {
         methods: Vec<String>,
         /// A Session remembers this many ids of collected records, and refuses to run them again.
         remembered_operation_ids: u64,
+        /// For people to read: each promise that this machine's kernel keeps the daemon from making.
+        #[serde(default)]
+        caveats: Vec<String>,
     }
 
     struct XLogReadResult {

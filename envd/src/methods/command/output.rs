@@ -269,9 +269,10 @@ impl Output {
         let held = state.store.end() - state.store.first();
         let spliced = (may_splice && room > 0).then(|| state.store.splice(pipe, room.min(1 << 20)));
         let (len, kept, unwritten) = match spliced.flatten() {
-            Some(Ok(len)) => (len, len, Vec::new()),
+            Some(Ok(len @ 1..)) => (len, len, Vec::new()),
             Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
-            // After any other error, a plain read and write will tell whose fault it is.
+            // After any other error, a plain read and write will tell whose fault it is. A read also
+            // tells an empty pipe from a closed one, which gVisor's `splice` does not.
             _ => {
                 let mut buffer = [0; READ_BYTES];
                 let most = if room == 0 { READ_BYTES } else { room.min(READ_BYTES) };

@@ -60,7 +60,7 @@ pub(crate) fn rename(op: &Op, params: FileMove) -> Outcome<FileMoveResult> {
     let twin = runtime.staged_name(folder_of(to));
     // Trees that are to go once the move has been made.
     let mut leftovers = Vec::new();
-    let renamed = match rename_over(from, to, params.replace) {
+    let renamed = match rename_over(op, from, to, params.replace) {
         Ok(has_exchanged) => {
             let hide = || fs::rename(from, &aside.path).map_or(from, |()| &aside.path);
             leftovers.extend(has_exchanged.then(hide));
@@ -72,7 +72,7 @@ pub(crate) fn rename(op: &Op, params: FileMove) -> Outcome<FileMoveResult> {
         {
             let moved = sys::may_write(folder_of(from))
                 .and_then(|()| layer::duplicate(op, from, &twin.path))
-                .and_then(|()| rename_over(&twin.path, to, params.replace));
+                .and_then(|()| rename_over(op, &twin.path, to, params.replace));
             match moved {
                 Ok(false) => leftovers.push(from),
                 Ok(true) => leftovers.extend([from, &twin.path]),
@@ -105,17 +105,31 @@ pub(crate) fn rename(op: &Op, params: FileMove) -> Outcome<FileMoveResult> {
 }
 
 /// Tells whether the two were exchanged, so that the tree which was at `to` is now at `from`.
-fn rename_over(from: &Path, to: &Path, replaces: bool) -> io::Result<bool> {
+fn rename_over(op: &Op, from: &Path, to: &Path, replaces: bool) -> io::Result<bool> {
     if !replaces {
         return sys::rename_new(from, to).map(|()| false);
     }
     fs::rename(from, to).map(|()| false).or_else(|cause| match cause.kind() {
         // The kernel refuses to exchange a folder with its ancestor, so that stays an error.
         ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists => {
-            sys::exchange(from, to).map(|()| true).or(Err(cause))
+            exchange(op, from, to).map(|()| true).or(Err(cause))
         }
         _ => Err(cause),
     })
+}
+
+/// gVisor and NFS cannot do it in one step. There, nothing is at `to` for a moment.
+fn exchange(op: &Op, from: &Path, to: &Path) -> io::Result<()> {
+    match sys::exchange(from, to) {
+        Err(cause) if cause.kind() == ErrorKind::InvalidInput && !from.starts_with(to) => {}
+        exchanged => return exchanged,
+    }
+    let aside = op.common().runtime.staged_name(folder_of(to));
+    fs::rename(to, &aside.path)?;
+    match fs::rename(from, to) {
+        Ok(()) => fs::rename(&aside.path, from),
+        Err(cause) => fs::rename(&aside.path, to).and(Err(cause)),
+    }
 }
 
 pub(crate) fn remove(op: &Op, params: FileRemove) -> Outcome<FileRemoveResult> {

@@ -16,6 +16,7 @@ mod newcomers;
 mod parent;
 mod serve;
 mod spawn;
+mod strays;
 mod wire;
 
 use std::ffi::OsStr;
@@ -34,6 +35,7 @@ pub(super) use self::children::{Reaped, reap};
 pub(crate) use self::newcomers::Newcomers;
 pub(super) use self::parent::{become_parent, oom_score, raise_oom_score};
 pub(crate) use self::spawn::can_limit_processes;
+pub(crate) use self::strays::has_subreapers;
 pub(crate) use self::wire::{Launch, Order, Report, receive_with, send_with};
 use super::reexec::{KEEPER, own_program};
 

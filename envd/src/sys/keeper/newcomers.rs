@@ -5,6 +5,8 @@ use std::fs;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use super::strays::{self, Process};
+
 /// Every process of a shell's tree is below a child of the shell, or of its keeper.
 #[derive(Debug)]
 pub(crate) struct Newcomers {
@@ -25,7 +27,7 @@ impl Newcomers {
         let keeper = status.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?;
         let shell = Pid::from_raw(shell);
         let keeper = Pid::from_raw(keeper);
-        Some(Self { shell, keeper, earlier: [children(shell)?, children(keeper)?].concat() })
+        Some(Self { shell, keeper, earlier: topmost(shell, keeper) })
     }
 
     pub(crate) fn interrupt_shell(&self) {
@@ -36,12 +38,25 @@ impl Newcomers {
     /// Kills the topmost of them, so that none sees its children die and carries on. Those become
     /// the keeper's, for the next round. Tells whether any was still running.
     pub(crate) fn kill(&self) -> bool {
-        let present = [self.shell, self.keeper].into_iter().filter_map(children).flatten();
+        let present = topmost(self.shell, self.keeper).into_iter();
         let new = present.filter(|pid| !self.earlier.contains(pid) && !is_zombie(*pid));
         new.filter(|&pid| kill(pid, Signal::SIGKILL).is_ok()).count() > 0
     }
 }
 
+fn topmost(shell: Pid, keeper: Pid) -> Vec<Pid> {
+    if strays::has_subreapers()
+        && let Some(lists) = children(shell).zip(children(keeper))
+    {
+        return [lists.0, lists.1].concat();
+    }
+    // Without subreapers, orphans go to the first process.
+    let is_orphan = |it: &Process| it.session == shell && it.parent.as_raw() == 1;
+    let is_topmost = |it: &Process| [shell, keeper].contains(&it.parent) || is_orphan(it);
+    strays::running().into_iter().filter(is_topmost).map(|it| it.pid).collect()
+}
+
+/// Not every kernel has this list.
 fn children(parent: Pid) -> Option<Vec<Pid>> {
     let pids = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")).ok()?;
     Some(pids.split_ascii_whitespace().flat_map(str::parse).map(Pid::from_raw).collect())

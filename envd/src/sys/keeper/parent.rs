@@ -63,8 +63,10 @@ fn become_clean_slate() {
 }
 
 fn serve(spared: Option<Pid>) -> nix::Result<()> {
-    prctl::set_child_subreaper(true)?;
-    let (stdin, exits) = (io::stdin(), Exits::new()?);
+    // Without it, what a killed keeper leaves is out of reach, apart from its command's group.
+    _ = prctl::set_child_subreaper(true);
+    let stdin = io::stdin();
+    let exits = Exits::new()?;
     let mut daemon = Some(stdin.as_fd());
     let mut keepers = HashSet::<Pid>::from_iter(spared);
     // A keeper that is killed leaves us its command.
@@ -73,9 +75,7 @@ fn serve(spared: Option<Pid>) -> nix::Result<()> {
         let timeout = if has_orphans { PollTimeout::from(100_u8) } else { PollTimeout::NONE };
         if exits.wait(daemon, timeout) {
             match wire::receive_with(&stdin, &mut [0]) {
-                Some(mut sockets) => {
-                    keepers.extend(sockets.pop().and_then(|s| fork_keeper(s, &exits)))
-                }
+                Some(mut sockets) => keepers.extend(sockets.pop().and_then(fork_keeper)),
                 None => daemon = None,
             }
         }
@@ -93,14 +93,14 @@ fn serve(spared: Option<Pid>) -> nix::Result<()> {
 }
 
 /// If there can be no fork, the socket closes, and the daemon learns of it that way.
-fn fork_keeper(socket: OwnedFd, exits: &Exits) -> Option<Pid> {
+fn fork_keeper(socket: OwnedFd) -> Option<Pid> {
     // SAFETY: this process has one thread.
     match unsafe { fork() }.ok()? {
         ForkResult::Parent { child } => Some(child),
         ForkResult::Child => {
             // This drops the parent's socket, and keeps 0 to 2 taken for what comes later.
             let moved = dup2_stdin(&socket).and(dup2_stdout(&socket)).and(dup2_stderr(&socket));
-            exit(moved.and_then(|()| serve::serve(socket.into(), exits)).is_err().into())
+            exit(moved.and_then(|()| serve::serve(socket.into())).is_err().into())
         }
     }
 }

@@ -14,15 +14,17 @@ use nix::unistd::Pid;
 
 use super::children::{Exits, Reaped, kill_children, reap, terminate_children};
 use super::spawn::spawn;
+use super::strays::Strays;
 use super::wire::{self, Launch, Order, Packet, Report};
 
 /// What survives SIGKILL this long is another user's, or is stuck in the kernel.
 const KILL_PATIENCE: Duration = Duration::from_secs(4);
 
 /// Returns when the daemon has gone. An error leaves the parent to look for survivors.
-pub(super) fn serve(socket: UnixStream, exits: &Exits) -> nix::Result<()> {
-    nix::sys::prctl::set_child_subreaper(true)?;
-    let mut keeper = Keeper { socket, exits, first: None };
+pub(super) fn serve(socket: UnixStream) -> nix::Result<()> {
+    let is_subreaper = nix::sys::prctl::set_child_subreaper(true).is_ok();
+    // Not the parent's: gVisor ties a signalfd to the process that made it.
+    let mut keeper = Keeper { socket, exits: Exits::new()?, first: None, strays: None };
     while let Some((order, descriptors)) = keeper.next_order() {
         let len = match order {
             Order::Launch(len) => len,
@@ -33,6 +35,7 @@ pub(super) fn serve(socket: UnixStream, exits: &Exits) -> nix::Result<()> {
         match keeper.launch(len, descriptors) {
             Ok(pid) => {
                 keeper.first = Some(pid);
+                keeper.strays = (!is_subreaper).then(|| Strays::of(pid));
                 keeper.report(Report::Started { pid: pid.as_raw() });
                 keeper.watch()?;
             }
@@ -42,14 +45,16 @@ pub(super) fn serve(socket: UnixStream, exits: &Exits) -> nix::Result<()> {
     Ok(())
 }
 
-struct Keeper<'a> {
+struct Keeper {
     socket: UnixStream,
-    exits: &'a Exits,
+    exits: Exits,
     /// The command's first process, until it is reaped. After that, its pid may be anyone's.
     first: Option<Pid>,
+    /// Present where orphans do not become our children.
+    strays: Option<Strays>,
 }
 
-impl Keeper<'_> {
+impl Keeper {
     fn next_order(&self) -> Option<(Order, Vec<OwnedFd>)> {
         let mut packet = Packet::default();
         let descriptors = wire::receive_with(&self.socket, &mut packet)?;
@@ -84,10 +89,17 @@ impl Keeper<'_> {
 
     fn watch(&mut self) -> nix::Result<()> {
         loop {
-            if self.exits.wait(Some(self.socket.as_fd()), PollTimeout::NONE) {
+            // No signal tells of a stray's exit.
+            let has_only_strays = self.first.is_none() && self.strays.is_some();
+            let timeout =
+                if has_only_strays { PollTimeout::from(100_u8) } else { PollTimeout::NONE };
+            if self.exits.wait(Some(self.socket.as_fd()), timeout) {
                 match self.next_order() {
                     Some((Order::Signal(signal), _)) => self.signal_group(signal.try_into()?),
-                    Some((Order::Terminate, _)) => terminate_children(),
+                    Some((Order::Terminate, _)) => match &mut self.strays {
+                        Some(strays) => strays.signal(Signal::SIGTERM),
+                        None => terminate_children(),
+                    },
                     _ => return self.end_tree(),
                 }
             }
@@ -105,6 +117,8 @@ impl Keeper<'_> {
     }
 
     fn end_tree(&mut self) -> nix::Result<()> {
+        // A stray in another session is known only for as long as its parent lives.
+        self.strays.as_mut().map(Strays::remain);
         self.signal_group(Signal::SIGKILL);
         let give_up = Instant::now() + KILL_PATIENCE;
         while !self.reap_all() {
@@ -113,6 +127,7 @@ impl Keeper<'_> {
                 return Err(Errno::ETIMEDOUT);
             }
             kill_children(|_| true);
+            self.strays.iter_mut().for_each(|strays| strays.signal(Signal::SIGKILL));
             // An orphan can become ours with no signal to say so.
             self.exits.wait(None, PollTimeout::from(20_u8));
         }
@@ -129,7 +144,7 @@ impl Keeper<'_> {
                 }
                 Reaped::Child(..) => {}
                 Reaped::Nothing => break false,
-                Reaped::NoChildren => break true,
+                Reaped::NoChildren => break !self.strays.as_mut().is_some_and(Strays::remain),
             }
         };
         match exit {
