@@ -54,6 +54,7 @@ mod piped;
 mod provider;
 mod remote;
 mod settings;
+mod ssh;
 mod store;
 mod target;
 #[cfg(any(feature = "e2b", feature = "space"))]

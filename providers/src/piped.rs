@@ -2,15 +2,17 @@
 
 use std::io;
 use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{Stream, TryStreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::AsyncRead;
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio_util::io::ReaderStream;
 
-use crate::guest::Printed;
+use crate::guest::{Pipes, Printed, keep_tail};
 use crate::{Error, Result};
 
 /// A daemon takes up to five seconds to end its commands.
@@ -32,6 +34,28 @@ pub(crate) fn spawn(
         (Some(stdin), Some(stdout), Some(stderr)) => Ok((Process(child), stdin, stdout, stderr)),
         _ => unreachable!("all three were piped"),
     }
+}
+
+/// Starts a program that a user named. It is let go when its pipes are dropped.
+pub(crate) fn start(argv: &[String]) -> Result<Pipes> {
+    let program = crate::settings::host_path(&argv[0])?;
+    let (process, stdin, stdout, mut stderr) = spawn(Command::new(program).args(&argv[1..]))?;
+    let (stdout, keeper) = process.kept_while_read(stdout);
+    tokio::spawn(keeper);
+    let complaint = Arc::new(Mutex::new(Vec::new()));
+    let heard = complaint.clone();
+    let listening = tokio::spawn(async move {
+        let mut piece = [0; 2048];
+        while let Ok(len @ 1..) = stderr.read(&mut piece).await {
+            keep_tail(&mut heard.lock(), &piece[..len]);
+        }
+    });
+    let last_words = async move {
+        // Something that the program has left running, such as a tunnel, may hold its stderr open.
+        _ = tokio::time::timeout(Duration::from_millis(500), listening).await;
+        Ok(Printed::Err(complaint.lock().clone().into()))
+    };
+    Ok(Pipes::new(stdout.chain(stream::once(last_words)), stdin))
 }
 
 impl Process {

@@ -167,3 +167,33 @@ pub(crate) fn origin(field: &str, text: &str, allows_plaintext: bool) -> Result<
         _ => refuse("must be https://HOST[:PORT], and no more"),
     }
 }
+
+/// A variable of this process. One that is empty counts as unset.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Objects merge by key, and lists of named things by name, or mounts by path. Null removes, and
+/// anything else replaces.
+pub(crate) fn merge(ours: &mut Value, theirs: Value) {
+    let identity = |item: &Value| item.get("mountPath").or(item.get("name")).cloned();
+    match (ours, theirs) {
+        (Value::Object(ours), Value::Object(theirs)) => {
+            for (key, value) in theirs {
+                merge(ours.entry(key).or_insert(Value::Null), value);
+            }
+            ours.retain(|_, value| !value.is_null());
+        }
+        (Value::Array(ours), Value::Array(theirs))
+            if theirs.iter().chain(&*ours).all(|item| identity(item).is_some()) =>
+        {
+            for item in theirs {
+                match ours.iter_mut().find(|own| identity(own) == identity(&item)) {
+                    Some(own) => merge(own, item),
+                    None => ours.push(item),
+                }
+            }
+        }
+        (ours, theirs) => *ours = theirs,
+    }
+}

@@ -111,7 +111,7 @@ async fn gvisor_costs_only_what_it_lacks() {
         runsc
     };
     let mut tool = sandboxed(env!("CARGO_BIN_EXE_eip-conformance").as_ref());
-    tool.args(["--json", "--timeout", "120", "--carrier", "stdio", "--daemon"]).arg(envd());
+    tool.args(["--json", "--timeout", "40", "--carrier", "stdio", "--daemon"]).arg(envd());
     // Not the watches, whose flood takes minutes there.
     tool.args(["must", "should", "AFT", "ARC", "OPT", "SHL", "TTY"]);
     let output = tool.output().await.unwrap();

@@ -81,9 +81,7 @@ impl Pipes {
                 loop {
                     match output.next().await.transpose()? {
                         Some(Printed::Out(bytes)) => return Ok(Some((bytes, (output, complaint)))),
-                        Some(Printed::Err(bytes)) => {
-                            complaint.extend(bytes.iter().take(2048 - complaint.len()))
-                        }
+                        Some(Printed::Err(bytes)) => keep_tail(&mut complaint, &bytes),
                         None if complaint.is_empty() => return Ok(None),
                         None => {
                             return Err(io::Error::other(
@@ -97,10 +95,20 @@ impl Pipes {
         Self { stdout: Box::pin(StreamReader::new(stdout)), stdin: Box::pin(stdin) }
     }
 
+    pub(crate) fn joined(self) -> impl AsyncRead + AsyncWrite + Send + Unpin {
+        tokio::io::join(self.stdout, self.stdin)
+    }
+
     /// Keeps stdin open until the program has ended, or the pipes have broken.
     pub(crate) async fn until_ended(mut self) -> io::Result<()> {
         tokio::io::copy(&mut self.stdout, &mut tokio::io::sink()).await.map(drop)
     }
+}
+
+/// The cause comes last, after any banner.
+pub(crate) fn keep_tail(kept: &mut Vec<u8>, more: &[u8]) {
+    kept.extend(more);
+    kept.drain(..kept.len().saturating_sub(1024));
 }
 
 impl std::fmt::Debug for Pipes {
@@ -194,12 +202,10 @@ where
                 Ok(first) => Ok(first),
                 Err(next) => next.await,
             };
-            let Pipes { stdout, stdin } =
-                pipes.map_err(|error| match error.ends_reconnecting() {
-                    true => io::Error::new(io::ErrorKind::NotFound, error),
-                    false => io::Error::other(error),
-                })?;
-            Ok(tokio::io::join(stdout, stdin))
+            pipes.map(Pipes::joined).map_err(|error| match error.ends_reconnecting() {
+                true => io::Error::new(io::ErrorKind::NotFound, error),
+                false => io::Error::other(error),
+            })
         }
     });
     (Device::connect(endpoint).await)

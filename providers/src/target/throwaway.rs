@@ -48,6 +48,8 @@ impl Image {
             "image": self.name,
             "max_output_bytes_per_stream": GIB,
             "max_spool_bytes": 2 * GIB,
+            // A GiB. The engine's 64 MiB is too little for PyTorch and for browsers.
+            "shared_memory_gb": 1.073_741_824,
             "working_directory": start.map_or(json!("image"), |folder| json!(folder)),
             "login_profile": true,
             "entrypoint": self.uses_entrypoint,

@@ -1,23 +1,18 @@
 //! `command`: whatever a program on the host can reach, as `ssh` does a VM.
 
-mod ssh;
-
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use eip_spec::{DevicePath, shell_quoted};
-use futures_util::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::process::Command;
-use tokio_util::io::ReaderStream;
 
 use crate::guest::scripted::{Scripted, Starter, USUAL_HOME};
-use crate::guest::{self, Pipes, Printed};
+use crate::guest::{self, Pipes};
 use crate::settings::{self, require};
-use crate::{Connection, Error, Options, Place, Provider, Result, Spec, piped, remote};
+use crate::{Connection, Error, Options, Place, Provider, Result, Spec, piped, remote, ssh};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -96,7 +91,12 @@ impl Route {
             (Some(argv), None, None) => Way::Daemon(checked("argv", argv)?),
             (None, Some(shell), None) => Way::Shell(checked("shell", shell)?),
             (None, None, Some(url)) => {
-                let (words, folder) = ssh::words(&url)?;
+                let (words, path) =
+                    ssh::words(&url).map_err(|it| it.within("`configuration.ssh`"))?;
+                let folder = path.map(|path| match path.trim_matches('/') {
+                    in_home if in_home.starts_with('~') => in_home.into(),
+                    from_root => format!("/{from_root}"),
+                });
                 working_directory = working_directory.or(folder);
                 Way::Shell(words)
             }
@@ -170,21 +170,5 @@ impl Starter for Shell {
 
 fn start(argv: &[String], options: &Options) -> Result<Pipes> {
     options.check_trust()?;
-    let program = settings::host_path(&argv[0])?;
-    let (process, stdin, stdout, stderr) = piped::spawn(Command::new(program).args(&argv[1..]))?;
-    let (stdout, keeper) = process.kept_while_read(stdout);
-    tokio::spawn(keeper);
-    let (complain, mut complaints) = tokio::sync::mpsc::channel(16);
-    let stderr = ReaderStream::new(stderr).map_ok(Printed::Err);
-    tokio::spawn(stderr.for_each(move |piece| {
-        // Once enough has been kept to explain a failure, the rest is dropped.
-        _ = complain.try_send(piece);
-        std::future::ready(())
-    }));
-    // Something that the program has left running, such as a tunnel, may hold its stderr open.
-    let soon = async { tokio::time::sleep(Duration::from_millis(500)).await };
-    Ok(Pipes::new(
-        stdout.chain(stream::poll_fn(move |cx| complaints.poll_recv(cx)).take_until(soon)),
-        stdin,
-    ))
+    piped::start(argv)
 }

@@ -17,7 +17,8 @@ pub(crate) struct BorrowedContainer(pub(crate) String);
 #[async_trait]
 impl Place for BorrowedContainer {
     async fn connect(&self) -> Result<Connection> {
-        let (name, engine) = (&self.0, Engine::connect(None, Duration::from_secs(60)).await?);
+        let (name, engine) =
+            (&self.0, Engine::connect(&Default::default(), Duration::from_secs(60)).await?);
         let is_name = !name.is_empty()
             && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_.-".contains(&it));
         let absent =

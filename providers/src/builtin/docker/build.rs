@@ -29,8 +29,12 @@ pub(super) async fn run(config: &Config, engine: &Engine, options: &Options) -> 
         .arg(context);
     docker
         .args(config.build_args.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
-    docker.env("DOCKER_HOST", engine.host()).env_remove("DOCKER_CONTEXT").stdin(Stdio::null());
-    let built = docker.kill_on_drop(true).output().await;
+    docker.args(config.platform.iter().map(|platform| format!("--platform={platform}")));
+    match &engine.endpoint().context {
+        Some(name) => docker.env("DOCKER_CONTEXT", name).env_remove("DOCKER_HOST"),
+        None => docker.env("DOCKER_HOST", &engine.endpoint().host).env_remove("DOCKER_CONTEXT"),
+    };
+    let built = docker.stdin(Stdio::null()).kill_on_drop(true).output().await;
     let built = built.map_err(|cause| {
         Error::lacks(format_args!("building {dockerfile:?} needs the `docker` command: {cause}"))
     })?;

@@ -37,7 +37,7 @@ impl Checkouts {
         if !config.checkout {
             return Ok(None);
         }
-        let socket = engine.socket().ok_or_else(|| {
+        let socket = engine.endpoint().socket().ok_or_else(|| {
             Error::unsupported("a folder of this machine cannot be mounted by a remote Docker engine; copy it there with `eip cp -r`")
         })?;
         // A rootless engine maps its root to the user who runs it.

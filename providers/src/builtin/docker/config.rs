@@ -8,7 +8,7 @@ use std::path::{Component, Path};
 use bollard::models::ImageConfig;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::settings::{self, HostPath, KIB, MIB, in_range, require};
 use crate::{Error, Result, Spec};
@@ -16,14 +16,21 @@ use crate::{Error, Result, Spec};
 pub(super) const WORKSPACE: &str = "/workspace";
 pub(super) const HOME: &str = "/.eip";
 /// The published provider lacks these, so they are in a fingerprint only if they are set.
-const OWN_KEYS: [&str; 8] = [
+const OWN_KEYS: [&str; 15] = [
     "build_args",
     "build_context",
     "checkout",
     "dockerfile",
     "entrypoint",
+    "gpus",
+    "host_config",
     "login_profile",
+    "network",
+    "platform",
+    "runtime",
+    "shared_memory_gb",
     "unguarded",
+    "volumes",
     "working_directory",
 ];
 const DEFAULT_IMAGES: &str = "ghcr.io/converge-ai-labs";
@@ -34,7 +41,10 @@ const DEFAULT_IMAGES: &str = "ghcr.io/converge-ai-labs";
 pub(super) struct Config {
     /// It is pulled if the engine lacks it.
     pub(super) image: Option<String>,
+    /// As `docker run --platform` takes it.
+    pub(super) platform: Option<String>,
     pub(super) mounts: Vec<Mount>,
+    pub(super) volumes: Vec<Volume>,
     /// In place of `image`: a Dockerfile to build it from.
     pub(super) dockerfile: Option<HostPath>,
     /// The folder that the build copies from. The default is the Dockerfile's.
@@ -56,6 +66,16 @@ pub(super) struct Config {
     /// A script that runs once in each new container.
     pub(super) init_script: Option<String>,
     pub(super) disable_network: bool,
+    /// A network of the engine's, or `host`.
+    pub(super) network: Option<String>,
+    /// One that the engine knows, such as `runsc`.
+    pub(super) runtime: Option<String>,
+    /// How many, or "all".
+    pub(super) gpus: Option<Value>,
+    /// The size of /dev/shm, in units of 10^9 bytes. The default is the engine's.
+    pub(super) shared_memory_gb: Option<f64>,
+    /// Merged over the container's `HostConfig`.
+    pub(super) host_config: Map<String, Value>,
     /// The default is the image's.
     pub(super) user: Option<String>,
     /// The default is bash where the image has it, else /bin/sh.
@@ -94,6 +114,16 @@ pub(super) struct Mount {
     pub(super) read_only: bool,
 }
 
+/// A volume of the engine's. It is made if need be, and outlives the container.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Volume {
+    pub(super) name: String,
+    pub(super) target: String,
+    #[serde(default)]
+    pub(super) read_only: bool,
+}
+
 fn yes() -> bool {
     true
 }
@@ -103,7 +133,9 @@ impl Default for Config {
         let count = |count| NonZeroU64::new(count).expect("a default is positive");
         Self {
             image: None,
+            platform: None,
             mounts: Vec::new(),
+            volumes: Vec::new(),
             dockerfile: None,
             build_context: None,
             build_args: BTreeMap::new(),
@@ -115,6 +147,11 @@ impl Default for Config {
             environment: BTreeMap::new(),
             init_script: None,
             disable_network: false,
+            network: None,
+            runtime: None,
+            gpus: None,
+            shared_memory_gb: None,
+            host_config: Map::new(),
             user: None,
             shell: None,
             python: "python3".into(),
@@ -211,6 +248,37 @@ impl Config {
                 format_args!("{:?} is a target twice", mount.target),
             )?;
         }
+        for Volume { name, target, .. } in &config.volumes {
+            require(
+                crate::envelope::is_name(name),
+                "volumes",
+                "a name must be letters, digits, `.`, `_` and `-`",
+            )?;
+            let target = Path::new(target);
+            let is_free =
+                target.is_absolute() && !target.starts_with(HOME) && targets.insert(target.into());
+            require(
+                is_free,
+                "volumes",
+                format_args!("{target:?} must be an absolute path that nothing else takes"),
+            )?;
+        }
+        require(
+            !config.disable_network || config.network.is_none(),
+            "network",
+            "cannot go with `disable_network`",
+        )?;
+        let is_count = |gpus: &Value| {
+            gpus == "all" || gpus.as_u64().is_some_and(|count| (1..=1024).contains(&count))
+        };
+        require(
+            config.gpus.iter().all(is_count),
+            "gpus",
+            "must be a number from 1 to 1024, or \"all\"",
+        )?;
+        config
+            .shared_memory_gb
+            .map_or(Ok(()), |size| in_range("shared_memory_gb", size, 0.001..=1e6))?;
         settings::check_variables("environment", &config.environment)?;
         require(
             config.shell.as_ref().is_none_or(|shell| shell.starts_with('/')),
@@ -230,6 +298,7 @@ impl Config {
             "only `native` is supported; use `a13n.http-envd` for a daemon that the image starts",
         )?;
         require(!config.desktop, "desktop", "is not supported")?;
+        super::blueprint::host_config(&config, None)?;
         Ok(config)
     }
 
@@ -408,6 +477,11 @@ mod tests {
             (json!({ "cpus": 0 }), "`configuration.cpus`: must be from 0.001"),
             (json!({ "environment": { "A=B": "" } }), "`configuration.environment`"),
             (json!({ "environment": "KEY=secret" }), "`configuration.environment`: expected keys"),
+            (json!({ "gpus": "some" }), "`configuration.gpus`"),
+            (json!({ "host_config": { "CapDropp": ["ALL"] } }), "has no key `CapDropp`"),
+            (json!({ "host_config": { "Ulimits": [{ "Nme": "core" }] } }), "has no key `Nme`"),
+            (json!({ "host_config": { "Binds": ["/:/host"] } }), "use `mounts`"),
+            (json!({ "volumes": [{ "name": "/etc", "target": "/e" }] }), "a name must be"),
             (json!({ "execution": "envd_http" }), "`configuration.execution`"),
         ] {
             let error = read(configuration).err().unwrap().to_string();

@@ -14,7 +14,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use tar::{EntryType, Header};
 
 use super::config::{HOME, WORKSPACE};
-use super::engine::{Attempt, Engine, status_of};
+use super::engine::{Attempt, Engine, innermost, status_of};
 use crate::guest::{Guest, Pipes, Printed};
 use crate::{Error, Result};
 
@@ -185,8 +185,13 @@ impl Guest for Container {
     }
 
     async fn start(&self, argv: &[String]) -> Result<Pipes> {
-        let failed =
-            |cause| self.engine.failed(Attempt::Look, "run a program in the container", cause);
+        let failed = |cause| match status_of(&cause) {
+            // Unlike a stopped one, it still has its daemon and its commands.
+            Some(409) if innermost(&cause).contains("is paused") => {
+                Error::unavailable("the container is paused")
+            }
+            _ => self.engine.failed(Attempt::Look, "run a program in the container", cause),
+        };
         let exec = ExecConfig {
             cmd: Some(argv.into()),
             // A command may have removed the workspace.

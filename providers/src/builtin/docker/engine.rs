@@ -1,20 +1,24 @@
-//! The Docker engine: reaching it, its images, and what its errors mean.
+//! The Docker engine: reaching it, and what its errors mean.
 
 use std::collections::HashMap;
 use std::ops::Deref;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bollard::errors::Error as Cause;
-use bollard::models::{ContainerSummary, ImageInspect};
-use bollard::query_parameters::{CreateImageOptions, ListContainersOptions};
-use futures_util::TryStreamExt;
+use bollard::models::ContainerSummary;
+use bollard::query_parameters::ListContainersOptions;
 
-use crate::{Certainty, Error, Options, Progress, Result};
+use super::client_files::ClientFiles;
+use super::endpoint::{Backend, Endpoint};
+use super::transport::Transport;
+use crate::{Certainty, Error, Result};
 
 #[derive(Clone)]
 pub(super) struct Engine {
     client: bollard::Docker,
-    host: String,
+    transport: Arc<Transport>,
+    pub(super) files: Arc<ClientFiles>,
 }
 
 /// Whether a request that got no answer may have had an effect.
@@ -32,45 +36,30 @@ pub(super) fn status_of(cause: &Cause) -> Option<u16> {
 }
 
 impl Engine {
-    pub(super) async fn connect(host: Option<String>, timeout: Duration) -> Result<Self> {
-        let from_variable = || std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty());
-        let host =
-            host.or_else(from_variable).unwrap_or_else(|| "unix:///var/run/docker.sock".into());
-        let host = match host.strip_prefix("unix://") {
-            Some(socket) => format!("unix://{}", crate::settings::host_path(socket)?.display()),
-            None => host,
-        };
-        let wants_tls = !host.starts_with("unix://")
-            && std::env::var_os("DOCKER_TLS_VERIFY").is_some_and(|set| !set.is_empty());
-        if wants_tls
-            || !["unix://", "tcp://", "http://"].iter().any(|scheme| host.starts_with(scheme))
-        {
-            return Err(Error::unsupported(
-                "the Docker host must be unix://PATH or tcp://HOST:PORT without TLS; forward a remote socket with ssh",
-            ));
-        }
+    pub(super) async fn connect(backend: &Backend, timeout: Duration) -> Result<Self> {
+        let files = Arc::new(ClientFiles::read()?);
+        let transport = Transport::new(Endpoint::choose(backend, &files)?);
         let connect = async {
-            bollard::Docker::connect_with_host(&host)?
+            let transport = transport.clone();
+            let send = move |request| transport.clone().send(request);
+            let version = bollard::API_DEFAULT_VERSION;
+            bollard::Docker::connect_with_custom_transport(send, Some("http://docker"), 0, version)?
                 .with_timeout(timeout)
                 .negotiate_version()
                 .await
         };
         match connect.await {
-            Ok(client) => Ok(Self { client, host }),
+            Ok(client) => Ok(Self { client, transport, files }),
             Err(cause) => Err(Error::unavailable(format_args!(
-                "cannot reach Docker at {host}: {}",
+                "cannot reach {}: {}",
+                transport.endpoint,
                 innermost(&cause)
             ))),
         }
     }
 
-    pub(super) fn host(&self) -> &str {
-        &self.host
-    }
-
-    /// Only an engine on this machine has one.
-    pub(super) fn socket(&self) -> Option<&std::path::Path> {
-        self.host.strip_prefix("unix://").map(AsRef::as_ref)
+    pub(super) fn endpoint(&self) -> &Endpoint {
+        &self.transport.endpoint
     }
 
     pub(super) fn failed(&self, attempt: Attempt, task: &str, cause: Cause) -> Error {
@@ -85,7 +74,7 @@ impl Engine {
                 Error::unknown(format_args!("{why}; it may have happened all the same"))
             }
             _ if matches!(cause, Cause::RequestTimeoutError) => Error::timeout(why),
-            _ => Error::unavailable(format_args!("Docker at {}: {why}", self.host)),
+            _ => Error::unavailable(format_args!("{}: {why}", self.endpoint())),
         }
     }
 
@@ -102,58 +91,6 @@ impl Engine {
         let listed = self.list_containers(Some(options)).await;
         listed.map_err(|cause| self.failed(Attempt::Look, "list the containers", cause))
     }
-
-    /// Pulls it if need be.
-    pub(super) async fn image(&self, name: &str, options: &Options) -> Result<ImageInspect> {
-        let mut found = self.inspect_image(name).await;
-        if found.as_ref().is_err_and(|cause| status_of(cause) == Some(404)) {
-            self.pull(name, options).await.map_err(|cause| {
-                let why = format!(
-                    "the engine lacks the image {name}, and cannot pull it: {}",
-                    innermost(&cause)
-                );
-                // Once the stream has begun, the engine says it in words only.
-                if status_of(&cause) == Some(404) || why.contains("manifest unknown") {
-                    Error::lacks(why)
-                } else {
-                    Error::unavailable(why)
-                }
-            })?;
-            found = self.inspect_image(name).await;
-        }
-        found.map_err(|cause| self.failed(Attempt::Look, "inspect the image", cause))
-    }
-
-    async fn pull(&self, name: &str, options: &Options) -> Result<(), Cause> {
-        // Without a tag, the engine would pull them all.
-        let has_tag = name.rsplit('/').next().is_some_and(|last| last.contains(':'));
-        let request = CreateImageOptions {
-            from_image: Some(name.into()),
-            tag: (!has_tag).then(|| "latest".into()),
-            ..Default::default()
-        };
-        let (mut events, mut layers) =
-            (self.create_image(Some(request), None, None), HashMap::new());
-        options.report(Progress::Pulling { done: 0, total: 0 });
-        while let Some(event) = events.try_next().await? {
-            let bytes = |count: Option<i64>| count.unwrap_or(0).unsigned_abs();
-            match (event.status.as_deref(), event.progress_detail) {
-                (Some("Downloading"), Some(detail)) => {
-                    // The earlier figures of that layer are out of date.
-                    _ = layers.insert(event.id, (bytes(detail.current), bytes(detail.total)))
-                }
-                (Some("Download complete"), _) => {
-                    // A layer that was here already has no figures.
-                    _ = layers.entry(event.id).and_modify(|(done, total)| *done = *total)
-                }
-                _ => continue,
-            }
-            let (done, total) =
-                layers.values().fold((0, 0), |sum, layer| (sum.0 + layer.0, sum.1 + layer.1));
-            options.report(Progress::Pulling { done, total });
-        }
-        Ok(())
-    }
 }
 
 impl Deref for Engine {
@@ -165,10 +102,12 @@ impl Deref for Engine {
 }
 
 /// The outer errors only name the layers of the library.
-fn innermost(cause: &Cause) -> String {
+pub(super) fn innermost(cause: &Cause) -> String {
     match cause {
         Cause::DockerResponseServerError { message, .. }
         | Cause::DockerStreamError { error: message } => message.trim().into(),
+        Cause::IOError { err } => eip_tls::explain(err),
+        Cause::HyperResponseError { err } => eip_tls::explain(err),
         _ => eip_tls::explain(cause),
     }
 }

@@ -10,9 +10,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::container::Container;
 use super::engine::Engine;
-use crate::Category;
 use crate::guest::Guest;
 use crate::options::Lease;
+use crate::{Category, Options};
 
 /// Its value is the container's name, so that a copy in a committed image marks nothing.
 pub(super) const LABEL: &str = "eip.throw-away";
@@ -22,8 +22,15 @@ const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const START_TIME: Duration = Duration::from_secs(3600);
 
 /// The arguments of the container's first process.
-pub(super) fn idle_arguments(lease: &Lease) -> [String; 4] {
-    ["--while-held", FOLDER, "--grace", &lease.grace.as_secs().max(1).to_string()].map(String::from)
+pub(super) fn idle_arguments(options: &Options) -> Vec<String> {
+    let mut words = vec!["idle".into()];
+    if let Some(lease) = &options.lease {
+        words.extend(
+            ["--while-held", FOLDER, "--grace", &lease.grace.as_secs().max(1).to_string()]
+                .map(String::from),
+        );
+    }
+    words
 }
 
 pub(super) fn hold(lease: &Lease, container: Container, program: String) {

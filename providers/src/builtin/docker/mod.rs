@@ -1,31 +1,34 @@
 //! `docker`: a container for each environment.
 
+mod blueprint;
 mod borrowed;
 mod build;
 mod checkouts;
+mod client_files;
 mod config;
 mod container;
+mod endpoint;
 mod engine;
 mod init;
 mod lease;
+mod pull;
+mod transport;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bollard::models::{
-    ContainerCreateBody, ContainerStateStatusEnum as Phase, HostConfig, ImageInspect, Mount,
-    MountType,
-};
+use bollard::models::{ContainerStateStatusEnum as Phase, ImageInspect};
 use bollard::query_parameters::{
     CreateContainerOptions, RemoveContainerOptions, StopContainerOptions,
 };
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub(crate) use self::borrowed::BorrowedContainer;
 use self::checkouts::Checkouts;
-use self::config::{Config, WORKSPACE};
-use self::container::{Container, ENTRYPOINT};
+use self::config::Config;
+use self::container::Container;
+use self::endpoint::Backend;
 use self::engine::{Attempt, Engine, status_of};
 use self::init::Marks;
 use crate::claim::Claim;
@@ -38,16 +41,10 @@ const LABELS: [&str; 2] = ["a13n.environment", "a13n.configuration"];
 
 pub(crate) struct Docker;
 
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Backend {
-    docker_host: Option<String>,
-}
-
 struct Managed {
     config: Config,
     claim: Claim,
-    host: Option<String>,
+    backend: Backend,
 }
 
 impl Provider for Docker {
@@ -68,9 +65,10 @@ impl Provider for Docker {
     }
 
     fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
-        let (config, Backend { docker_host }) = (Config::read(spec)?, settings::backend(&options)?);
+        let config = Config::read(spec)?;
+        let backend = settings::backend(&options)?;
         let claim = Claim::new(spec.provider_key(), "container_id", config.fingerprint(), options)?;
-        Ok(Box::new(Managed { config, claim, host: docker_host }))
+        Ok(Box::new(Managed { config, claim, backend }))
     }
 }
 
@@ -216,11 +214,19 @@ impl Place for Managed {
 
 impl Managed {
     async fn engine(&self) -> Result<Engine> {
-        Engine::connect(
-            self.host.clone(),
-            Duration::from_secs(self.config.request_timeout_seconds.into()),
-        )
-        .await
+        let timeout = Duration::from_secs(self.config.request_timeout_seconds.into());
+        let engine = Engine::connect(&self.backend, timeout).await?;
+        let follows_context =
+            engine.endpoint().context.is_some() && !self.backend.names_a_context();
+        // The container may be older than the choice of that context.
+        if let Some((id, _)) = self.claim.saved()?.filter(|_| follows_context)
+            && engine.inspect_container(&id, None).await.is_err()
+            && let Ok(usual) = Engine::connect(&Backend::usual(), timeout).await
+            && usual.inspect_container(&id, None).await.is_ok()
+        {
+            return Ok(usual);
+        }
+        Ok(engine)
     }
 
     fn name(&self) -> String {
@@ -298,7 +304,7 @@ impl Managed {
 
     async fn create(&self, engine: &Engine, checkouts: Option<&Checkouts>) -> Result<Container> {
         build::run(&self.config, engine, &self.claim.options).await?;
-        let image = engine.image(self.config.image(), &self.claim.options).await?;
+        let image = pull::image(engine, &self.config, &self.claim.options).await?;
         guest::check_architecture(image.architecture.as_deref().unwrap_or_default()).await?;
         let image = image.id.unwrap_or_default();
         self.claim.options.report(Progress::Creating);
@@ -306,19 +312,21 @@ impl Managed {
             tokio::spawn(lease::sweep(engine.clone()));
         }
         let options = CreateContainerOptions { name: Some(self.name()), ..Default::default() };
-        let cause =
-            match engine.create_container(Some(options), self.blueprint(&image, checkouts)).await {
-                Ok(created) => {
-                    self.claim.adopt_created(&created.id)?;
-                    return Ok(Container {
-                        engine: engine.clone(),
-                        id: created.id,
-                        image,
-                        phase: Phase::CREATED,
-                    });
-                }
-                Err(cause) => cause,
-            };
+        let cause = match engine
+            .create_container(Some(options), self.blueprint(engine, &image, checkouts)?)
+            .await
+        {
+            Ok(created) => {
+                self.claim.adopt_created(&created.id)?;
+                return Ok(Container {
+                    engine: engine.clone(),
+                    id: created.id,
+                    image,
+                    phase: Phase::CREATED,
+                });
+            }
+            Err(cause) => cause,
+        };
         // The reply was lost, or another host was quicker. The engine shows a container only once it is whole.
         if matches!(status_of(&cause), None | Some(409 | 502..)) {
             for pause in [0, 50, 200, 500, 1000, 2000] {
@@ -335,62 +343,11 @@ impl Managed {
         Err(engine.failed(Attempt::Change, "create the container", cause))
     }
 
-    fn blueprint(&self, image: &str, checkouts: Option<&Checkouts>) -> ContainerCreateBody {
-        let (config, marks) = (&self.config, &self.claim.own);
-        #[expect(clippy::cast_possible_truncation, reason = "the spec's figures are bounded")]
-        let billions = |figure: f64| (figure * 1e9).round() as i64;
-        let mount = |mount: &config::Mount| Mount {
-            typ: Some(MountType::BIND),
-            source: Some(mount.source.clone()),
-            target: Some(mount.target.clone()),
-            read_only: Some(mount.read_only),
-            ..Default::default()
-        };
-        let held = self.claim.options.lease.as_deref();
-        ContainerCreateBody {
-            image: Some(image.into()),
-            labels: Some(
-                LABELS
-                    .map(String::from)
-                    .into_iter()
-                    .zip([marks.environment_id.clone(), marks.fingerprint.clone()])
-                    .chain(held.map(|_| (lease::LABEL.into(), self.name())))
-                    .collect(),
-            ),
-            env: Some(
-                config.environment.iter().map(|(name, value)| format!("{name}={value}")).collect(),
-            ),
-            user: config
-                .user
-                .clone()
-                .or(checkouts.map(|it| format!("{}:{}", it.user.0, it.user.1))),
-            working_dir: Some(WORKSPACE.into()),
-            entrypoint: Some(vec![ENTRYPOINT.into()]),
-            cmd: Some(
-                ["idle".into()]
-                    .into_iter()
-                    .chain(held.into_iter().flat_map(lease::idle_arguments))
-                    .collect(),
-            ),
-            stop_signal: Some("SIGTERM".into()),
-            host_config: Some(HostConfig {
-                auto_remove: Some(held.is_some()),
-                network_mode: config.disable_network.then(|| "none".into()),
-                nano_cpus: config.cpus.map(billions),
-                memory: config.memory_gb.map(billions),
-                pids_limit: config.pids_limit.map(Into::into),
-                mounts: Some(
-                    config
-                        .mounts
-                        .iter()
-                        .chain(checkouts.iter().flat_map(|it| &it.mounts))
-                        .map(mount)
-                        .collect(),
-                ),
-                ..Default::default()
-            }),
-            ..Default::default()
-        }
+    fn labels(&self) -> HashMap<String, String> {
+        let marks = &self.claim.own;
+        let own = [marks.environment_id.clone(), marks.fingerprint.clone()];
+        let held = self.claim.options.lease.as_ref().map(|_| (lease::LABEL.into(), self.name()));
+        LABELS.map(String::from).into_iter().zip(own).chain(held).collect()
     }
 }
 

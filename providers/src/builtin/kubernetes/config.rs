@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::settings::{self, Seconds, in_range, require};
+use crate::settings::{self, Seconds, in_range, merge, require};
 use crate::{Result, Spec};
 
 pub(super) const CONTAINER: &str = "main";
@@ -126,31 +126,6 @@ impl Config {
         });
         merge(&mut spec, self.pod_spec.clone().into());
         spec
-    }
-}
-
-/// Objects merge by key, and lists of named things by name, or mounts by path. Null removes, and
-/// anything else replaces.
-fn merge(ours: &mut Value, theirs: Value) {
-    let identity = |item: &Value| item.get("mountPath").or(item.get("name")).cloned();
-    match (ours, theirs) {
-        (Value::Object(ours), Value::Object(theirs)) => {
-            for (key, value) in theirs {
-                merge(ours.entry(key).or_insert(Value::Null), value);
-            }
-            ours.retain(|_, value| !value.is_null());
-        }
-        (Value::Array(ours), Value::Array(theirs))
-            if theirs.iter().chain(&*ours).all(|item| identity(item).is_some()) =>
-        {
-            for item in theirs {
-                match ours.iter_mut().find(|own| identity(own) == identity(&item)) {
-                    Some(own) => merge(own, item),
-                    None => ours.push(item),
-                }
-            }
-        }
-        (ours, theirs) => *ours = theirs,
     }
 }
 
