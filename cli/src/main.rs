@@ -46,6 +46,9 @@ const RUN_FAILED: u8 = 125;
 const READER_LEFT: u8 = 141;
 
 fn main() -> ExitCode {
+    if cfg!(target_feature = "crt-static") {
+        eip_envd::resolve_hosts_without_plugins();
+    }
     let given = Args::command().get_matches();
     let Args { connection, json, verbose, log_format, subcommand } =
         Args::from_arg_matches(&given).unwrap_or_else(|error| error.exit());

@@ -38,6 +38,7 @@ pub use eip_spec::{Token, TokenHash};
 pub use program::main;
 pub use server::{Dial, Engine, Gate, ServerTls};
 pub use sys::confine::MountGuards;
+pub use sys::resolve_hosts_without_plugins;
 
 /// Why the engine could not start, or a carrier could not go on. The text names the cause.
 #[derive(Debug, thiserror::Error)]

@@ -67,6 +67,13 @@ pub(crate) fn for_home(home: &str) -> [(&'static str, String); 3] {
 pub(crate) fn inherited() -> BTreeMap<String, OsString> {
     std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value)))
-        .filter(|(name, _)| check(name, "").is_ok() && !is_telemetry(name))
+        .filter(|(name, _)| !is_reserved(name.as_ref()) && !is_telemetry(name))
         .collect()
+}
+
+/// What [`inherited`] leaves out because it may be meant for the daemon's own metrics.
+pub(crate) fn telemetry() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+        .filter(|(name, _)| is_telemetry(name))
 }

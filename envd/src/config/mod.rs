@@ -126,6 +126,13 @@ impl Config {
         }
     }
 
+    /// In a guest, those variables are the image's, and the daemon exports nothing.
+    pub(crate) fn pass_telemetry_settings_on(&mut self) {
+        for (name, value) in environment::telemetry() {
+            self.keys.environment.entry(name).or_insert(SecretText(value));
+        }
+    }
+
     pub(crate) fn serve_log(&mut self, file: PathBuf) {
         self.log_file = Some(file);
     }

@@ -108,7 +108,9 @@ fn after<'a>(
         ))
     });
     Ok(pairs
-        .filter(|(name, _)| environment::check(name, "").is_ok() && !SHELLS_OWN.contains(&&**name))
+        .filter(|(name, _)| {
+            !environment::is_reserved(name.as_ref()) && !SHELLS_OWN.contains(&&**name)
+        })
         .collect())
 }
 

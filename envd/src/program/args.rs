@@ -74,16 +74,29 @@ pub(super) enum Mode {
     },
     /// Do nothing but reap orphans, as a container's first process
     #[command(hide = true)]
-    Idle {
-        /// Exit once nobody has held this folder for --grace seconds
-        #[arg(long, requires = "grace")]
-        while_held: Option<PathBuf>,
-        #[arg(long)]
-        grace: Option<u64>,
-    },
+    Idle(IdleArgs),
+    /// Remove the unused copies of other releases beside this program
+    #[command(hide = true)]
+    Tidy,
     /// Hold a folder for `idle`, until stdin ends
     #[command(hide = true)]
     Hold { folder: PathBuf },
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct IdleArgs {
+    /// The folder that hosts hold
+    #[arg(long)]
+    pub(super) while_held: Option<PathBuf>,
+    /// Exit after this many seconds with no host
+    #[arg(long, requires = "while_held")]
+    pub(super) grace: Option<u64>,
+    /// Exit after this many seconds with no host and no command
+    #[arg(long, requires = "while_held")]
+    pub(super) idle_limit: Option<u64>,
+    /// Exit after this many seconds
+    #[arg(long)]
+    pub(super) ttl: Option<u64>,
 }
 
 #[derive(Debug, clap::Subcommand)]

@@ -13,6 +13,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use super::args::{Args, AttachArgs};
 use super::folders::Folder;
 use super::layers;
+use super::ssh_agent;
 use super::variables::Variables;
 use crate::{Config, Error, config};
 
@@ -35,15 +36,17 @@ pub(super) fn attach(args: &Args, options: &AttachArgs) -> Result<(), Error> {
         .map(|former| layers::keys_with(args, Some(former), &mut Variables::default()));
     let known_by = known_by.transpose()?.map_or_else(|| keys.clone(), |former| former.to_string());
     let parent = options.dir.clone().unwrap_or_else(std::env::temp_dir);
-    let reached = Folder::usual(&parent, &known_by).and_then(|usual| connect(args, usual, &keys));
-    let (socket, started) = reached.map_err(|cause| match is_full(&cause) {
+    let reached = Folder::usual(&parent, &known_by)
+        .and_then(|usual| Ok((connect(args, usual.clone(), &keys)?, usual)));
+    let ((socket, started), usual) = reached.map_err(|cause| match is_full(&cause) {
         true => Error(format!("cannot start a daemon: the disk that holds {parent:?} is full")),
         false => Error::during(format_args!(
             "cannot keep a daemon in {parent:?} (--dir chooses the place)"
         ))(cause),
     })?;
     // It shows a throw-away container that its host is there, until that starts `envd hold`.
-    let _held = options.dir.as_ref().map(|folder| Folder(folder.clone()).hold());
+    let _held = options.dir.as_deref().map(super::lease::visit);
+    let _agent = ssh_agent::Offer::make(&usual.0);
     let silence = options.silence.map(|seconds| Duration::from_secs(seconds.into()));
     let was_silent = relay(socket, silence).map_err(Error::during("cannot relay"))?;
     match started {
@@ -116,6 +119,7 @@ fn start(
         command.args(["--log-format", "json"]);
     }
     command.env("A13N_ENVD_CONFIG_JSON", keys);
+    command.envs(ssh_agent::link_in(&usual.0).map(|link| (ssh_agent::VARIABLE, link)));
     let log = home.open_log()?;
     let log_start = log.metadata()?.len();
     command.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(log);

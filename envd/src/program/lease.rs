@@ -1,39 +1,85 @@
-//! A container that lasts only while its host does.
+//! A container's first process, which leaves when the container's time is up.
 //!
-//! The host keeps a program running in the container, whose stdin ends when the host has gone. That
-//! program holds a shared lock on a folder. The container's first process leaves once nobody has held
-//! it for a while. A host that is only asleep keeps its connection, and so its lock.
+//! A host keeps a program running in the container, whose stdin ends when the host has gone. That
+//! program holds a shared lock on a folder. A host that is only asleep keeps its connection, and so
+//! its lock.
 
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::Error;
+use super::args::IdleArgs;
+use crate::{Error, sys};
 
 /// `envd hold`: holds `folder` until stdin ends.
 pub(super) fn hold(folder: &Path) -> Result<(), Error> {
     let hold = || {
-        let folder = File::open(folder)?;
-        folder.lock_shared()?;
+        let _held = visit(folder)?;
         io::copy(&mut io::stdin(), &mut io::sink())
     };
     hold().map(drop).map_err(Error::during(format_args!("cannot hold {folder:?}")))
 }
 
-/// Ends once nobody has held `folder` for `seconds`.
-pub(super) async fn until_unheld(folder: &Path, seconds: u64) -> Result<(), Error> {
-    let failed = || Error::during::<io::Error>(format!("cannot watch {folder:?}"));
-    let folder = File::open(folder).map_err(failed())?;
+/// Holds `folder` for as long as the file is open.
+pub(super) fn visit(folder: &Path) -> io::Result<File> {
+    let folder = File::open(folder)?;
+    // `idle` has the lock for an instant. Whoever keeps it must not keep a host out.
+    for _ in 0..100 {
+        match folder.try_lock_shared() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(2)),
+            held => {
+                held?;
+                break;
+            }
+        }
+    }
+    // Without it, only a visit that ends between two looks is missed.
+    _ = sys::touch(&folder);
+    Ok(folder)
+}
+
+/// `envd idle`.
+pub(super) async fn until_time_is_up(args: &IdleArgs) -> Result<(), Error> {
+    let unused = async {
+        match &args.while_held {
+            Some(folder) => until_unused(folder, args)
+                .await
+                .map_err(Error::during(format!("cannot watch {folder:?}"))),
+            None => std::future::pending().await,
+        }
+    };
+    let ttl = args.ttl.map_or(Duration::MAX, Duration::from_secs);
+    tokio::time::timeout(ttl, unused).await.unwrap_or(Ok(()))
+}
+
+async fn until_unused(folder: &Path, args: &IdleArgs) -> io::Result<()> {
+    let folder = File::open(folder)?;
+    let mut visited = folder.metadata()?.modified()?;
     // Looks are counted, and not time, so that a pause of the container or the machine costs nothing.
-    let mut looks = 0;
-    while looks < seconds {
+    let mut without_host = 0;
+    let mut without_work = 0;
+    while args.grace != Some(without_host) && args.idle_limit != Some(without_work) {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        looks = match folder.try_lock() {
-            Ok(()) => folder.unlock().map(|()| looks + 1).map_err(failed())?,
-            Err(TryLockError::WouldBlock) => 0,
-            Err(TryLockError::Error(cause)) => return Err(failed()(cause)),
+        let is_held = match folder.try_lock() {
+            Ok(()) => folder.unlock().map(|()| false)?,
+            Err(TryLockError::WouldBlock) => true,
+            Err(TryLockError::Error(cause)) => return Err(cause),
         };
+        let before = std::mem::replace(&mut visited, folder.metadata()?.modified()?);
+        let has_host = is_held || before != visited;
+        let has_work = has_host || args.idle_limit.is_some() && runs_a_command();
+        without_host = if has_host { 0 } else { without_host + 1 };
+        without_work = if has_work { 0 } else { without_work + 1 };
     }
     Ok(())
+}
+
+/// Whether there is any process but the daemon's own.
+fn runs_a_command() -> bool {
+    let is_ours = |program: &Path| {
+        let name = program.file_name().unwrap_or_default().as_encoded_bytes();
+        name.starts_with(b"envd") || name == b"docker-init"
+    };
+    sys::programs().any(|program| !is_ours(&program))
 }

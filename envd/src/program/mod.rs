@@ -2,6 +2,7 @@
 
 mod args;
 mod attach;
+mod copies;
 mod flags;
 mod folders;
 mod health;
@@ -10,6 +11,7 @@ mod lease;
 mod log;
 mod probe;
 mod resident;
+mod ssh_agent;
 mod transport;
 mod variables;
 mod worker;
@@ -28,6 +30,8 @@ use self::args::{Args, Checked, Isolation, Mode};
 use self::transport::{Purpose, Transport};
 use self::variables::Variables;
 use crate::{Config, Engine, Error, sys};
+
+const THREAD_KEEP_ALIVE: Duration = Duration::from_secs(2);
 
 /// Runs the `envd` program with this process's arguments and environment.
 ///
@@ -65,15 +69,13 @@ pub fn main() -> ExitCode {
         Some(Mode::Attach(options)) => attach::attach(&args, options),
         Some(Mode::Hold { folder }) => lease::hold(folder),
         Some(Mode::Isolation(Isolation::Probe { json })) => probe::probe(&args, *json),
-        Some(Mode::Idle { while_held, grace }) => until_signalled(async |stop| {
-            let lasting = async {
-                match while_held.as_deref().zip(*grace) {
-                    Some((folder, seconds)) => lease::until_unheld(folder, seconds).await,
-                    None => std::future::pending().await,
-                }
-            };
-            stop.run_until_cancelled(lasting).await.unwrap_or(Ok(()))
+        Some(Mode::Idle(limits)) => until_signalled(async |stop| {
+            stop.run_until_cancelled(lease::until_time_is_up(limits)).await.unwrap_or(Ok(()))
         }),
+        Some(Mode::Tidy) => {
+            copies::remove_unused();
+            Ok(())
+        }
         Some(Mode::Health { address }) => until_signalled(async |_| health::ask(address).await),
         _ if is_check => check(&args, token.as_deref()),
         _ => run(&args, token.as_deref()),
@@ -136,7 +138,11 @@ fn run(args: &Args, token: Option<&OsStr>) -> Result<(), Error> {
     match transport {
         Transport::Stdio => config = config.without_parking(),
         Transport::Dial(..) | Transport::Http(_) => sys::resolve_hosts_without_plugins(),
-        Transport::Resident(_) => sys::leave_session(),
+        Transport::Resident(_) => {
+            sys::leave_session();
+            config.pass_telemetry_settings_on();
+            copies::remove_unused();
+        }
     }
     // The variables may be meant for another program, so a fault in them stops only the export.
     #[cfg(feature = "otlp")]
@@ -170,6 +176,9 @@ fn run(args: &Args, token: Option<&OsStr>) -> Result<(), Error> {
             while closings.changed().await.is_ok() {
                 // Once for a whole burst of them.
                 tokio::time::sleep(Duration::from_secs(1)).await;
+                sys::return_free_memory();
+                // A thread keeps some of what it has freed, until it ends.
+                tokio::time::sleep(THREAD_KEEP_ALIVE).await;
                 sys::return_free_memory();
             }
         });
@@ -206,7 +215,7 @@ fn until_signalled(
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(Engine::MAX_THREADS)
-        .thread_keep_alive(Duration::from_secs(2))
+        .thread_keep_alive(THREAD_KEEP_ALIVE)
         .build()
         .map_err(Error::during("cannot start"))?;
     let result = runtime.block_on(async {

@@ -63,6 +63,7 @@ impl Transport {
                 Mode::Attach(_)
                 | Mode::Idle { .. }
                 | Mode::Hold { .. }
+                | Mode::Tidy
                 | Mode::Isolation(_)
                 | Mode::Check { .. }
                 | Mode::Health { .. },

@@ -23,6 +23,7 @@ mod shared;
 pub(crate) use self::fs::*;
 pub(crate) use self::host::*;
 pub(crate) use self::pipe::*;
+pub use self::program::resolve_hosts_without_plugins;
 pub(crate) use self::program::*;
 pub(crate) use self::pty::Pty;
 pub(crate) use self::random::{hidden_name_in, random, random_name};

@@ -26,8 +26,9 @@ pub(crate) fn raise_descriptor_limit() {
     }
 }
 
-/// Keeps host look-ups to the two sources that are built into a static glibc.
-pub(crate) fn resolve_hosts_without_plugins() {
+/// Keeps host look-ups to the two sources that are built into a static glibc. A static program
+/// calls it before it starts a thread, since loading any other source can crash it.
+pub fn resolve_hosts_without_plugins() {
     #[cfg(target_env = "gnu")]
     {
         use std::ffi::{c_char, c_int};
@@ -99,4 +100,22 @@ pub(crate) fn stdout() -> io::Result<Box<dyn AsyncWrite + Unpin>> {
 fn socket(file: File) -> io::Result<UnixStream> {
     super::set_nonblocking(&file)?;
     UnixStream::from_std(std::os::fd::OwnedFd::from(file).into())
+}
+
+/// The first word of the command line of each other process. Anyone may read those.
+pub(crate) fn programs() -> impl Iterator<Item = std::path::PathBuf> {
+    use std::os::unix::ffi::OsStrExt;
+    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
+        entry.file_name().to_str()?.parse().ok().filter(|&pid: &u32| pid != std::process::id())?;
+        let line = std::fs::read(entry.path().join("cmdline")).ok()?;
+        let first = line.split(|&byte| byte == 0).next().filter(|word| !word.is_empty())?;
+        Some(std::ffi::OsStr::from_bytes(first).into())
+    })
+}
+
+/// Sets a file's times to now, which anyone who may write to it can.
+pub(crate) fn touch(file: &File) -> io::Result<()> {
+    let now = rustix::fs::Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
+    let times = rustix::fs::Timestamps { last_access: now, last_modification: now };
+    Ok(rustix::fs::futimens(file, &times)?)
 }
