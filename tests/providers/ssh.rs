@@ -16,11 +16,24 @@ use crate::{Suite, cases};
 const SSHD: &str = "/usr/sbin/sshd";
 
 pub(crate) fn add(suite: &mut Suite) {
-    cases!(suite, [Kind::Ssh] => a_url_is_enough, a_tilde_is_the_home_folder_there, any_shell_will_do, a_command_outlives_its_login, any_argv_may_end_in_attach);
+    cases!(suite, [Kind::Ssh] => a_url_is_enough, a_tilde_is_the_home_folder_there, any_shell_will_do, a_command_outlives_its_login, any_argv_may_end_in_attach,
+ a_talkative_login_and_a_persons_settings_do_no_harm, each_login_brings_its_own_agent, old_copies_of_the_daemon_go_once_they_are_unused);
+    suite.add("a_home_may_be_noexec", Kind::Ssh, can_mount(), a_home_may_be_noexec);
 }
 
 pub(crate) fn is_available() -> bool {
     [SSHD, "/run/sshd"].iter().all(|path| Path::new(path).exists())
+}
+
+fn can_mount() -> bool {
+    let trial = std::process::Command::new("unshare").args(["-rm", "true"]).output();
+    trial.is_ok_and(|trial| trial.status.success())
+}
+
+/// `eip` with this rig's client, and more options for that.
+fn eip(rig: &Rig, options: &str) -> String {
+    let [client, url] = [0, 2].map(|at| rig.configuration["shell"][at].as_str().unwrap());
+    format!("EIP_SSH='{client} {options}' eip --on {url}")
 }
 
 /// Gives a client that knows the keys, and the server's URL.
@@ -66,8 +79,7 @@ pub(crate) async fn serve(folder: &Path) -> (String, String) {
 }
 
 async fn a_url_is_enough(rig: &mut Rig) {
-    let [client, url] = [0, 2].map(|at| rig.configuration["shell"][at].as_str().unwrap());
-    let on = format!("EIP_SSH={client} eip --on {url}");
+    let on = eip(rig, "");
     let script = format!(
         r#"mkdir 'a b'; {on}"$PWD/a b" run -c 'echo "$SSH_CONNECTION" > from'; cut -d' ' -f1 'a b/from'
         id=$({on} run -d -- sleep 600); {on} ps | grep -c sleep; {on} kill $id"#
@@ -79,8 +91,7 @@ async fn a_url_is_enough(rig: &mut Rig) {
 }
 
 async fn a_tilde_is_the_home_folder_there(rig: &mut Rig) {
-    let [client, url] = [0, 2].map(|at| rig.configuration["shell"][at].as_str().unwrap());
-    let on = format!("EIP_SSH={client} eip --on {url}");
+    let on = eip(rig, "");
     let home = rig.path("ssh");
     let script = format!("mkdir {home:?}/app; {on}/~/app/ run -- pwd; {on}/~ run -- pwd");
     assert_eq!(ok(rig, &script).await, format!("{0}/app\n{0}\n", home.display()));
@@ -123,4 +134,63 @@ async fn any_argv_may_end_in_attach(rig: &mut Rig) {
     entered.close().await.unwrap();
     rig.configuration = json!({ "argv": ["sh", "-c", "echo no such machine >&2"] });
     assert!(rig.refusal().await.to_string().contains("no such machine"));
+}
+
+async fn a_talkative_login_and_a_persons_settings_do_no_harm(rig: &mut Rig) {
+    let (_busy, address) = listen().await;
+    let settings = format!(
+        "RemoteCommand tmux\nRequestTTY force\nExitOnForwardFailure yes\nLocalForward {address} localhost:1\n"
+    );
+    fs::write(rig.path("ssh/settings"), settings).unwrap();
+    fs::write(rig.path("ssh/banner"), "Authorised use only.\n".repeat(400)).unwrap();
+    let on = eip(rig, "-F ../ssh/settings");
+    let script = format!(
+        r#"printf 'Banner %s\nForceCommand printf "Welcome!\\\\nno line end"; eval "$SSH_ORIGINAL_COMMAND"\n' "$PWD/../ssh/banner" >> ../ssh/config
+        mkdir 'a b'; {on}"$PWD/a%20b" run -c 'basename "$PWD"'"#
+    );
+    assert_eq!(ok(rig, &script).await, "a b\n");
+    fails(rig, &format!("true > ../ssh/user.pub; {on} info"), "Permission denied").await;
+}
+
+async fn each_login_brings_its_own_agent(rig: &mut Rig) {
+    let on = eip(rig, "-A");
+    let script = format!(
+        r#"eval "$(ssh-agent -a "$PWD/agent")" > /dev/null; trap 'kill $SSH_AGENT_PID' EXIT; ssh-add -q ../ssh/user
+        {on} run -d -- sleep 600 > /dev/null
+        {on} run -- ssh-add -l | wc -l
+        mkfifo started gate
+        {on}$PWD run -c 'echo > started; cat gate; ssh-add -l' | grep -c ED25519 &
+        cat started > /dev/null; {on} run -- true
+        until [ "$(ls ../ssh/eip/*/run/.envd-resident-*/agent.* | wc -l)" = 1 ]; do sleep 0.05; done
+        true > gate; wait $!"#
+    );
+    assert_eq!(ok(rig, &script).await, "1\n1\n");
+}
+
+async fn old_copies_of_the_daemon_go_once_they_are_unused(rig: &mut Rig) {
+    let entered = rig.enter().await;
+    let copies = r#"cd "$XDG_CACHE_HOME"/eip/*/bin; own=$(echo envd-*); old=envd-000000000000000
+        for name in ${old}1 ${old}2 ${old}2.suffix ${old}3 notes; do cp /bin/sleep $name; done
+        touch -d 2001-01-01 $own ${old}1 ${old}2* notes
+        ./${old}1 600 & until grep -q ${old}1 /proc/$!/cmdline; do sleep 0.01; done
+        ./$own attach --dir ../run --config-json '{"name": "another daemon"}' < /dev/null
+        ls | grep -v $own"#;
+    assert_eq!(
+        sh(entered.session(), copies).await,
+        "envd-0000000000000001\nenvd-0000000000000003\nnotes\n"
+    );
+}
+
+async fn a_home_may_be_noexec(rig: &mut Rig) {
+    let (home, spare) = (rig.path("home"), rig.path("work"));
+    let wrapper = format!(
+        "mkdir -p {home:?}; mount -t tmpfs -o noexec none {home:?}; mount --bind {spare:?} /var/tmp; \
+         export XDG_CACHE_HOME={home:?}; eval \"$0\""
+    );
+    rig.configuration = json!({ "shell": ["unshare", "-rm", "sh", "-c", wrapper] });
+    let entered = rig.enter().await;
+    assert_eq!(sh(entered.session(), "ls /var/tmp/.eip-0/bin | wc -l").await, "1\n");
+    // Its folder has another path outside, so the rig would not find it.
+    let daemon = "kill $(cut -d' ' -f4 /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/stat)";
+    _ = entered.session().shell(daemon).spawn().await;
 }

@@ -11,6 +11,8 @@ use tokio::sync::OnceCell;
 use crate::{Category, Error, Result};
 
 const VARIABLE: &str = "EIP_GUEST_DAEMON";
+/// Every build of our daemon holds this name for its folder. One for another processor cannot be asked.
+const MARK: &[u8] = b".envd-resident-";
 
 pub(super) struct Daemon {
     pub(super) content: Bytes,
@@ -80,6 +82,9 @@ impl Daemon {
                 (elf::EM_RISCV, _) => "riscv64",
                 _ => return Err("it is for a processor that is not known here".into()),
             };
+        if memchr::memmem::find(&content, MARK).is_none() {
+            return Err("it is another program of that name, as E2B's agent is".into());
+        }
         Ok(Self { hash: crate::sha256_hex(&content)[..16].into(), path, content, architecture })
     }
 
@@ -106,9 +111,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_static_program_will_do() {
+    fn only_our_own_static_program_will_do() {
         let refusal = |content: Vec<u8>| Daemon::new(PathBuf::new(), content.into()).err().unwrap();
         assert!(refusal(b"#!/bin/sh".into()).contains("not a 64-bit"));
         assert!(refusal(std::fs::read("/bin/sh").unwrap()).contains("libraries"));
+        // Its header alone, with no segments, is that of a static program.
+        let mut header = std::fs::read("/bin/sh").unwrap()[..64].to_vec();
+        header[56..58].fill(0);
+        assert!(refusal(header).contains("another program"));
     }
 }

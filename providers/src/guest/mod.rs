@@ -14,11 +14,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use envd_client::{Device, Endpoint, ErrorType};
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_util::io::StreamReader;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
+use tokio_util::io::{ReaderStream, StreamReader};
 
 use self::daemon::Daemon;
 pub use self::daemon::check_daemon;
@@ -53,6 +53,7 @@ pub trait Guest: Send + Sync + 'static {
 
 /// Three of a client's keepalives.
 const SILENCE_SECONDS: &str = "90";
+const MAX_NOISE_BYTES: u64 = 1 << 20;
 
 /// A started program's stdout and stdin.
 pub struct Pipes {
@@ -93,6 +94,25 @@ impl Pipes {
             },
         );
         Self { stdout: Box::pin(StreamReader::new(stdout)), stdin: Box::pin(stdin) }
+    }
+
+    /// Drops the output up to the line that ends in `marker`, such as a `.bashrc` has printed.
+    pub(crate) fn after(self, marker: String) -> Self {
+        let mut stdout = BufReader::new(self.stdout);
+        let skipping = async move {
+            let mut noise = Vec::new();
+            while !noise.ends_with(format!("{marker}\n").as_bytes()) {
+                let room = MAX_NOISE_BYTES - noise.len() as u64;
+                if (&mut stdout).take(room).read_until(b'\n', &mut noise).await? == 0 {
+                    let last = String::from_utf8_lossy(&noise[noise.len().saturating_sub(300)..]);
+                    let why = format!("the shell there ran nothing, and printed {:?}", last.trim());
+                    return Err(io::Error::other(why));
+                }
+            }
+            Ok(ReaderStream::with_capacity(stdout, 256 << 10))
+        };
+        let stdout = futures_util::stream::once(skipping).try_flatten();
+        Self { stdout: Box::pin(StreamReader::new(stdout)), stdin: self.stdin }
     }
 
     pub(crate) fn joined(self) -> impl AsyncRead + AsyncWrite + Send + Unpin {

@@ -15,6 +15,14 @@ pub(crate) const USUAL_HOME: &str =
     r#"${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/eip/$(uname -n | cksum | cut -d" " -f1)"#;
 /// In another's container, the home may be absent or read-only.
 pub(crate) const BORROWED_HOME: &str = r#"$([ "${HOME:-/}" != / ] && [ -w "$HOME" ] && echo "$HOME/.cache/eip" || echo "${TMPDIR:-/tmp}/.eip-$(id -u)")"#;
+/// Puts another folder in `home` if no program can run from it, as on a `noexec` mount. Anyone can
+/// write beside those others, so one must be this user's own.
+const FIND_HOME: &str = concat!(
+    r#"runs() { for p in "$1"/bin/*; do [ -x "$p" ] && return; done; p=$1/probe.$$; "#,
+    r#"(umask 077; mkdir -p "$1" && : > "$p" && chmod 700 "$p" && [ -x "$p" ]); r=$?; rm -f "$p"; return $r; }; "#,
+    r#"runs "$home" 2>/dev/null || for d in /var/tmp /tmp /dev/shm; do d=$d/.eip-$(id -u); "#,
+    r#"{ mkdir -m 700 "$d"; [ -O "$d" ] && [ ! -L "$d" ] && runs "$d"; } 2>/dev/null && home=$d && break; done"#,
+);
 /// A script's last line. Not every backend tells an exit code.
 const DONE: &str = "done";
 
@@ -49,7 +57,7 @@ impl<S: Starter> Scripted<S> {
     /// shell's word for the folder that the daemon may use.
     pub(crate) async fn survey(starter: S, home: &str) -> Result<Self> {
         let survey = format!(
-            r#"home={home}; uname -m && echo "$home" && echo "$HOME" && pwd && for p in "$home"/bin/*; do echo "$p"; done"#
+            r#"home={home}; {FIND_HOME}; uname -m && echo "$home" && echo "$HOME" && pwd && for p in "$home"/bin/*; do echo "$p"; done"#
         );
         let said = finish(starter.start(&script(&survey)).await?, &[]).await?;
         match said.lines().collect::<Vec<_>>()[..] {

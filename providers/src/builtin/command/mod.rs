@@ -164,7 +164,9 @@ impl Starter for Shell {
     async fn start(&self, argv: &[String]) -> Result<Pipes> {
         // No more than words, since the user's shell there may not be a POSIX one.
         let words: Vec<_> = argv.iter().map(|word| shell_quoted(word)).collect();
-        start(&[&self.prefix[..], &[format!("exec {}", words.join(" "))]].concat(), &self.options)
+        let marker = crate::random_name();
+        let script = format!("echo {marker}; exec {}", words.join(" "));
+        Ok(start(&[&self.prefix[..], &[script]].concat(), &self.options)?.after(marker))
     }
 }
 

@@ -124,7 +124,8 @@ impl Layers {
         let bytes = |count: Option<i64>| count.unwrap_or(0).unsigned_abs();
         match &*status {
             "Downloading" => {
-                (layer.done, layer.total) = (bytes(detail.current), bytes(detail.total))
+                (layer.done, layer.total) =
+                    (bytes(detail.current), bytes(detail.total.max(detail.current)))
             }
             "Download complete" => layer.done = layer.total,
             _ => {}
