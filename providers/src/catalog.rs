@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::envelope::is_name;
-use crate::{Category, Environment, Error, Options, Provider, Result, Spec, envelope};
+use crate::{Category, Environment, Error, Options, Provider, Result, Role, Spec, envelope};
 
 /// A set of providers. The default is empty. Adding to one makes another.
 #[derive(Clone, Default)]
@@ -66,6 +66,14 @@ impl Catalog {
         })
     }
 
+    /// The key of this provider's configuration that names what a target is made from.
+    pub fn image_key(&self, provider_key: &str) -> Result<&'static str> {
+        let schema = self.provider(provider_key)?.schema();
+        let key =
+            ["image", "template"].into_iter().find(|key| schema["properties"].get(key).is_some());
+        key.ok_or_else(|| Error::spec(format_args!("`{provider_key}` has no image")))
+    }
+
     /// Checks a spec. It does no I/O.
     pub fn validate(&self, spec: &Spec) -> Result<()> {
         let key = spec.provider_key();
@@ -94,6 +102,7 @@ impl Catalog {
                 )));
             }
             options.secrets.keys().try_for_each(|name| check_takes_secret(provider, name))?;
+            options.check_for_target(provider.role() == Role::RunsElsewhere)?;
             provider.place(spec, options.clone())
         };
         let place = place().map_err(|error| error.during(key, "validate"))?;

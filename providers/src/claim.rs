@@ -1,9 +1,12 @@
 //! Which target is an environment's: the id in its state, and the two marks on the target.
 
+use std::time::Duration;
+
+use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::envelope::is_name;
-use crate::{Error, Options, Result, State};
+use crate::{Category, Error, Options, Result, State};
 
 /// What a provider writes on a target that it creates, and checks before every action.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +22,8 @@ pub(crate) struct Claim {
     id_field: &'static str,
     /// What this spec would write.
     pub(crate) own: Marks,
+    /// The backend that was last asked, where the settings alone do not say which that is.
+    pub(crate) site: Mutex<Option<String>>,
 }
 
 impl Claim {
@@ -29,7 +34,8 @@ impl Claim {
         options: Options,
     ) -> Result<Self> {
         let own = Marks { environment_id: options.environment_id.clone(), fingerprint };
-        let claim = Self { provider_key: provider_key.into(), id_field, own, options };
+        let claim =
+            Self { provider_key: provider_key.into(), id_field, own, options, site: None.into() };
         match claim.saved()? {
             Some((_, marks))
                 if marks.environment_id != claim.own.environment_id
@@ -78,7 +84,7 @@ impl Claim {
     /// For a target that was not found.
     pub(crate) fn check_gone(&self) -> Result<()> {
         let memory = self.options.memory.as_ref().filter(|_| self.options.state.get().is_some());
-        memory.map_or(Ok(()), |memory| memory.check_same_backend())
+        memory.map_or(Ok(()), |memory| memory.check_same_backend(self.site.lock().as_deref()))
     }
 
     /// Records the target in the state, if it bears this environment's marks.
@@ -117,7 +123,7 @@ impl Claim {
         });
         self.options.state.set(Some(State::new(&self.provider_key, data)?))?;
         if let Some(memory) = self.options.memory.as_ref().filter(|_| expected == self.own) {
-            memory.confirm();
+            memory.confirm(self.site.lock().as_deref());
         }
         Ok(())
     }
@@ -138,6 +144,9 @@ impl Claim {
             ));
         }
         self.check_gone()?;
+        if self.options.starts_nothing {
+            return Err(Error::not_running("absent"));
+        }
         Ok(if self.options.state.get().is_some() {
             crate::Arrival::Replaced
         } else {
@@ -151,6 +160,26 @@ impl Claim {
                 "the target is stopped, and an external one is never started",
             ));
         }
+        if self.options.starts_nothing {
+            return Err(Error::not_running("stopped"));
+        }
         Ok(())
     }
+}
+
+/// After a create whose reply was lost, or that another host was quicker with: waits a while for the
+/// target to show. A create is never sent twice.
+pub(crate) async fn look_again<T, F>(doubt: Error, find: impl Fn() -> F) -> Result<T>
+where
+    F: Future<Output = Result<Option<T>>>,
+{
+    for pause in [0, 50, 200, 500, 1000, 2000] {
+        tokio::time::sleep(Duration::from_millis(pause)).await;
+        match find().await {
+            Ok(Some(target)) => return Ok(target),
+            Err(error) if error.category() == Category::Conflict => return Err(error),
+            _ => {}
+        }
+    }
+    Err(doubt)
 }

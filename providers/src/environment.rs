@@ -8,6 +8,7 @@
 use std::convert::Infallible;
 use std::fmt;
 use std::ops::Deref;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use eip_spec::Method;
@@ -15,8 +16,10 @@ use eip_spec::types::{Cleanup, EnvironmentReadiness};
 use envd_client::{ErrorType, Session};
 use parking_lot::Mutex;
 
+use crate::backoff::Backoff;
 use crate::{
-    Arrival, Certainty, Connection, Error, Options, Place, Recovery, Result, State, Status,
+    Arrival, Category, Certainty, Connection, Error, Options, Place, Recovery, Result, Site, State,
+    Status,
 };
 
 /// An environment that has not been entered.
@@ -38,6 +41,11 @@ impl Environment {
 
     /// Finds, creates or resumes the target, and opens a Session that is ready.
     pub async fn enter(self) -> Result<Entered> {
+        let connection = self.connect().await?;
+        Ok(self.entered(connection))
+    }
+
+    pub(crate) async fn connect(&self) -> Result<Connection> {
         tracing::debug!(provider = self.provider_key, "entering");
         let patience = self.options.start_timeout.unwrap_or(Duration::MAX);
         let connected =
@@ -45,12 +53,16 @@ impl Environment {
                 let late = Error::timeout(format_args!("it was not ready within {patience:?}"));
                 Err(late.with_certainty(Certainty::Unknown).with_recovery(Recovery::Reconcile))
             });
-        let connection = self.noted("enter", connected)?;
+        self.noted("enter", connected)
+    }
+
+    pub(crate) fn entered(self, connection: Connection) -> Entered {
         let (session, arrival) = (connection.session.clone(), connection.arrival);
         if !connection.has_variables {
             self.options.variables.iter().for_each(|(name, value)| session.set_env(name, value));
         }
-        Ok(Entered { environment: self, session, arrival, connection: Some(connection).into() })
+        let loss = connection.loss.clone();
+        Entered { environment: self, session, arrival, loss, connection: Some(connection).into() }
     }
 
     /// Looks for the target, and records it in the state. It changes nothing else.
@@ -71,7 +83,16 @@ impl Environment {
     /// Removes the target and all that is in it, after checking that it is this environment's. An
     /// absent target is success. On failure the state is kept.
     pub async fn destroy(self) -> Result<()> {
+        self.remove().await
+    }
+
+    pub(crate) async fn remove(&self) -> Result<()> {
         self.noted("destroy", self.place.destroy().await)
+    }
+
+    /// Its backend, if that can list what we have created there.
+    pub async fn site(&self) -> Result<Option<Arc<dyn Site>>> {
+        self.noted("site", self.place.site().await)
     }
 
     fn noted<T>(&self, action: &'static str, result: Result<T>) -> Result<T> {
@@ -87,6 +108,7 @@ pub struct Entered {
     environment: Environment,
     session: Session,
     arrival: Arrival,
+    loss: Option<String>,
     /// The lock only makes this `Sync`.
     connection: Mutex<Option<Connection>>,
 }
@@ -102,6 +124,12 @@ impl Entered {
         self.arrival
     }
 
+    /// If it arrived as [`Arrival::Replaced`], what happened and what that has cost.
+    pub fn loss(&self) -> Option<&str> {
+        let usual = "it was gone, and has been made anew, without its files";
+        (self.arrival == Arrival::Replaced).then(|| self.loss.as_deref().unwrap_or(usual))
+    }
+
     /// Asks the Session whether it is still usable. It repairs nothing.
     pub async fn check_ready(&self) -> Result<()> {
         let ready = match self.session.call(EnvironmentReadiness {}).await {
@@ -112,15 +140,32 @@ impl Entered {
         self.noted("check_ready", ready)
     }
 
-    /// Keeps a target that expires alive, for as long as this is polled. It ends only if that fails.
+    /// Keeps a target that expires alive, for as long as this is polled. It renews that at half of its
+    /// life, and ends only if a renewal cannot be had before the expiry.
     pub async fn stay_alive(&self) -> Result<Infallible> {
-        // The shortest lifetime that a spec can have.
-        const SPAN: Duration = Duration::from_secs(30);
-        while let Some(expiry) = self.keep_alive(SPAN).await? {
-            let left = expiry.duration_since(SystemTime::now()).unwrap_or_default();
-            tokio::time::sleep(left.saturating_sub(SPAN * 2 / 3).max(SPAN / 6)).await;
+        // Or else the shortest that a spec can have.
+        let life = self.place.lifetime().unwrap_or(Duration::from_secs(30));
+        let mut backoff = Backoff::new(life / 2);
+        loop {
+            match self.keep_alive(life * 3 / 4).await {
+                Ok(Some(expiry)) => {
+                    let left = expiry.duration_since(SystemTime::now()).unwrap_or_default();
+                    tokio::time::sleep(left.saturating_sub(life / 2).max(life / 6)).await;
+                    backoff = Backoff::new(life / 2);
+                }
+                Ok(None) => return std::future::pending().await,
+                Err(error) => {
+                    let can_pass = error.certainty() != Certainty::Known
+                        && matches!(
+                            error.category(),
+                            Category::Unavailable | Category::Timeout | Category::UnknownOutcome
+                        );
+                    if !(can_pass && backoff.pause().await) {
+                        return Err(error);
+                    }
+                }
+            }
         }
-        std::future::pending().await
     }
 
     /// Lets go of the target, and never destroys it. In a container or a sandbox, commands that are

@@ -223,6 +223,12 @@ impl Error {
         Self::new(Category::Conflict, "provider_target_stopped", detail)
     }
 
+    /// For a caller who only looks.
+    pub(crate) fn not_running(status: &str) -> Self {
+        let why = format!("it is {status}, and looking starts nothing; `eip env up NAME` does");
+        Self::new(Category::Conflict, "provider_target_not_running", why)
+    }
+
     pub(crate) fn unavailable(detail: impl Display) -> Self {
         Self::new(Category::Unavailable, "provider_unavailable", detail)
     }

@@ -20,6 +20,7 @@
 //! A [`Provider`] checks a spec and makes a [`Place`], which has the lifecycle and no operation.
 //! [`guest`] is what the providers of containers and sandboxes share. A [`Store`] has a user's
 //! environments by name, and the modules that add providers. A [`Target`] is whatever `eip --on` takes.
+//! A [`Batch`] takes a step for many environments, and a [`Site`] finds what was left on a backend.
 //! Each built-in provider has a folder and a cargo feature.
 
 #![forbid(unsafe_code)]
@@ -37,6 +38,8 @@
     allow(unused)
 )]
 
+mod backoff;
+mod batch;
 mod builtin;
 mod catalog;
 mod checkout;
@@ -54,6 +57,7 @@ mod piped;
 mod provider;
 mod remote;
 mod settings;
+mod site;
 mod ssh;
 mod store;
 mod target;
@@ -61,6 +65,7 @@ mod target;
 mod web;
 
 pub use async_trait::async_trait;
+pub use batch::Batch;
 pub use catalog::Catalog;
 pub use envd_client as client;
 pub use envelope::{Spec, State};
@@ -70,7 +75,10 @@ pub use error::{Category, Certainty, Error, Recovery, Result};
 pub use module::Module;
 pub use options::{Options, Progress, StateCell};
 pub use provider::{Arrival, Connection, Place, Provider, Role, Status};
-pub use store::{Access, Definition, Download, Named, Operator, Overrides, Store};
+pub use site::{Found, Selection, Site};
+pub use store::{
+    Access, Definition, Download, Inventory, Named, Operator, Overrides, Recipe, Store,
+};
 pub use target::{Detached, Image, Local, Target};
 
 fn random_name() -> String {

@@ -33,6 +33,14 @@ pub struct Options {
     pub variables: BTreeMap<String, String>,
     /// How long entering may take, in place of the provider's own limit for reaching its daemon.
     pub start_timeout: Option<Duration>,
+    /// Written on a target as it is created, to find it by.
+    pub labels: BTreeMap<String, String>,
+    /// A target that is created with this stops by itself, this long after each start.
+    pub ttl: Option<Duration>,
+    /// A container that is created with this stops when it has had no host and no command for this long.
+    pub idle_limit: Option<Duration>,
+    /// Entering then fails, with `provider_target_not_running`, where it would create or start the target.
+    pub starts_nothing: bool,
     pub(crate) secrets: BTreeMap<String, SecretString>,
     /// A connect-only provider then needs no state.
     pub(crate) takes_any_device: bool,
@@ -61,14 +69,14 @@ pub(crate) trait Memory: Send + Sync {
     /// Refuses a manifest that has changed since it was trusted, or whose programs have.
     fn check_trust(&self) -> Result<()>;
 
-    /// Records that the target is as the manifest now describes it.
-    fn confirm(&self);
+    /// Records that the target is as the manifest now describes it, and where it is.
+    fn confirm(&self, site: Option<&str>);
 
     /// Says how the manifest differs from what the target was made from, and what to do.
     fn conflict(&self) -> Error;
 
     /// Only the backend at which a target was made can say that it is gone.
-    fn check_same_backend(&self) -> Result<()>;
+    fn check_same_backend(&self, site: Option<&str>) -> Result<()>;
 
     /// Whether the manifest came from elsewhere, so that a change of its image is worth saying.
     fn watches_image(&self) -> bool;
@@ -117,6 +125,10 @@ impl Options {
             host: None,
             variables: BTreeMap::new(),
             start_timeout: None,
+            labels: BTreeMap::new(),
+            ttl: None,
+            idle_limit: None,
+            starts_nothing: false,
             secrets: BTreeMap::new(),
             takes_any_device: false,
             lease: None,
@@ -185,6 +197,46 @@ impl Options {
                 "provider_credential_invalid",
                 format_args!("this provider needs {what}"),
             )
+        })
+    }
+
+    /// Checks what is to be written on a target. A provider that `creates` none would ignore it.
+    pub(crate) fn check_for_target(&self, creates: bool) -> Result<()> {
+        let limits = [self.ttl, self.idle_limit].into_iter().flatten();
+        if !creates && (!self.labels.is_empty() || limits.clone().next().is_some()) {
+            return Err(Error::unsupported(
+                "labels, a ttl and an idle limit are for a provider that creates its target",
+            ));
+        }
+        let range = Duration::from_secs(1)..=Duration::from_secs(366 * 86_400);
+        if limits.into_iter().any(|limit| !range.contains(&limit)) {
+            return Err(Error::spec("a ttl or an idle limit must be from a second to a year"));
+        }
+        for (key, value) in &self.labels {
+            let is_key = !key.is_empty()
+                && key.len() <= 253
+                && key.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-/".contains(&it));
+            let why = match &**key {
+                _ if !is_key => "its key must be 1 to 253 letters, digits, `.`, `_`, `-` and `/`",
+                _ if ["eip.", "a13n.", "a13n_", "app.kubernetes.io/managed-by"]
+                    .iter()
+                    .any(|own| key.starts_with(own)) =>
+                {
+                    "its key is one of ours; choose another"
+                }
+                _ if value.len() > 1024 || value.contains(char::is_control) => {
+                    "its value must be one line of at most 1,024 bytes"
+                }
+                _ => continue,
+            };
+            return Err(Error::spec(format_args!("the label {key:.64?}: {why}")));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn refuse_idle_limit(&self) -> Result<()> {
+        self.idle_limit.map_or(Ok(()), |_| {
+            Err(Error::unsupported("only `docker` has an idle limit; give a ttl"))
         })
     }
 

@@ -1,6 +1,7 @@
 //! What a provider implements.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
@@ -9,7 +10,7 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, Options, Result, Spec};
+use crate::{Error, Options, Result, Site, Spec};
 
 /// A kind of place. None of its methods does I/O.
 pub trait Provider: Send + Sync + 'static {
@@ -78,6 +79,16 @@ pub trait Place: Send + Sync + 'static {
         Ok(None)
     }
 
+    /// The most that [`Place::keep_alive`] can give at a time, if there is such a limit.
+    fn lifetime(&self) -> Option<Duration> {
+        None
+    }
+
+    /// The backend, if it can list what we have created there.
+    async fn site(&self) -> Result<Option<Arc<dyn Site>>> {
+        Ok(None)
+    }
+
     /// Removes the target, if it is this environment's, and clears the state.
     async fn destroy(&self) -> Result<()> {
         Err(Error::unsupported("this provider only connects, and cannot destroy its target"))
@@ -108,7 +119,7 @@ pub enum Arrival {
     Resumed,
     /// It is new.
     Created,
-    /// It is new, and the one in the state was gone, with all that it held.
+    /// The one in the state was gone, with all that it held, or a Pod's container has restarted.
     Replaced,
 }
 
@@ -122,6 +133,8 @@ impl fmt::Display for Status {
 pub struct Connection {
     pub(crate) session: Session,
     pub(crate) arrival: Arrival,
+    /// What a replacement has cost, where that is not every file.
+    pub(crate) loss: Option<String>,
     pub(crate) parks: bool,
     pub(crate) shares_device: bool,
     /// Whether the daemon itself gives commands [`Options::variables`].
@@ -135,6 +148,7 @@ impl Connection {
         Self {
             session,
             arrival: Arrival::Found,
+            loss: None,
             parks: false,
             shares_device: false,
             has_variables: false,

@@ -80,13 +80,22 @@ impl<S: Starter> Scripted<S> {
     }
 
     /// Reaches the guest's resident daemon.
-    pub(crate) async fn resident(self, mut settings: Value) -> Result<Device> {
+    pub(crate) async fn resident(self, settings: Value) -> Result<Device> {
+        self.resident_in_place_of(settings, None).await
+    }
+
+    /// `former` is as for [`resident`](super::resident).
+    pub(crate) async fn resident_in_place_of(
+        self,
+        mut settings: Value,
+        former: Option<Value>,
+    ) -> Result<Device> {
         // Or Sessions would start wherever the daemon's first user happened to be.
         if settings.get("default_working_directory").is_none() {
             settings["default_working_directory"] = self.directory.clone().into();
         }
         let program = super::install(&self).await?;
-        super::resident(self, program, settings, None).await
+        super::resident(self, program, settings, former).await
     }
 }
 

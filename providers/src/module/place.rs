@@ -91,6 +91,12 @@ impl Use {
 #[async_trait]
 impl Place for Use {
     async fn connect(&self) -> Result<Connection> {
+        if self.options.starts_nothing && self.has(Step::Status) {
+            match self.reconcile().await? {
+                Status::Running => {}
+                status => return Err(Error::not_running(&status.to_string())),
+            }
+        }
         let arrival =
             if self.has(Step::Setup) { self.run(Step::Setup).await?.arrival } else { None };
         match self.open().await {

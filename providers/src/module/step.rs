@@ -175,7 +175,7 @@ impl Use {
                     if let Some(memory) =
                         self.options.memory.as_ref().filter(|_| self.options.state.get().is_some())
                     {
-                        memory.confirm();
+                        memory.confirm(None);
                     }
                 }
                 Reply::Done(done) => return Ok(Some(done)),

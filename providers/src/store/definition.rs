@@ -36,6 +36,9 @@ pub struct Definition {
     /// The variable that each secret is read from.
     pub(super) secrets: BTreeMap<String, String>,
     pub(super) variables: BTreeMap<String, String>,
+    pub(super) labels: BTreeMap<String, String>,
+    pub(super) ttl: Option<Duration>,
+    pub(super) idle_limit: Option<Duration>,
     pub(super) overrides: Overrides,
     /// Of its state, lock and trust record.
     pub(super) file_stem: String,
@@ -61,6 +64,8 @@ pub struct Overrides {
     pub start_timeout: Option<Duration>,
     /// In place of the backend's `token_file`.
     pub credential: Option<Credential>,
+    /// As [`Options::starts_nothing`](crate::Options::starts_nothing).
+    pub starts_nothing: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -73,6 +78,9 @@ struct Manifest {
     docs: Option<String>,
     provider: Option<String>,
     start_timeout_seconds: Option<Seconds>,
+    ttl_seconds: Option<Seconds>,
+    idle_limit_seconds: Option<Seconds>,
+    labels: BTreeMap<String, String>,
     configuration: Map<String, Value>,
     backend: Map<String, Value>,
     secrets: BTreeMap<String, String>,
@@ -124,6 +132,9 @@ impl Definition {
             docs: manifest.docs.into_iter().collect(),
             secrets: manifest.secrets,
             variables: manifest.variables,
+            labels: manifest.labels,
+            ttl: manifest.ttl_seconds.map(Seconds::duration),
+            idle_limit: manifest.idle_limit_seconds.map(Seconds::duration),
             overrides: Overrides {
                 start_timeout: manifest.start_timeout_seconds.map(Seconds::duration),
                 ..Overrides::default()
@@ -144,6 +155,9 @@ impl Definition {
             docs: Vec::new(),
             secrets: BTreeMap::new(),
             variables: BTreeMap::new(),
+            labels: BTreeMap::new(),
+            ttl: None,
+            idle_limit: None,
             overrides: Overrides::default(),
             file_stem: key(name) + &shelf.mark,
             project: shelf.project.clone(),
@@ -190,16 +204,7 @@ impl Definition {
                 return Err(Error::spec("give another image or another URL, not both"));
             }
             (Some(image), None) => {
-                let schema = provider.schema();
-                let field = ["image", "template"]
-                    .into_iter()
-                    .find(|field| schema["properties"].get(field).is_some());
-                let field = field.ok_or_else(|| {
-                    Error::spec(format_args!(
-                        "`{}` has no image to override",
-                        self.spec.provider_key()
-                    ))
-                })?;
+                let field = self.catalog.image_key(self.spec.provider_key())?;
                 spec["configuration"][field] = json!(image);
             }
             (None, Some(url)) => {

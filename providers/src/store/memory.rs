@@ -50,9 +50,11 @@ impl Memory for Remembered {
         self.store.require_trust(&self.definition)
     }
 
-    fn confirm(&self) {
-        if self.origin().as_ref() != Some(&self.now) {
-            record(&self.store.origin_path(&self.definition), &self.now);
+    fn confirm(&self, site: Option<&str>) {
+        let mut now = self.now.clone();
+        now.site = site.map(Into::into);
+        if self.origin().as_ref() != Some(&now) {
+            record(&self.store.origin_path(&self.definition), &now);
         }
     }
 
@@ -70,16 +72,18 @@ impl Memory for Remembered {
         ))
     }
 
-    fn check_same_backend(&self) -> Result<()> {
-        match self.origin() {
-            Some(origin) if origin.backend != self.now.backend => {
-                Err(Error::conflict(format_args!(
-                    "the target was made with another `backend`, and is not at this one; change that back, or delete {} if that backend is gone",
-                    self.store.state_path(&self.definition).display()
-                )))
+    fn check_same_backend(&self, site: Option<&str>) -> Result<()> {
+        let elsewhere = match self.origin() {
+            Some(origin) if origin.backend != self.now.backend => "with another `backend`".into(),
+            Some(Origin { site: Some(was), .. }) if site.is_some_and(|is| is != was) => {
+                format!("in {was}")
             }
-            _ => Ok(()),
-        }
+            _ => return Ok(()),
+        };
+        Err(Error::conflict(format_args!(
+            "the target was made {elsewhere}, and is not at this one; change that back, or delete {} if that backend is gone",
+            self.store.state_path(&self.definition).display()
+        )))
     }
 
     fn watches_image(&self) -> bool {

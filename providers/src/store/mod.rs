@@ -1,8 +1,10 @@
 //! A user's environments by name. Finding and listing them reads data, and runs nothing.
 
 mod access;
+mod created;
 mod definition;
 mod install;
+mod inventory;
 mod lock;
 mod memory;
 #[cfg(feature = "modules")]
@@ -17,8 +19,10 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use self::access::token_in;
 pub use self::access::{Access, Operator};
+pub use self::created::Recipe;
 pub use self::definition::{Definition, Overrides};
 pub use self::install::Download;
+pub use self::inventory::Inventory;
 pub use self::named::Named;
 use crate::document::Document;
 use crate::{Catalog, Category, Entered, Error, Result, settings};
@@ -180,7 +184,9 @@ impl Store {
     }
 
     fn shelves(&self) -> Vec<Shelf> {
-        self.shelves.iter().cloned().chain(self.installed()).collect()
+        // Its states are those of the user's own shelf, so a manifest can be moved there.
+        let created = Shelf { manifests: self.created_folder(), ..self.shelves[0].clone() };
+        self.shelves.iter().cloned().chain([created]).chain(self.installed()).collect()
     }
 
     fn entries(&self) -> Vec<Entry> {
@@ -229,7 +235,7 @@ impl Store {
         close.truncate(3);
         let help = match (names.is_empty(), close.is_empty()) {
             (true, _) => format!(
-                "there are none yet; put a manifest in .eip/environments or {}",
+                "there are none yet; run `eip env create`, or put a manifest in .eip/environments or {}",
                 self.shelves[0].manifests.display()
             ),
             (_, true) => format!("there are: {}", names.join(", ")),

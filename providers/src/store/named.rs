@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::{Access, Definition, Store, token_in};
 use crate::listener::Listener;
 use crate::{
-    Arrival, Category, Entered, Environment, Error, Options, Result, Role, State, StateCell, Status,
+    Category, Entered, Environment, Error, Options, Result, Role, State, StateCell, Status,
 };
 
 /// Keeps other processes from the environment.
@@ -78,6 +78,16 @@ impl Named {
         self.bind(options)?.reconcile().await.map_err(|error| self.blame(error))
     }
 
+    /// The name of its backend, if that is one on which targets are created.
+    pub async fn site(&self) -> Result<Option<String>> {
+        if self.definition.role() != Role::RunsElsewhere {
+            return Ok(None);
+        }
+        let (options, _turn) = self.begin().await?;
+        let site = self.bind(options)?.site().await.map_err(|error| self.blame(error))?;
+        Ok(site.map(|site| site.name()))
+    }
+
     /// Stops its target, and keeps its files.
     pub async fn stop(&self) -> Result<()> {
         let (options, _turn) = self.begin().await?;
@@ -90,7 +100,9 @@ impl Named {
         let environment = self.bind(options)?;
         // Destroying meets any fault again, and reports it.
         let is_known = is_known(&environment).await.unwrap_or(true);
-        environment.destroy().await.map(|()| is_known).map_err(|error| self.blame(error))
+        environment.destroy().await.map_err(|error| self.blame(error))?;
+        self.store.release_name(&self.definition.file_stem);
+        Ok(is_known)
     }
 
     /// Destroys its target, if it has one, so that the next entry makes another.
@@ -117,9 +129,8 @@ impl Named {
         let _watching = self.access.watch(&mut options, || {});
         let entered = self.bind(options)?.enter().await.map_err(|error| self.blame(error))?;
         saved.set(entered.state())?;
-        if entered.arrival() == Arrival::Replaced {
-            let name = &self.definition.name;
-            tracing::warn!("{name} was gone, and has been made anew, without its files");
+        if let Some(loss) = entered.loss() {
+            tracing::warn!("{}: {loss}", self.definition.name);
         }
         Ok(entered)
     }

@@ -15,7 +15,7 @@ use crate::{Result, sha256_hex};
 /// The folders of the state folder whose files are named after a definition.
 const FOLDERS: [&str; 3] = ["images", "environments", "origins"];
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Origin {
     origin_version: u32,
     /// The folder of the manifest.
@@ -27,9 +27,12 @@ pub(super) struct Origin {
     configuration: BTreeMap<String, Setting>,
     /// A hash of where the backend is.
     pub(super) backend: String,
+    /// The backend's name, where more than the manifest chooses it.
+    #[serde(default)]
+    pub(super) site: Option<String>,
 }
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Setting {
     Plain(Value),
@@ -70,6 +73,7 @@ impl Origin {
                 .map(setting)
                 .collect(),
             backend: sha256_hex(backend.to_string()),
+            site: None,
         })
     }
 

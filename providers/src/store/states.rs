@@ -44,6 +44,13 @@ impl Store {
         options.variables = definition.variables.clone();
         options.variables.extend(overrides.variables.clone());
         options.start_timeout = overrides.start_timeout;
+        options.starts_nothing = overrides.starts_nothing;
+        // With another URL, nothing is created.
+        if overrides.url.is_none() {
+            options.labels = definition.labels.clone();
+            options.ttl = definition.ttl;
+            options.idle_limit = definition.idle_limit;
+        }
         // With another URL, the module that would take them does not run.
         for (name, variable) in definition.secrets.iter().filter(|_| overrides.url.is_none()) {
             let why = format!("the variable that `secrets.{name}` names is not set");
@@ -147,9 +154,8 @@ impl Store {
         if let Some(id) = saved.and_then(|state| state.data()["environment_id"].as_str()) {
             return id.into();
         }
-        let machine = ["/etc/machine-id", "/proc/sys/kernel/hostname"]
-            .map(|path| fs::read(path).unwrap_or_default());
-        let mut seed = [&machine.concat(), state_path.as_os_str().as_encoded_bytes()].concat();
+        let mut seed =
+            [&crate::site::machine(), state_path.as_os_str().as_encoded_bytes()].concat();
         loop {
             let id = format!("{:.100}-{:.8}", key(name), crate::sha256_hex(&seed));
             // A project that was here before has taken its id along.
@@ -185,13 +191,12 @@ impl Store {
     }
 }
 
-/// Read for each request, so that it can be rotated.
 pub(super) fn make_folder_of(path: &Path) -> io::Result<&Path> {
     let folder = path.parent().unwrap_or(path);
     DirBuilder::new().recursive(true).mode(0o700).create(folder).map(|()| folder)
 }
 
-fn save(path: &Path, origin: &Path, state: Option<&State>) -> io::Result<()> {
+pub(super) fn save(path: &Path, origin: &Path, state: Option<&State>) -> io::Result<()> {
     let remove = |path| match fs::remove_file(path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(()),
         removed => removed,

@@ -28,7 +28,7 @@ use crate::{
 
 /// A daemon takes up to five seconds to end a Session's commands.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(6);
-const KEEP_ALIVE_RETRY: Duration = Duration::from_secs(5);
+const KEEP_ALIVE_RETRY: Duration = Duration::from_secs(20);
 
 /// A place to work in, as a person names it.
 ///
@@ -209,6 +209,9 @@ async fn enter_again(
 
 async fn keep_alive(entered: Arc<Entered>) {
     let Err(error) = entered.stay_alive().await;
+    if error.code() == "provider_ttl_reached" {
+        return;
+    }
     tracing::warn!("the environment may expire: {error}");
     loop {
         tokio::time::sleep(KEEP_ALIVE_RETRY).await;

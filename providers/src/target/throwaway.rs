@@ -38,7 +38,7 @@ impl Image {
         if is_taken { Path::new("/workspace/project") } else { folder }
     }
 
-    fn configuration(&self) -> Result<Value> {
+    pub(crate) fn configuration(&self) -> Result<Value> {
         let mounts =
             self.mounts.iter().map(|text| mount(text).map_err(|error| error.within("--mount")));
         let mounts = mounts.collect::<Result<Vec<_>>>()?;

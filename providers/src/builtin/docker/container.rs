@@ -101,6 +101,24 @@ impl Container {
             .and_then(|it| io::read_to_string(it).ok()))
     }
 
+    /// Has root remove the unused copies of the daemon, for a daemon whose user may not.
+    pub(super) async fn tidy(&self, program: &str) {
+        let exec = ExecConfig {
+            cmd: Some(vec![program.into(), "tidy".into()]),
+            user: Some("0".into()),
+            working_dir: Some("/".into()),
+            ..Default::default()
+        };
+        let tidying = async {
+            let exec = self.engine.create_exec(&self.id, exec).await?;
+            let options = StartExecOptions { detach: true, ..Default::default() };
+            self.engine.start_exec(&exec.id, Some(options)).await
+        };
+        if let Err(cause) = tidying.await {
+            tracing::debug!(%cause, "old copies of the daemon stay in the container");
+        }
+    }
+
     pub(super) async fn give_workspace_to(&self, owner: (u32, u32)) -> Result<()> {
         self.put(&[(WORKSPACE, Entry::Folder { mode: 0o755, owner })]).await
     }

@@ -1,6 +1,6 @@
-//! A throw-away container, which removes itself when its host has gone.
+//! A container that ends by itself.
 //!
-//! Its first process leaves when nobody has held [`FOLDER`] for the grace, and the engine then removes it.
+//! The first process of a throw-away leaves when nobody has held [`FOLDER`] for the grace, and the engine then removes it.
 //! The host holds that through `envd hold`, which it starts again whenever its stream breaks.
 
 use std::time::{Duration, UNIX_EPOCH};
@@ -23,14 +23,13 @@ const START_TIME: Duration = Duration::from_secs(3600);
 
 /// The arguments of the container's first process.
 pub(super) fn idle_arguments(options: &Options) -> Vec<String> {
-    let mut words = vec!["idle".into()];
-    if let Some(lease) = &options.lease {
-        words.extend(
-            ["--while-held", FOLDER, "--grace", &lease.grace.as_secs().max(1).to_string()]
-                .map(String::from),
-        );
-    }
-    words
+    let grace = options.lease.as_ref().map(|lease| lease.grace);
+    let limits = [("--grace", grace), ("--idle-limit", options.idle_limit), ("--ttl", options.ttl)];
+    let limits = limits
+        .into_iter()
+        .filter_map(|(flag, limit)| Some(format!("{flag}={}", limit?.as_secs().max(1))));
+    let folder = grace.or(options.idle_limit).map(|_| format!("--while-held={FOLDER}"));
+    ["idle".into()].into_iter().chain(folder).chain(limits).collect()
 }
 
 pub(super) fn hold(lease: &Lease, container: Container, program: String) {

@@ -12,16 +12,16 @@ mod engine;
 mod init;
 mod lease;
 mod pull;
+mod site;
 mod transport;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bollard::models::{ContainerStateStatusEnum as Phase, ImageInspect};
-use bollard::query_parameters::{
-    CreateContainerOptions, RemoveContainerOptions, StopContainerOptions,
-};
+use bollard::query_parameters::{CreateContainerOptions, StopContainerOptions};
 use serde_json::Value;
 
 pub(crate) use self::borrowed::BorrowedContainer;
@@ -31,10 +31,11 @@ use self::container::Container;
 use self::endpoint::Backend;
 use self::engine::{Attempt, Engine, status_of};
 use self::init::Marks;
-use crate::claim::Claim;
+use crate::claim::{self, Claim};
+use crate::site::Stamp;
 use crate::{
-    Arrival, Connection, Error, Options, Place, Progress, Provider, Result, Role, Spec, Status,
-    guest, settings,
+    Arrival, Connection, Error, Options, Place, Progress, Provider, Result, Role, Site, Spec,
+    Status, guest, settings,
 };
 
 const LABELS: [&str; 2] = ["a13n.environment", "a13n.configuration"];
@@ -162,6 +163,10 @@ impl Place for Managed {
             }
             checkouts.introduce_user(connection.session()).await;
         }
+        let user = &connection.session().descriptor().boundary.identity;
+        if arrival == Arrival::Resumed && user.as_ref().is_some_and(|user| user.uid != 0) {
+            container.tidy(&program).await;
+        }
         let watching = checkouts.map(|checkouts| checkouts.watch(container.clone()));
         init::once(&container, &marks, connection.session(), &self.config, &self.claim.options)
             .await?;
@@ -191,18 +196,14 @@ impl Place for Managed {
         }
     }
 
+    async fn site(&self) -> Result<Option<Arc<dyn Site>>> {
+        Ok(Some(Arc::new(self.engine().await?)))
+    }
+
     async fn destroy(&self) -> Result<()> {
         let engine = self.engine().await?;
         if let Some(container) = self.find(&engine).await? {
-            // Volumes that the image declared go with it. Bind mounts are never touched.
-            let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
-            if let Err(cause) = engine.remove_container(&container.id, Some(options)).await
-                && status_of(&cause) != Some(404)
-                // It may be removing itself.
-                && (status_of(&cause) != Some(409) || self.find_settled(&engine).await?.is_some())
-            {
-                return Err(engine.failed(Attempt::Change, "remove the container", cause));
-            }
+            engine.remove_whole(&container.id).await?;
         } else if self.claim.saved()?.is_none() {
             self.refuse_if_there_are_namesakes(&engine).await?;
         } else {
@@ -215,7 +216,7 @@ impl Place for Managed {
 impl Managed {
     async fn engine(&self) -> Result<Engine> {
         let timeout = Duration::from_secs(self.config.request_timeout_seconds.into());
-        let engine = Engine::connect(&self.backend, timeout).await?;
+        let mut engine = Engine::connect(&self.backend, timeout).await?;
         let follows_context =
             engine.endpoint().context.is_some() && !self.backend.names_a_context();
         // The container may be older than the choice of that context.
@@ -224,13 +225,14 @@ impl Managed {
             && let Ok(usual) = Engine::connect(&Backend::usual(), timeout).await
             && usual.inspect_container(&id, None).await.is_ok()
         {
-            return Ok(usual);
+            engine = usual;
         }
+        *self.claim.site.lock() = Some(format!("Docker at {}", engine.endpoint().host));
         Ok(engine)
     }
 
     fn name(&self) -> String {
-        format!("a13n-{}", self.claim.own.environment_id)
+        container_name(&self.claim.own.environment_id)
     }
 
     /// By the saved id, and then by name.
@@ -290,7 +292,7 @@ impl Managed {
             .into_iter()
             .filter_map(|container| container.labels?.remove(LABELS[0]))
             .filter(|id| name_in(id) == name_in(&own.environment_id) && !memory.is_anothers(id))
-            .map(|id| format!("a13n-{id}"))
+            .map(|id| container_name(&id))
             .collect();
         if namesakes.is_empty() {
             return Ok(());
@@ -327,28 +329,28 @@ impl Managed {
             }
             Err(cause) => cause,
         };
-        // The reply was lost, or another host was quicker. The engine shows a container only once it is whole.
-        if matches!(status_of(&cause), None | Some(409 | 502..)) {
-            for pause in [0, 50, 200, 500, 1000, 2000] {
-                tokio::time::sleep(Duration::from_millis(pause)).await;
-                match self.find(engine).await {
-                    Ok(Some(container)) => return Ok(container),
-                    Err(error) if error.category() == crate::Category::Conflict => {
-                        return Err(error);
-                    }
-                    _ => {}
-                }
-            }
-        }
-        Err(engine.failed(Attempt::Change, "create the container", cause))
+        let may_exist = matches!(status_of(&cause), None | Some(409 | 502..));
+        let error = engine.failed(Attempt::Change, "create the container", cause);
+        // The engine shows a container only once it is whole.
+        if may_exist { claim::look_again(error, || self.find(engine)).await } else { Err(error) }
     }
 
     fn labels(&self) -> HashMap<String, String> {
         let marks = &self.claim.own;
         let own = [marks.environment_id.clone(), marks.fingerprint.clone()];
         let held = self.claim.options.lease.as_ref().map(|_| (lease::LABEL.into(), self.name()));
-        LABELS.map(String::from).into_iter().zip(own).chain(held).collect()
+        LABELS
+            .map(String::from)
+            .into_iter()
+            .zip(own)
+            .chain(held)
+            .chain(Stamp::labels_for(&self.claim.options))
+            .collect()
     }
+}
+
+fn container_name(environment_id: &str) -> String {
+    format!("a13n-{environment_id}")
 }
 
 fn unusable(why: impl std::fmt::Display) -> Error {

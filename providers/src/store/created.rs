@@ -1,0 +1,132 @@
+//! Environments that were named by a call, and not by a file. The store writes their manifests.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::states::make_folder_of;
+use super::{Access, Store, key};
+use crate::envelope::is_name;
+use crate::{Entered, Error, Image, Result, Spec};
+
+const HEADER: &str =
+    "# This file goes with its target. To keep it, move it to the folder of your manifests.\n";
+
+/// What [`Store::create`] makes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Recipe {
+    /// Of a provider that creates its target.
+    pub spec: Spec,
+    /// As [`Options::labels`](crate::Options::labels).
+    pub labels: BTreeMap<String, String>,
+    /// As [`Options::ttl`](crate::Options::ttl).
+    pub ttl: Option<Duration>,
+    /// As [`Options::idle_limit`](crate::Options::idle_limit).
+    pub idle_limit: Option<Duration>,
+}
+
+impl Recipe {
+    /// With no label and no limit.
+    pub fn new(spec: Spec) -> Self {
+        Self { spec, labels: BTreeMap::new(), ttl: None, idle_limit: None }
+    }
+
+    /// A container that is set up as `docker:IMAGE` is.
+    pub fn container(image: &Image) -> Result<Self> {
+        Spec::new("docker", image.configuration()?).map(Self::new)
+    }
+
+    fn manifest(&self) -> Result<String> {
+        let mut keys = json!({
+            "manifest_version": 1,
+            "provider": self.spec.provider_key(),
+            "ttl_seconds": self.ttl.map(|ttl| ttl.as_secs_f64()),
+            "idle_limit_seconds": self.idle_limit.map(|limit| limit.as_secs_f64()),
+            "labels": self.labels,
+            "configuration": self.spec.configuration(),
+        });
+        keys.as_object_mut().into_iter().for_each(|keys| keys.retain(|_, value| !value.is_null()));
+        toml::to_string(&keys).map_err(|_| Error::spec("a manifest cannot hold null"))
+    }
+}
+
+impl Store {
+    /// Gives a new environment a name, creates its target, and enters it. The name goes when the target
+    /// is destroyed or pruned. If this fails, neither is left.
+    pub async fn create(&self, name: &str, recipe: &Recipe, access: &Access) -> Result<Entered> {
+        if !is_name(name) || key(name) == "local" {
+            return Err(Error::spec(
+                "a name must be letters, digits, `.`, `_` and `-`, and not `local`",
+            ));
+        }
+        let mut options = crate::Options::new(name);
+        (options.labels, options.ttl, options.idle_limit) =
+            (recipe.labels.clone(), recipe.ttl, recipe.idle_limit);
+        options.check_for_target(true)?;
+        self.catalog.validate(&recipe.spec)?;
+        let path = self.write_manifest(name, &recipe.manifest()?)?;
+        let entering = async { self.named(name, access)?.enter().await };
+        let error = match entering.await {
+            Ok(entered) => return Ok(entered),
+            Err(error) => error,
+        };
+        let named = self.named(name, access);
+        let has_target =
+            named.as_ref().is_ok_and(|it| !matches!(self.state(it.definition()), Ok(None)));
+        match named {
+            Ok(named) if has_target || error.certainty() == crate::Certainty::Unknown => {
+                if let Err(cause) = named.destroy().await {
+                    tracing::warn!("{cause}; `eip env destroy {name}` tries again");
+                }
+            }
+            // At worst the name stays, and has no target.
+            _ => _ = std::fs::remove_file(path),
+        }
+        Err(error)
+    }
+
+    fn write_manifest(&self, name: &str, text: &str) -> Result<PathBuf> {
+        let taken = || {
+            Error::conflict(format_args!(
+                "there is an environment {name} already; choose another name, or destroy that one"
+            ))
+        };
+        // A state without a manifest has a target too.
+        let has_state = self.states_from(&key(name)).next().is_some();
+        if has_state || self.entries().iter().any(|entry| key(&entry.name) == key(name)) {
+            return Err(taken());
+        }
+        // Every spelling of a name has one file, so that of two callers only one gets it.
+        let path = self.created_folder().join(format!("{}.toml", key(name)));
+        let write = || {
+            let mut draft = tempfile::NamedTempFile::new_in(make_folder_of(&path)?)?;
+            write!(draft, "{HEADER}name = \"{name}\"\n{text}")?;
+            draft.as_file().sync_all()?;
+            draft.persist_noclobber(&path).map(drop).map_err(io::Error::from)
+        };
+        match write() {
+            Ok(()) => Ok(path),
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Err(taken()),
+            Err(cause) => Err(Error::failure(format_args!("cannot write {path:?}: {cause}"))),
+        }
+    }
+
+    pub(super) fn created_folder(&self) -> PathBuf {
+        self.state.join("created")
+    }
+
+    /// Frees a name that [`Store::create`] gave, once it has no target.
+    pub(super) fn release_name(&self, stem: &str) {
+        let path = self.created_folder().join(format!("{stem}.toml"));
+        if path.exists()
+            && self.states_from(stem).next().is_none()
+            && let Err(cause) = std::fs::remove_file(&path)
+        {
+            tracing::warn!("cannot remove {path:?}: {cause}");
+        }
+    }
+}
