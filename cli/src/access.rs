@@ -13,28 +13,43 @@ use eip_providers::{
 use envd_client::{Credential, Token};
 use indicatif::{BinaryBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::args::Connection;
+use crate::args::{Action, Connection};
 use crate::output::{confirm, show};
 
 impl Connection {
-    pub(crate) fn target(&self, has_metrics: bool) -> Result<Target> {
+    pub(crate) fn container(&self, image: &str) -> Image {
+        let mut image = Image::new(image);
+        image.mounts = self.mounts.clone();
+        image.unguarded = self.allow_write.clone();
+        image.uses_entrypoint = self.entrypoint;
+        image
+    }
+
+    /// `action` is what it will be used for, if that is only one thing.
+    pub(crate) fn target(&self, action: Option<&Action>) -> Result<Target> {
         ensure!(
             self.sandbox || !self.mounts.is_empty() || self.allow_write.is_empty(),
             "--allow-write needs --sandbox or --mount"
         );
         if let Some(name) = self.on.strip_prefix("docker:") {
-            let mut image = Image::new(name);
-            image.mounts = self.mounts.clone();
-            image.unguarded = self.allow_write.clone();
-            image.uses_entrypoint = self.entrypoint;
-            return Ok(Target::image(image, self.access()?)?);
+            return Ok(Target::image(self.container(name), self.access()?)?);
         }
         ensure!(
             self.mounts.is_empty() && !self.entrypoint,
             "--mount and --entrypoint are for `--on docker:IMAGE`; a name has its own in its manifest"
         );
         if self.on != "local" {
-            return Ok(Target::new(&self.on, self.access()?)?);
+            let mut access = self.access()?;
+            access.overrides.starts_nothing = matches!(
+                action,
+                Some(
+                    Action::Ps
+                        | Action::Logs { .. }
+                        | Action::Kill { .. }
+                        | Action::Sessions { .. }
+                )
+            );
+            return Ok(Target::new(&self.on, access)?);
         }
         let mut local = Local::default();
         local.is_sandboxed = self.sandbox;
@@ -42,7 +57,7 @@ impl Connection {
         local.writable = self.allow_write.clone();
         local.hidden = self.hide.clone();
         local.has_no_network = self.no_network;
-        local.has_metrics = has_metrics;
+        local.has_metrics = matches!(action, Some(Action::Info));
         Ok(Target::local(local, self.access()?)?)
     }
 

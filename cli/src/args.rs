@@ -180,8 +180,27 @@ pub(crate) enum Action {
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Env {
-    /// List them, without reaching any
-    List,
+    /// List them, without reaching any; with --all, what we have created on the backends
+    List {
+        /// Ask the backends, whether or not there is a name or a state here
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        search: Search,
+    },
+    /// Make one from --image, with no manifest to write
+    Create(Create),
+    /// Remove every container or sandbox that `list --all` shows, running or not
+    Prune {
+        #[command(flatten)]
+        search: Search,
+        /// Only show what would go
+        #[arg(long)]
+        dry_run: bool,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+    },
     /// Show one, and whether it is running
     Info { name: String },
     /// Create or resume one
@@ -410,4 +429,44 @@ pub(crate) struct Call {
     /// A JSON object, or - to read one from stdin; `context` is added for you
     #[arg(default_value = "{}")]
     pub(crate) params: String,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Create {
+    pub(crate) name: String,
+    /// docker, kubernetes or e2b
+    #[arg(long, default_value = "docker")]
+    pub(crate) provider: String,
+    /// Write this on it, to find it by
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    pub(crate) labels: Vec<(String, Option<String>)>,
+    /// Stop it this long after each start, whatever runs in it
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub(crate) ttl: Option<Duration>,
+    /// Stop it when it has had no host and no command for this long
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub(crate) idle_limit: Option<Duration>,
+}
+
+#[derive(Debug, Default, PartialEq, clap::Args)]
+pub(crate) struct Search {
+    /// Only those that have this label; several must all hold
+    #[arg(long = "label", value_name = "KEY[=VALUE]", value_parser = label)]
+    pub(crate) labels: Vec<(String, Option<String>)>,
+    /// Only those that were created longer ago than this
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub(crate) older_than: Option<Duration>,
+    /// Also those of other users and machines
+    #[arg(long)]
+    pub(crate) any_owner: bool,
+    /// Ask only this provider's backends [default: Docker, and those that your manifests name]
+    #[arg(long = "provider")]
+    pub(crate) providers: Vec<String>,
+}
+
+fn label(text: &str) -> Result<(String, Option<String>), &'static str> {
+    match text.split_once('=').map_or((text, None), |(key, value)| (key, Some(value))) {
+        ("", _) => Err("a label needs a key"),
+        (key, value) => Ok((key.into(), value.map(Into::into))),
+    }
 }

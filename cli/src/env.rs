@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 use eip_providers::{Access, Arrival, Category, Definition, Store};
 use serde_json::{Value, json};
 
-use crate::args::{Connection, Env};
+use crate::args::{Connection, Env, Search};
+use crate::fleet;
 use crate::output::{Printer, complain, confirm};
 
 pub(crate) async fn manage(connection: &Connection, action: Env, json: bool) -> Result<u8> {
@@ -12,7 +13,21 @@ pub(crate) async fn manage(connection: &Connection, action: Env, json: bool) -> 
     let access = connection.access()?;
     let (mut printer, mut code) = (Printer::new()?, 0);
     match action {
-        Env::List => code = list(&store, &mut printer, json).await?,
+        Env::List { all: false, search } => {
+            ensure!(search == Search::default(), "those flags are for `eip env list --all`");
+            code = list(&store, &mut printer, json).await?;
+        }
+        Env::List { search, .. } | Env::Prune { search, dry_run: true, .. } => {
+            code = fleet::list(&store, search, &mut printer, json).await?;
+        }
+        Env::Prune { search, yes, .. } => {
+            code = fleet::prune(&store, search, yes, &mut printer, json).await?
+        }
+        Env::Create(args) => {
+            let name = args.name.clone();
+            fleet::create(&store, connection, args).await?;
+            say_arrived(&name, Arrival::Created, &mut printer, json).await?;
+        }
         Env::Info { name } => info(&store, &name, &access, &mut printer, json).await?,
         Env::Up { name, device, replace } => {
             let named = store.named(&name, &access)?;
@@ -25,15 +40,7 @@ pub(crate) async fn manage(connection: &Connection, action: Env, json: bool) -> 
             };
             let arrival = entered.arrival();
             entered.close().await?;
-            let said = match arrival {
-                Arrival::Created | Arrival::Replaced => "has been created",
-                Arrival::Resumed => "has been resumed",
-                _ => "is ready",
-            };
-            match json {
-                true => printer.json(&json!({ "name": name, "arrival": arrival })).await?,
-                false => printer.line(format_args!("{name} {said}")).await?,
-            }
+            say_arrived(&name, arrival, &mut printer, json).await?;
         }
         Env::Stop { name } => store.named_by_state(&name, &access)?.stop().await?,
         Env::Destroy { name, yes } => {
@@ -95,6 +102,25 @@ pub(crate) async fn manage(connection: &Connection, action: Env, json: bool) -> 
     Ok(code)
 }
 
+async fn say_arrived(
+    name: &str,
+    arrival: Arrival,
+    printer: &mut Printer,
+    json: bool,
+) -> Result<()> {
+    let said = match arrival {
+        Arrival::Created => "has been created",
+        Arrival::Replaced => "has been replaced",
+        Arrival::Resumed => "has been resumed",
+        _ => "is ready",
+    };
+    match json {
+        true => printer.json(&json!({ "name": name, "arrival": arrival })).await?,
+        false => printer.line(format_args!("{name} {said}")).await?,
+    }
+    Ok(())
+}
+
 fn summary(found: &Definition) -> Value {
     json!({
         "name": found.name,
@@ -140,6 +166,7 @@ async fn info(
     let found = named.definition();
     let is_trusted = access.trusts_all || store.is_trusted(found)?;
     let mut status = None;
+    let mut site = None;
     // What is in the files is worth showing even when the backend cannot be asked.
     if is_trusted {
         match named.reconcile().await {
@@ -147,6 +174,8 @@ async fn info(
             Err(error) if error.category() == Category::Unsupported => {}
             Err(error) => complain(error),
         }
+        // Its fault would be the one that was just shown.
+        site = named.site().await.ok().flatten();
     }
     let state = store.state(found)?;
     let images = store.other_images(found);
@@ -154,6 +183,7 @@ async fn info(
         let mut all = summary(found);
         for (key, value) in [
             ("spec", json!(found.spec)),
+            ("backend", json!(site)),
             ("status", json!(status)),
             ("state", json!(state)),
             ("trusted", json!(is_trusted)),
@@ -170,6 +200,7 @@ async fn info(
         ("file", Some(found.path.display().to_string())),
         ("source", found.source.clone()),
         ("provider", Some(found.spec.provider_key().into())),
+        ("backend", site),
         ("other images", (!images.is_empty()).then(|| images.join(", "))),
         ("trusted", (!is_trusted).then(|| "no".into())),
         ("status", Some(status.map_or("unknown".into(), |status| status.to_string()))),

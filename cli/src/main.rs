@@ -9,6 +9,7 @@ mod copy;
 mod detached;
 mod doctor;
 mod env;
+mod fleet;
 mod forward;
 mod grep;
 mod home;
@@ -117,7 +118,7 @@ fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
 /// It enters the target by itself, so that its client need not wait for that.
 async fn serve_tools(connection: &Connection, tools: Tools) -> Result<u8> {
     let mut signals = Signals::listen()?;
-    let target = Arc::new(connection.target(false)?);
+    let target = Arc::new(connection.target(None)?);
     let served = signals.unless_ended(mcp::serve(target.clone(), tools)).await.unwrap_or_else(Ok);
     // A signal skips the wait, and the exit code stays that of the work.
     _ = signals.unless_ended(target.close()).await;
@@ -127,9 +128,15 @@ async fn serve_tools(connection: &Connection, tools: Tools) -> Result<u8> {
 async fn connect_and_act(connection: &Connection, action: Action, json: bool) -> Result<u8> {
     let is_shell = matches!(action, Action::Shell { .. });
     let mut signals = Signals::listen()?;
-    let target = connection.target(matches!(action, Action::Info))?;
+    let target = connection.target(Some(&action))?;
     let result = match signals.unless_ended(target.enter()).await {
         Ok(Ok(session)) => act(&target, &session.session(), action, json, &mut signals).await,
+        Ok(Err(error))
+            if matches!(action, Action::Ps) && error.code() == "provider_target_not_running" =>
+        {
+            output::complain(error);
+            Ok(0)
+        }
         Ok(Err(error)) => Err(error.into()),
         Err(code) => Ok(code),
     };

@@ -56,7 +56,7 @@ pub(crate) async fn doctor(connection: &Connection, json: bool) -> Result<u8> {
         Ok(findings) => findings,
         Err(code) => return Ok(code),
     };
-    match connection.target(false) {
+    match connection.target(None) {
         Ok(target) => {
             let found = signals.unless_ended(target::check(&target)).await;
             let closed = signals.unless_ended(target.close()).await;
