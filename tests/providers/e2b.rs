@@ -8,6 +8,7 @@ use envd_client::{ErrorType, Token};
 use parking_lot::MutexGuard;
 use serde_json::{Value, json};
 
+use crate::command_line::ok;
 use crate::rig::*;
 use crate::stand_in::e2b::{API_KEY, Fault, World};
 use crate::{Suite, cases};
@@ -20,6 +21,10 @@ pub(crate) fn add(suite: &mut Suite) {
         refusals_are_typed,
         a_lost_write_neither_loses_nor_repeats_a_command,
         commands_go_on_after_a_pause,
+        hosts_side_by_side_leave_no_relay,
+        a_rate_limit_is_waited_out,
+        a_renewal_is_tried_again_and_stops_at_the_ttl,
+        the_sdks_variables_choose_the_service,
         only_a_throw_away_dies_at_its_timeout,
         keep_alive_extends_and_never_shortens,
         two_sandboxes_with_one_claim_are_a_conflict,
@@ -57,12 +62,16 @@ async fn a_lost_reply_never_makes_a_second_sandbox(rig: &mut Rig) {
 }
 
 async fn refusals_are_typed(rig: &mut Rig) {
-    world(rig).faults = vec![(CREATE, Fault::Refuse(429)); 6];
+    world(rig).faults = vec![(CREATE, Fault::Refuse(429)); 99];
+    rig.configuration["request_timeout_seconds"] = 5.into();
     let error = rig.refusal().await;
     assert_eq!(
         (error.certainty(), error.recovery()),
         (Certainty::NotDispatched, Recovery::RetrySameOperation)
     );
+    world(rig).faults = vec![(CREATE, Fault::Refuse(403))];
+    assert!(rig.refusal().await.to_string().contains("403 Forbidden: planted"));
+    rig.configuration["request_timeout_seconds"] = 30.into();
     rig.enter().await.close().await.unwrap();
     rig.environment().destroy().await.unwrap();
 
@@ -70,7 +79,64 @@ async fn refusals_are_typed(rig: &mut Rig) {
     let error = rig.refusal().await;
     assert_eq!((error.certainty(), error.recovery()), (Certainty::Known, Recovery::FixInput));
     rig.options.credential = Some("e2b_wrong".parse::<Token>().unwrap().into());
-    assert_eq!(rig.refusal().await.category(), Category::Denied);
+    let error = rig.refusal().await;
+    assert!(
+        error.category() == Category::Denied && !error.to_string().contains("e2b_wrong"),
+        "{error}"
+    );
+}
+
+async fn hosts_side_by_side_leave_no_relay(rig: &mut Rig) {
+    ok(rig, "eip run -- mkfifo started gate").await;
+    let script = "eip run -c 'echo > started; cat gate' & eip run -- cat started; eip run -c 'echo last > gate'; wait $!";
+    assert_eq!(ok(rig, script).await, "\nlast\n");
+    assert_eq!(world(rig).log.iter().filter(|(line, _)| line.ends_with("/SendSignal")).count(), 4);
+    until(|| world(rig).sandboxes.values().all(|sandbox| sandbox.process_count() == 0)).await;
+}
+
+async fn a_rate_limit_is_waited_out(rig: &mut Rig) {
+    world(rig).creates_one_a_second = true;
+    rig.configuration["request_timeout_seconds"] = 120.into();
+    let entries = (0..6).map(|n| {
+        let mut options = rig.options.clone();
+        (options.environment_id, options.state) = (format!("limited-{n}"), Default::default());
+        rig.catalog.environment(&rig.spec(), options).unwrap().enter()
+    });
+    futures_util::future::try_join_all(entries).await.unwrap();
+    let sandboxes = world(rig).sandboxes.len();
+    assert!(sandboxes == 6 && creates(rig) > 6);
+}
+
+async fn a_renewal_is_tried_again_and_stops_at_the_ttl(rig: &mut Rig) {
+    const MINUTE: Duration = Duration::from_secs(60);
+    rig.options.ttl = Some(MINUTE * 90);
+    let entered = rig.enter().await;
+    let now = SystemTime::now();
+    let set = |age| {
+        let mut world = world(rig);
+        let sandbox = world.sandboxes.values_mut().next().unwrap();
+        (sandbox.started_at, sandbox.end_at) = (now - age, now + MINUTE * 20);
+    };
+    let end = || world(rig).sandboxes.values().next().unwrap().end_at;
+    set(Duration::ZERO);
+    // More than one request's own attempts.
+    world(rig).faults = vec![("/timeout", Fault::Refuse(503)); 5];
+    tokio::select! {
+        ended = entered.stay_alive() => panic!("{ended:?}"),
+        () = until(|| end() > now + MINUTE * 59) => {}
+    }
+    set(MINUTE * 60);
+    assert_eq!(entered.stay_alive().await.unwrap_err().code(), "provider_ttl_reached");
+    rig.enter().await.close().await.unwrap();
+    assert!((now + MINUTE * 29..now + MINUTE * 31).contains(&end()));
+}
+
+async fn the_sdks_variables_choose_the_service(rig: &mut Rig) {
+    let url = std::mem::replace(&mut rig.options.backend, json!({}))["api_url"].take();
+    let script = format!(
+        "E2B_DOMAIN=localhost E2B_API_URL={url} E2B_SANDBOX_URL={url} eip run -- echo reached"
+    );
+    assert_eq!(ok(rig, &script).await, "reached\n");
 }
 
 async fn a_lost_write_neither_loses_nor_repeats_a_command(rig: &mut Rig) {

@@ -27,7 +27,7 @@ def main(folder: str) -> None:
 
     path = f"{folder}/deep/file"
     assert not sandbox.files.exists(path)
-    sandbox.files.write(path, b"\0bytes", use_octet_stream=True)
+    sandbox.files.write(path, b"\0bytes")
     assert sandbox.files.exists(path)
     assert sandbox.files.read(path, format="bytes") == b"\0bytes"
 

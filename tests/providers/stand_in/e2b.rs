@@ -35,6 +35,9 @@ pub(crate) struct World {
     pub(crate) log: Vec<(String, Value)>,
     /// As a self-hosted server may.
     pub(crate) lacks_v2: bool,
+    /// As on the free plan.
+    pub(crate) creates_one_a_second: bool,
+    last_create: Option<SystemTime>,
 }
 
 #[derive(Clone, Copy)]
@@ -121,7 +124,7 @@ async fn handle(State(stand_in): State<StandIn>, request: Request) -> Response {
             }
         }
         None if head.headers.get("x-api-key").is_none_or(|key| key != API_KEY) => {
-            refuse(401, "Invalid API key")
+            refuse(401, &format!("Invalid API key {:?}", head.headers.get("x-api-key")))
         }
         None => stand_in.world.lock().control(&head, &json),
     };
@@ -168,6 +171,9 @@ impl World {
             ("POST", ["connect"]) => {
                 let was_paused = std::mem::take(&mut sandbox.is_paused);
                 sandbox.guest.signal_all("CONT");
+                if was_paused {
+                    sandbox.started_at = SystemTime::now();
+                }
                 sandbox.end_at = sandbox.end_at.max(end);
                 return reply(if was_paused { 201 } else { 200 }, &sandbox.describe(id, true));
             }
@@ -190,6 +196,12 @@ impl World {
         assert!(is_secure, "a sandbox would be open to anyone");
         let id = format!("i{}", getrandom::u64().unwrap());
         let now = SystemTime::now();
+        if self.creates_one_a_second
+            && self.last_create.is_some_and(|last| now < last + Duration::from_secs(1))
+        {
+            return refuse(429, "too many sandboxes were created");
+        }
+        self.last_create = Some(now);
         let sandbox = Sandbox {
             metadata: body["metadata"].clone(),
             template: body["templateID"].clone(),
@@ -229,6 +241,11 @@ impl World {
 }
 
 impl Sandbox {
+    /// Those that the agent has started, and that still run.
+    pub(crate) fn process_count(&self) -> usize {
+        self.guest.process_count()
+    }
+
     fn describe(&self, id: &str, with_token: bool) -> Value {
         let time = |time| humantime::format_rfc3339_seconds(time).to_string();
         let mut fields = json!({

@@ -99,11 +99,17 @@ impl Guest {
         }
     }
 
+    pub(super) fn process_count(&self) -> usize {
+        self.processes.lock().len()
+    }
+
     fn select(&self, body: &Value) -> Option<(u32, Arc<Process>)> {
         let (processes, asked) = (self.processes.lock(), &body["process"]);
-        let found = processes.iter().find(|(pid, process)| {
-            asked["pid"] == **pid || !process.tag.is_null() && asked["tag"] == process.tag
-        });
+        // Its look-up by tag stops at the first process that has any.
+        let tagged =
+            processes.iter().filter(|(_, process)| !process.tag.is_null()).min_by_key(|it| it.0);
+        let tagged = tagged.filter(|(_, process)| process.tag == asked["tag"]);
+        let found = processes.iter().find(|(pid, _)| asked["pid"] == **pid).or(tagged);
         found.map(|(&pid, process)| (pid, process.clone()))
     }
 
@@ -191,7 +197,17 @@ pub(super) async fn handle(guest: Arc<Guest>, head: &Parts, body: Bytes) -> Resp
         ("GET", "/health") => axum::http::StatusCode::NO_CONTENT.into_response(),
         ("GET", "/files") => std::fs::read(path)
             .map_or_else(|_| refuse(404, "no such file"), IntoResponse::into_response),
-        ("POST", "/files") if header("content-type") == Some("application/octet-stream") => {
+        // As an agent before 0.5.7, it takes only a form.
+        ("POST", "/files") => {
+            let Some((_, boundary)) =
+                header("content-type").and_then(|it| it.split_once("boundary="))
+            else {
+                return refuse(400, "not multipart");
+            };
+            let start = body.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4;
+            assert!(String::from_utf8_lossy(&body[..start]).contains("name=\"file\""));
+            let body =
+                body[start..].strip_suffix(format!("\r\n--{boundary}--\r\n").as_bytes()).unwrap();
             std::fs::create_dir_all(Path::new(&path).parent().unwrap()).unwrap();
             // By another process: one that this process forks could inherit the open file, and keep it from being run.
             let mut cat = Command::new("sh")
@@ -199,7 +215,7 @@ pub(super) async fn handle(guest: Arc<Guest>, head: &Parts, body: Bytes) -> Resp
                 .stdin(Stdio::piped())
                 .spawn()
                 .unwrap();
-            cat.stdin.take().unwrap().write_all(&body).await.unwrap();
+            cat.stdin.take().unwrap().write_all(body).await.unwrap();
             cat.wait().await.unwrap();
             reply(200, &json!([{ "name": path.rsplit('/').next(), "path": path, "type": "file" }]))
         }

@@ -8,9 +8,11 @@ use base64::prelude::*;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use reqwest::header::HeaderMap;
+use reqwest::multipart::{Form, Part};
 use reqwest::{Client, RequestBuilder, Response};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, DuplexStream};
+use tokio_util::task::TaskTracker;
 
 use super::api::{Api, Sandbox, complaint, secret, with_json};
 use super::config::Config;
@@ -32,11 +34,13 @@ pub(super) struct Agent {
     timeout: Duration,
     user: String,
     home: String,
+    /// Each ends by killing its program.
+    pub(super) feeders: TaskTracker,
 }
 
 enum Event {
     Printed(Printed),
-    Started,
+    Started { pid: u64 },
     Ended { is_success: bool },
 }
 
@@ -66,7 +70,7 @@ impl Agent {
             timeout: api.timeout,
             user: config.user.clone(),
             home: format!("/tmp/.eip-{}", sandbox.id),
-
+            feeders: TaskTracker::new(),
             origin,
             headers,
         })
@@ -84,11 +88,12 @@ impl Agent {
     async fn spawn(
         &self,
         argv: &[String],
-        tag: &str,
-    ) -> Result<impl Stream<Item = io::Result<Event>> + Unpin + use<>> {
+    ) -> Result<(u64, impl Stream<Item = io::Result<Event>> + Unpin + use<>)> {
         let (program, arguments) =
             argv.split_first().ok_or_else(|| Error::failure("there is no program to start"))?;
-        let request = json!({ "process": { "cmd": program, "args": arguments, "cwd": "/" }, "stdin": true, "tag": tag }).to_string();
+        let request =
+            json!({ "process": { "cmd": program, "args": arguments, "cwd": "/" }, "stdin": true })
+                .to_string();
         let mut body = vec![0];
         body.put_u32(request.len().try_into().map_err(Error::failure)?);
         body.extend(request.as_bytes());
@@ -103,7 +108,7 @@ impl Agent {
                 .map_err(unreachable)?;
             let mut events = events(succeeded(response).await?).boxed();
             match events.try_next().await.map_err(Error::failure)? {
-                Some(Event::Started) => Ok(events),
+                Some(Event::Started { pid }) => Ok((pid, events)),
                 _ => Err(Error::failure("the sandbox did not start the program")),
             }
         };
@@ -114,8 +119,8 @@ impl Agent {
     async fn script(&self, script: &str, values: &[&str]) -> Result<String> {
         let argv: Vec<_> =
             ["/bin/sh", "-c", script, "sh"].iter().chain(values).map(|&word| word.into()).collect();
-        let (mut events, mut printed) =
-            (self.spawn(&argv, &crate::random_name()).await?, Vec::new());
+        let (_, mut events) = self.spawn(&argv).await?;
+        let mut printed = Vec::new();
         loop {
             let text = || String::from_utf8_lossy(&printed).trim().to_owned();
             match events.try_next().await.map_err(Error::unavailable)? {
@@ -135,8 +140,10 @@ impl Agent {
 
     /// A write whose fate is unknown is never sent again. The program is ended instead, and the
     /// client starts another and asks the ledger.
-    async fn feed(self, tag: String, mut input: DuplexStream) {
-        let (process, mut buffer) = (json!({ "tag": tag }), vec![0; MAX_WRITE_BYTES]);
+    async fn feed(self, pid: u64, mut input: DuplexStream) {
+        // Not by a tag: the agent's look-up of one stops at the first process that has another.
+        let process = json!({ "pid": pid });
+        let mut buffer = vec![0; MAX_WRITE_BYTES];
         while let Ok(len @ 1..) = input.read(&mut buffer).await {
             let body = json!({ "process": process, "input": { "stdin": BASE64_STANDARD.encode(&buffer[..len]) } });
             if !self
@@ -187,24 +194,21 @@ impl Guest for Agent {
         let query = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs([("path", &draft), ("username", &self.user)])
             .finish();
-        let upload = self
-            .post(&format!("/files?{query}"))
-            .header("Content-Type", "application/octet-stream");
-        succeeded(
-            upload.body(content).timeout(self.timeout * 10).send().await.map_err(unreachable)?,
-        )
-        .await?;
+        // Agents before 0.5.7 take only a form.
+        let form = Form::new().part("file", Part::stream(content).file_name(draft.clone()));
+        let upload = self.post(&format!("/files?{query}")).multipart(form);
+        succeeded(upload.timeout(self.timeout * 10).send().await.map_err(unreachable)?).await?;
         self.script(r#"chmod 755 "$1" && mv -f "$1" "$2""#, &[&draft, path]).await.map(drop)
     }
 
     async fn start(&self, argv: &[String]) -> Result<Pipes> {
-        let tag = format!("eip-{}", crate::random_name());
-        let output = self.spawn(argv, &tag).await?.try_filter_map(async |event| match event {
+        let (pid, events) = self.spawn(argv).await?;
+        let output = events.try_filter_map(async |event| match event {
             Event::Printed(printed) => Ok(Some(printed)),
-            Event::Started | Event::Ended { .. } => Ok(None),
+            Event::Started { .. } | Event::Ended { .. } => Ok(None),
         });
         let (stdin, input) = tokio::io::duplex(MAX_WRITE_BYTES);
-        let feeding = tokio::spawn(self.clone().feed(tag, input));
+        let feeding = self.feeders.spawn(self.clone().feed(pid, input));
         Ok(Pipes::new(output.take_until(feeding), stdin))
     }
 }
@@ -221,7 +225,7 @@ async fn succeeded(response: Response) -> Result<Response> {
     if response.status().is_success() {
         return Ok(response);
     }
-    let why = complaint(response).await;
+    let why = complaint(response, "").await;
     Err(match status {
         502 if why.contains("was not found") => {
             Error::missing("the sandbox has ended, or is paused")
@@ -280,6 +284,6 @@ fn event(event: &Value) -> io::Result<Option<Event>> {
         // A zero is left out.
         Some(Event::Ended { is_success: end["exitCode"].as_i64().unwrap_or(0) == 0 })
     } else {
-        event.get("start").map(|_| Event::Started)
+        event["start"]["pid"].as_u64().map(|pid| Event::Started { pid })
     })
 }

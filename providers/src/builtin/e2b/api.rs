@@ -1,8 +1,10 @@
 //! E2B's control plane.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use async_trait::async_trait;
 use envd_client::Credential;
 use reqwest::header::HeaderValue;
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
@@ -10,10 +12,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{Certainty, Error, Recovery, Result};
+use crate::backoff::Backoff;
+use crate::site::{STAMP, Stamp};
+use crate::{Certainty, Error, Found, Recovery, Result, Site};
 
+/// For a server's fault. A rate limit is waited out for as long as a request may take.
 const ATTEMPTS: u32 = 4;
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(super) struct Api {
@@ -34,19 +38,32 @@ pub(super) struct Sandbox {
     pub(super) envd_access_token: Option<String>,
     pub(super) traffic_access_token: Option<String>,
     pub(super) domain: Option<String>,
+    started_at: String,
     end_at: String,
 }
 
 impl Sandbox {
+    pub(super) fn entry(&self, key: &str) -> Option<&String> {
+        self.metadata.as_ref()?.get(key)
+    }
+
     pub(super) fn is_paused(&self) -> bool {
         self.state == "paused"
     }
 
     pub(super) fn expiry(&self) -> Result<SystemTime> {
-        let expiry: eip_spec::Timestamp = serde_json::from_value(self.end_at.clone().into())
-            .map_err(|_| Error::failure("E2B gave no expiry"))?;
-        Ok(expiry.into())
+        time(&self.end_at)
     }
+
+    /// When it was created, or last resumed.
+    pub(super) fn start(&self) -> Result<SystemTime> {
+        time(&self.started_at)
+    }
+}
+
+fn time(text: &str) -> Result<SystemTime> {
+    let time = serde_json::from_value::<eip_spec::Timestamp>(text.into());
+    time.map(Into::into).map_err(|_| Error::failure("E2B gave a time of an unknown form"))
 }
 
 /// What a second delivery of a request would do.
@@ -67,45 +84,30 @@ impl Api {
         if response.status() == StatusCode::NOT_FOUND {
             return Ok(None);
         }
-        read("inspect the sandbox", response).await.map(Some)
+        self.read("inspect the sandbox", response).await.map(Some)
     }
 
-    /// The ids of the sandboxes whose metadata has this entry. Both parts must be safe in a URL.
-    pub(super) async fn list(&self, key: &str, value: &str) -> Result<Vec<String>> {
-        let (mut ids, mut cursor) = (Vec::new(), None::<String>);
-        for _ in 0..100 {
-            let query = {
-                let mut query = url::form_urlencoded::Serializer::new(String::new());
-                query
-                    .append_pair("metadata", &format!("{key}={value}"))
-                    .append_pair("state", "running,paused");
-                query.extend_pairs(cursor.map(|cursor| ("nextToken", cursor))).finish()
+    /// The sandboxes whose metadata has this entry, or all. Both parts must be safe in a URL.
+    pub(super) async fn sandboxes(&self, entry: Option<(&str, &str)>) -> Result<Vec<Sandbox>> {
+        let mut all = Vec::new();
+        let mut cursor = None::<String>;
+        for _ in 0..1000 {
+            let query = url::form_urlencoded::Serializer::new(String::new())
+                .extend_pairs(entry.map(|(key, value)| ("metadata", format!("{key}={value}"))))
+                .append_pair("state", "running,paused")
+                .extend_pairs(cursor.map(|cursor| ("nextToken", cursor)))
+                .finish();
+            let path = format!("/v2/sandboxes?{query}");
+            let response = self.send(Repeat::ChangesNothing, Method::GET, &path, |it| it).await?;
+            let next = response.headers().get("X-Next-Token").and_then(|next| next.to_str().ok());
+            cursor = next.filter(|next| !next.is_empty()).map(String::from);
+            let page: Vec<Sandbox> = self.read("list sandboxes", response).await?;
+            let is_match = |it: &Sandbox| {
+                entry.is_none_or(|(key, value)| it.entry(key).is_some_and(|it| it == value))
             };
-            let response = self
-                .send(
-                    Repeat::ChangesNothing,
-                    Method::GET,
-                    &format!("/v2/sandboxes?{query}"),
-                    |request| request,
-                )
-                .await?;
-            cursor = response
-                .headers()
-                .get("X-Next-Token")
-                .and_then(|next| next.to_str().ok())
-                .filter(|next| !next.is_empty())
-                .map(String::from);
-            let page: Vec<Sandbox> = read("list sandboxes", response).await?;
-            let is_match = |sandbox: &Sandbox| {
-                sandbox
-                    .metadata
-                    .as_ref()
-                    .and_then(|metadata| metadata.get(key))
-                    .is_some_and(|found| found == value)
-            };
-            ids.extend(page.into_iter().filter(is_match).map(|sandbox| sandbox.id));
+            all.extend(page.into_iter().filter(is_match));
             if cursor.is_none() {
-                return Ok(ids);
+                return Ok(all);
             }
         }
         Err(Error::failure("E2B's list of sandboxes does not end"))
@@ -127,7 +129,7 @@ impl Api {
             response = post("/sandboxes", &body).await?;
         }
         let was_made = response.status().is_success();
-        read("create a sandbox", response)
+        self.read("create a sandbox", response)
             .await
             .map_err(|error| if was_made { Error::unknown(error) } else { error })
     }
@@ -141,7 +143,7 @@ impl Api {
             response =
                 self.change(Method::POST, &format!("/sandboxes/{id}/connect"), &body).await?;
         }
-        read("resume the sandbox", response).await
+        self.read("resume the sandbox", response).await
     }
 
     pub(super) async fn pause(&self, id: &str) -> Result<()> {
@@ -152,7 +154,7 @@ impl Api {
         if is_moot && self.inspect(id).await?.is_none_or(|sandbox| sandbox.is_paused()) {
             return Ok(());
         }
-        succeeded("pause the sandbox", response).await.map(drop)
+        self.succeeded("pause the sandbox", response).await.map(drop)
     }
 
     /// Sets the sandbox's life, which may shorten it.
@@ -164,7 +166,7 @@ impl Api {
                 &json!({ "timeout": seconds }),
             )
             .await?;
-        succeeded("keep the sandbox alive", response).await.map(drop)
+        self.succeeded("keep the sandbox alive", response).await.map(drop)
     }
 
     pub(super) async fn kill(&self, id: &str) -> Result<()> {
@@ -174,7 +176,7 @@ impl Api {
             })
             .await?;
         if response.status() != StatusCode::NOT_FOUND {
-            succeeded("kill the sandbox", response).await?;
+            self.succeeded("kill the sandbox", response).await?;
         }
         Ok(())
     }
@@ -191,24 +193,26 @@ impl Api {
         path: &str,
         complete: impl Fn(RequestBuilder) -> RequestBuilder,
     ) -> Result<Response> {
-        let (mut pause, mut attempts, mut in_doubt) = (Duration::from_millis(100), 0, false);
+        let mut backoff = Backoff::new(self.timeout);
+        let mut attempts = 0;
+        let mut in_doubt = false;
         loop {
             let request = self.client.request(method.clone(), format!("{}{path}", self.origin));
-            let request = request
-                .header("X-API-Key", secret(self.key.token().await?.expose())?)
-                .timeout(self.timeout);
+            let key = self.key.token().await?;
+            let request = request.header("X-API-Key", secret(key.expose())?).timeout(self.timeout);
+            let mut asked_pause = Duration::ZERO;
             let (why, is_limited) = match complete(request).send().await {
                 Ok(response) if response.status() == StatusCode::TOO_MANY_REQUESTS => {
                     let asked = response
                         .headers()
                         .get("Retry-After")
                         .and_then(|wait| wait.to_str().ok()?.parse().ok());
-                    pause = asked.map_or(pause, Duration::from_secs);
-                    (complaint(response).await, true)
+                    asked_pause = asked.map_or(Duration::ZERO, Duration::from_secs);
+                    (complaint(response, key.expose()).await, true)
                 }
                 Ok(response) if response.status().is_server_error() => {
                     in_doubt |= repeat != Repeat::ChangesNothing;
-                    (complaint(response).await, false)
+                    (complaint(response, key.expose()).await, false)
                 }
                 Ok(response) => return Ok(response),
                 Err(cause) => {
@@ -223,8 +227,10 @@ impl Api {
                     )
                 }
             };
-            attempts += 1;
-            if attempts == ATTEMPTS || pause > LONGEST_PAUSE || in_doubt && repeat == Repeat::Unsafe
+            attempts += u32::from(!is_limited);
+            if attempts == ATTEMPTS
+                || in_doubt && repeat == Repeat::Unsafe
+                || !backoff.pause_beyond(asked_pause).await
             {
                 return Err(match (in_doubt, is_limited) {
                     (true, _) => Error::unknown(why),
@@ -234,9 +240,62 @@ impl Api {
                     (false, false) => Error::unavailable(why),
                 });
             }
-            tokio::time::sleep(pause).await;
-            pause *= 2;
         }
+    }
+
+    async fn succeeded(&self, task: &str, response: Response) -> Result<Response> {
+        let error: fn(String) -> Error = match response.status().as_u16() {
+            200..300 => return Ok(response),
+            400 => Error::refused,
+            401 | 403 => Error::denied,
+            404 => Error::missing,
+            409 => |why| {
+                Error::conflict(why)
+                    .with_certainty(Certainty::Known)
+                    .with_recovery(Recovery::Reconcile)
+            },
+            _ => Error::failure,
+        };
+        let why = complaint(response, self.key.token().await?.expose()).await;
+        Err(error(format!("cannot {task}: {why}")))
+    }
+
+    async fn read<T: DeserializeOwned>(&self, task: &str, response: Response) -> Result<T> {
+        let body = self.succeeded(task, response).await?.bytes().await;
+        let body = body.map_err(|cause| {
+            Error::unavailable(format_args!(
+                "cannot {task}: {}",
+                eip_tls::explain(&cause.without_url())
+            ))
+        })?;
+        serde_json::from_slice(&body).map_err(|_| {
+            Error::failure(format_args!("cannot {task}: E2B's answer has an unknown form"))
+        })
+    }
+}
+
+#[async_trait]
+impl Site for Api {
+    fn name(&self) -> String {
+        format!("E2B at {}", self.origin)
+    }
+
+    async fn list(self: Arc<Self>) -> Result<Vec<Found>> {
+        let found = |sandbox: Sandbox| {
+            let stamp = Stamp::read(sandbox.entry(STAMP)?)
+                .filter(|_| crate::envelope::is_name(&sandbox.id))?;
+            Some(stamp.found(
+                self.clone(),
+                sandbox.id.clone(),
+                !sandbox.is_paused(),
+                sandbox.start().ok()?,
+            ))
+        };
+        Ok(self.sandboxes(None).await?.into_iter().filter_map(found).collect())
+    }
+
+    async fn remove(&self, found: &Found) -> Result<()> {
+        self.kill(&found.id).await
     }
 }
 
@@ -251,43 +310,7 @@ pub(super) fn secret(text: &str) -> Result<HeaderValue> {
     Ok(value)
 }
 
-pub(super) async fn complaint(response: Response) -> String {
-    let status = response.status();
-    let body: Value = response
-        .bytes()
-        .await
-        .ok()
-        .and_then(|body| serde_json::from_slice(&body).ok())
-        .unwrap_or_default();
-    format!("E2B answered {status}: {:.300}", body["message"].as_str().unwrap_or("no reason"))
-}
-
-async fn succeeded(task: &str, response: Response) -> Result<Response> {
-    let error: fn(String) -> Error = match response.status().as_u16() {
-        200..300 => return Ok(response),
-        400 => Error::refused,
-        // Its text may quote the key.
-        401 | 403 => {
-            return Err(Error::denied(format_args!("cannot {task}: E2B refused the API key")));
-        }
-        404 => Error::missing,
-        409 => |why| {
-            Error::conflict(why).with_certainty(Certainty::Known).with_recovery(Recovery::Reconcile)
-        },
-        _ => Error::failure,
-    };
-    Err(error(format!("cannot {task}: {}", complaint(response).await)))
-}
-
-async fn read<T: DeserializeOwned>(task: &str, response: Response) -> Result<T> {
-    let body = succeeded(task, response).await?.bytes().await;
-    let body = body.map_err(|cause| {
-        Error::unavailable(format_args!(
-            "cannot {task}: {}",
-            eip_tls::explain(&cause.without_url())
-        ))
-    })?;
-    serde_json::from_slice(&body).map_err(|_| {
-        Error::failure(format_args!("cannot {task}: E2B's answer has an unknown form"))
-    })
+/// E2B's words may quote the `secret`.
+pub(super) async fn complaint(response: Response, secret: &str) -> String {
+    format!("E2B answered {}", crate::web::refusal(response, secret).await)
 }

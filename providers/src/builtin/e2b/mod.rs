@@ -4,6 +4,7 @@ mod agent;
 mod api;
 mod config;
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
@@ -15,17 +16,19 @@ use tokio::sync::OnceCell;
 use self::agent::Agent;
 use self::api::{Api, Sandbox};
 use self::config::Config;
-use crate::claim::Claim;
+use crate::claim::{self, Claim};
+use crate::site::Stamp;
 use crate::{
     Arrival, Category, Certainty, Connection, Error, Options, Place, Progress, Provider, Result,
-    Role, Spec, Status, guest, settings,
+    Role, Site, Spec, Status, guest, settings,
 };
 
 const METADATA: [&str; 2] = ["a13n_environment", "a13n_configuration"];
+const KILL_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct E2b;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Backend {
     domain: Option<String>,
@@ -67,8 +70,16 @@ impl Provider for E2b {
     }
 
     fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
-        let (config, backend) = (Config::read(spec)?, settings::backend::<Backend>(&options)?);
-        let domain = backend.domain.unwrap_or_else(|| "e2b.dev".into());
+        options.refuse_idle_limit()?;
+        let config = Config::read(spec)?;
+        let mut backend: Backend = settings::backend(&options)?;
+        // All or none, so that a variable never sends the key past a backend that was named.
+        if backend == Backend::default() {
+            backend.domain = settings::variable("E2B_DOMAIN");
+            backend.api_url = settings::variable("E2B_API_URL");
+            backend.sandbox_url = settings::variable("E2B_SANDBOX_URL");
+        }
+        let domain = backend.domain.unwrap_or_else(|| "e2b.app".into());
         let usual = settings::origin("domain", &format!("https://api.{domain}"), false)?;
         Ok(Box::new(Managed {
             key: options.required_credential("an API key")?,
@@ -98,11 +109,15 @@ impl Place for Managed {
         let (sandbox, arrival) = match found {
             Some(sandbox) if sandbox.is_paused() => {
                 self.claim.may_start()?;
-                (api.connect(&sandbox.id, self.config.timeout_seconds).await?, Arrival::Resumed)
+                (api.connect(&sandbox.id, self.next_life(None)).await?, Arrival::Resumed)
             }
-            Some(sandbox) if self.claim.options.is_external => (sandbox, Arrival::Found),
+            Some(sandbox)
+                if self.claim.options.is_external || self.claim.options.starts_nothing =>
+            {
+                (sandbox, Arrival::Found)
+            }
             Some(sandbox) => {
-                (api.connect(&sandbox.id, self.config.timeout_seconds).await?, Arrival::Found)
+                (api.connect(&sandbox.id, self.next_life(Some(&sandbox))).await?, Arrival::Found)
             }
             None => {
                 let arrival = self.claim.may_create()?;
@@ -126,9 +141,16 @@ impl Place for Managed {
         };
         let agent = Agent::new(api, origin, &sandbox, &self.config)?;
         let program = guest::install(&agent).await?;
+        let feeders = agent.feeders.clone();
         let former = Some(self.former_settings.clone());
         let device = guest::resident(agent, program, self.config.daemon_settings(), former).await?;
-        Ok(guest::open(device).await?.arrived(arrival))
+        let wind_up = async move {
+            feeders.close();
+            // A relay that is left ends when its host falls silent.
+            _ = tokio::time::timeout(KILL_PATIENCE, feeders.wait()).await;
+            Ok(())
+        };
+        Ok(guest::open(device).await?.arrived(arrival).then(wind_up))
     }
 
     async fn reconcile(&self) -> Result<Status> {
@@ -161,7 +183,12 @@ impl Place for Managed {
         let mut sandbox = running().await?;
         if sandbox.expiry()? < deadline {
             // A second more, because the expiry may be rounded down.
-            self.api().await?.set_timeout(&sandbox.id, lifetime + 1).await?;
+            let life = self.next_life(Some(&sandbox));
+            self.api().await?.set_timeout(&sandbox.id, life + 1).await?;
+            if span > Duration::from_secs(life.into()) {
+                let why = format!("its ttl ends the sandbox in {life} s");
+                return Err(Error::new(Category::Unsupported, "provider_ttl_reached", why));
+            }
             sandbox = running().await?;
         }
         match sandbox.expiry()? {
@@ -175,6 +202,14 @@ impl Place for Managed {
                     .with_certainty(Certainty::Known))
             }
         }
+    }
+
+    fn lifetime(&self) -> Option<Duration> {
+        Some(Duration::from_secs(self.config.timeout_seconds.into()))
+    }
+
+    async fn site(&self) -> Result<Option<Arc<dyn Site>>> {
+        Ok(Some(Arc::new(self.api().await?.clone())))
     }
 
     async fn destroy(&self) -> Result<()> {
@@ -200,15 +235,25 @@ impl Managed {
         self.api.get_or_try_init(open).await
     }
 
+    /// The seconds to give a sandbox that starts now, or one that is `running`.
+    fn next_life(&self, running: Option<&Sandbox>) -> u32 {
+        let age = running.and_then(|it| it.start().ok()?.elapsed().ok()).unwrap_or_default();
+        let left = self.claim.options.ttl.map_or(u64::MAX, |ttl| ttl.saturating_sub(age).as_secs());
+        left.try_into().unwrap_or(u32::MAX).clamp(1, self.config.timeout_seconds)
+    }
+
     /// By the saved id, and then by metadata.
     async fn find(&self) -> Result<Option<Sandbox>> {
         let (api, saved) = (self.api().await?, self.claim.saved()?);
+        *self.claim.site.lock() = Some(api.name());
         let mut found = match &saved {
             Some((id, _)) => api.inspect(id).await?,
             None => None,
         };
         if found.is_none() && (saved.is_none() || !self.claim.options.is_external) {
-            found = match &*api.list(METADATA[0], &self.claim.own.environment_id).await? {
+            let claimants =
+                api.sandboxes(Some((METADATA[0], &self.claim.own.environment_id))).await?;
+            found = match &*Vec::from_iter(claimants.into_iter().map(|it| it.id)) {
                 [] => None,
                 [id] if crate::envelope::is_name(id) => api.inspect(id).await?,
                 ids => {
@@ -227,10 +272,15 @@ impl Managed {
     async fn create(&self) -> Result<Sandbox> {
         let (api, config, marks) = (self.api().await?, &self.config, &self.claim.own);
         self.claim.options.report(Progress::Creating);
+        let mut metadata = json!(Stamp::labels_for(&self.claim.options));
+        settings::merge(
+            &mut metadata,
+            json!({ METADATA[0]: marks.environment_id, METADATA[1]: marks.fingerprint }),
+        );
         let creating = api.create(json!({
             "templateID": config.template,
-            "timeout": config.timeout_seconds,
-            "metadata": { METADATA[0]: marks.environment_id, METADATA[1]: marks.fingerprint },
+            "timeout": self.next_life(None),
+            "metadata": metadata,
             "envVars": config.environment,
             "allow_internet_access": config.allow_internet_access,
             "autoPause": self.claim.options.lease.is_none(),
@@ -241,12 +291,6 @@ impl Managed {
             Err(error) if error.certainty() == Certainty::Unknown => error,
             Err(error) => return Err(error),
         };
-        for pause in [0, 250, 1000, 2000] {
-            tokio::time::sleep(Duration::from_millis(pause)).await;
-            if let Ok(Some(sandbox)) = self.find().await {
-                return Ok(sandbox);
-            }
-        }
-        Err(doubt.within("a sandbox may have been created"))
+        claim::look_again(doubt.within("a sandbox may have been created"), || self.find()).await
     }
 }
