@@ -9,6 +9,7 @@ use envd_client::{Credential, Token};
 use parking_lot::MutexGuard;
 use serde_json::json;
 
+use crate::command_line::ok;
 use crate::rig::*;
 use crate::stand_in::space::{Fault, SANDBOX, TOKEN, World};
 use crate::{Suite, cases};
@@ -19,6 +20,8 @@ pub(crate) fn add(suite: &mut Suite) {
         a_faulty_first_start_is_a_typed_error,
         what_cannot_be_settled_needs_recovery,
         each_management_request_asks_for_the_token,
+        a_refused_start_is_tried_again_or_explained,
+        the_four_variables_are_enough,
         it_only_connects_and_only_safely,
     );
     let has_client = std::env::var_os("EIP_TEST_AGENTLANE").is_some();
@@ -104,6 +107,28 @@ async fn each_management_request_asks_for_the_token(rig: &mut Rig) {
     );
     let fifos = world.starts.iter().map(|start| start["command"][3].as_str().unwrap());
     assert!(fifos.into_iter().all(|fifo| !std::fs::exists(fifo).unwrap()));
+}
+
+async fn a_refused_start_is_tried_again_or_explained(rig: &mut Rig) {
+    world(rig).longest_timeout = Some(std::time::Duration::from_secs(600));
+    let error = rig.refusal().await.to_string();
+    let parts = [SANDBOX, "timeout must be at most 600s", "max_command_seconds"];
+    assert!(parts.iter().all(|part| error.contains(part)), "{error}");
+    rig.options.backend["max_command_seconds"] = 600.into();
+    world(rig).refusals = vec![429, 409, 429];
+    rig.enter().await.close().await.unwrap();
+    world(rig).refusals = vec![409; 99];
+    rig.options.backend["request_timeout"] = 2.into();
+    assert!(rig.refusal().await.to_string().contains("two commands at once"));
+}
+
+async fn the_four_variables_are_enough(rig: &mut Rig) {
+    let url = std::mem::replace(&mut rig.options.backend, json!({}))["api_url"].take();
+    rig.configuration = json!({});
+    let script = format!(
+        "SPACE_API_URL={url} SPACE_DATA_PLANE_URL={url} SPACE_TOKEN={TOKEN} SPACE_SANDBOX_ID={SANDBOX} eip run -- echo reached"
+    );
+    assert_eq!(ok(rig, &script).await, "reached\n");
 }
 
 async fn it_only_connects_and_only_safely(rig: &mut Rig) {

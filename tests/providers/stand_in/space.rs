@@ -39,6 +39,9 @@ pub(crate) struct World {
     pub(crate) fault: Option<Fault>,
     /// From now on, every start is refused.
     pub(crate) is_down: bool,
+    /// Each refuses one start, with this status.
+    pub(crate) refusals: Vec<u16>,
+    pub(crate) longest_timeout: Option<Duration>,
     /// The token of each management request.
     pub(crate) tokens: Vec<String>,
     pub(crate) starts: Vec<Value>,
@@ -91,6 +94,12 @@ impl StandIn {
         let timeout = Duration::from_secs_f64(
             body["timeout"].as_str().unwrap().strip_suffix('s').unwrap().parse().unwrap(),
         );
+        if let Some(longest) = world.longest_timeout.filter(|&longest| timeout > longest) {
+            return refuse(400, &format!("timeout must be at most {longest:?}"));
+        }
+        if let Some(status) = world.refusals.pop() {
+            return refuse(status, "not now");
+        }
         let mut command = tokio::process::Command::new(&argv[0]);
         command
             .args(&argv[1..])

@@ -1,17 +1,18 @@
-//! SPACE's three routes. Nothing is sent twice, and no error's body is read.
+//! SPACE's three routes. A request is sent again only after an answer which says that nothing ran.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use envd_client::{Credential, Token};
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue};
-use reqwest::{Client, RequestBuilder, Response};
+use reqwest::{Client, RequestBuilder, Response, StatusCode};
 use serde::Deserialize;
 use serde_json::json;
 use url::Url;
 
 use super::broken;
 use super::events::Events;
+use crate::backoff::Backoff;
 use crate::{Error, Recovery, Result, settings, web};
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
@@ -23,6 +24,8 @@ pub(super) struct Settings {
     pub(super) data_plane: String,
     pub(super) credential: Credential,
     pub(super) user: Option<String>,
+    /// After this SPACE ends a relay, and the client starts another.
+    pub(super) longest_command: Duration,
     pub(super) timeout: Duration,
 }
 
@@ -80,14 +83,17 @@ impl Api {
         &self,
         Command { argv, variables, timeout }: Command,
     ) -> Result<Events> {
+        let timeout = timeout.min(self.settings.longest_command);
         let mut body = json!({ "command": argv, "cwd": "/", "timeout": format!("{:.9}s", timeout.as_secs_f64()), "env": variables, "stdin": false });
         if let Some(user) = &self.settings.user {
             body["user"] = json!(user);
         }
-        let request = self.manage("commands").await?.header(CONTENT_TYPE, "application/json");
-        let request =
-            request.header("Idempotency-Key", crate::random_name() + &crate::random_name());
-        let (mut response, mut reply) = (send(request.body(body.to_string())).await?, Vec::new());
+        let key = crate::random_name() + &crate::random_name();
+        let Settings { sandbox_id, .. } = &self.settings;
+        let response = self.post_command(&body.to_string(), &key).await;
+        let mut response =
+            response.map_err(|it| it.within(format_args!("{sandbox_id}, request {key}")))?;
+        let mut reply = Vec::new();
         while let Some(piece) =
             response.chunk().await.map_err(unreachable)?.filter(|_| reply.len() < MAX_REPLY_BYTES)
         {
@@ -101,7 +107,24 @@ impl Api {
         if attached.is_err() {
             self.kill(&started.process_id).await;
         }
+        let attached =
+            attached.map_err(|it| it.within(format_args!("{sandbox_id}, {}", started.process_id)));
         Ok(Events::new(attached?, started.process_id))
+    }
+
+    async fn post_command(&self, body: &str, key: &str) -> Result<Response> {
+        let mut backoff = Backoff::new(self.settings.timeout);
+        loop {
+            let token = self.settings.credential.token().await?;
+            let request = self.manage("commands", &token)?.header(CONTENT_TYPE, "application/json");
+            let request = request.header("Idempotency-Key", key).body(body.to_owned());
+            let response = request.send().await.map_err(unreachable)?;
+            let is_busy =
+                [StatusCode::CONFLICT, StatusCode::TOO_MANY_REQUESTS].contains(&response.status());
+            if !(is_busy && backoff.pause().await) {
+                return succeeded(response, &token).await;
+            }
+        }
     }
 
     /// The data plane sees only the token that the start gave, and only at the address that we expect.
@@ -127,27 +150,28 @@ impl Api {
             .get(url)
             .header(ACCEPT, "text/event-stream")
             .header(AUTHORIZATION, bearer(&token)?);
-        crate::remote::within(self.settings.timeout, "SPACE sent no events", send(request)).await
+        let attaching =
+            async { succeeded(request.send().await.map_err(unreachable)?, &token).await };
+        crate::remote::within(self.settings.timeout, "SPACE sent no events", attaching).await
     }
 
     /// At best it ends the command's first process.
     pub(super) async fn kill(&self, process_id: &str) {
-        if let Ok(request) = self.manage(&format!("processes/{process_id}:kill")).await {
+        if let Ok(token) = self.settings.credential.token().await
+            && let Ok(request) = self.manage(&format!("processes/{process_id}:kill"), &token)
+        {
             // A command that is not killed ends at its timeout, or when its host falls silent.
             _ = request.send().await;
         }
     }
 
-    /// Asks for the token anew.
-    async fn manage(&self, path: &str) -> Result<RequestBuilder> {
-        let Settings { management, sandbox_id, credential, timeout, .. } = &self.settings;
+    fn manage(&self, path: &str, token: &Token) -> Result<RequestBuilder> {
+        let Settings { management, sandbox_id, timeout, .. } = &self.settings;
         let request = self
             .client
             .post(format!("{management}/sandboxes/{sandbox_id}/{path}"))
             .timeout(*timeout);
-        Ok(request
-            .header(ACCEPT, "application/json")
-            .header(AUTHORIZATION, bearer(&credential.token().await?)?))
+        Ok(request.header(ACCEPT, "application/json").header(AUTHORIZATION, bearer(token)?))
     }
 }
 
@@ -158,18 +182,22 @@ fn bearer(token: &Token) -> Result<HeaderValue> {
     Ok(value)
 }
 
-async fn send(request: RequestBuilder) -> Result<Response> {
-    let response = request.send().await.map_err(unreachable)?;
-    let why = format!("SPACE answered {}", response.status());
-    match response.status().as_u16() {
-        200..300 => Ok(response),
-        401 | 403 => Err(Error::denied(why)),
-        404 => Err(Error::missing(why)),
-        408 | 429 | 500.. => {
-            Err(Error::unavailable(why).with_recovery(Recovery::RetrySameOperation))
-        }
-        _ => Err(Error::failure(why)),
+async fn succeeded(response: Response, token: &Token) -> Result<Response> {
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
     }
+    let why = format!("SPACE answered {}", web::refusal(response, token.expose()).await);
+    Err(match status.as_u16() {
+        400 | 422 => Error::refused(
+            why + "; if it caps a command's timeout, give that as `backend.max_command_seconds`",
+        ),
+        401 | 403 => Error::denied(why),
+        404 => Error::missing(why),
+        409 => Error::unavailable(why + "; the sandbox must allow two commands at once"),
+        408 | 429 | 500.. => Error::unavailable(why).with_recovery(Recovery::RetrySameOperation),
+        _ => Error::failure(why),
+    })
 }
 
 pub(super) fn unreachable(cause: reqwest::Error) -> Error {

@@ -29,7 +29,7 @@ pub(crate) struct Space;
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Config {
-    /// Without it, the state names the sandbox.
+    /// Without it, the state names the sandbox, or else SPACE_SANDBOX_ID does.
     sandbox_id: Option<String>,
     /// Who commands run as.
     user: Option<String>,
@@ -42,8 +42,10 @@ struct Config {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Backend {
-    api_url: String,
-    data_plane_url: String,
+    api_url: Option<String>,
+    data_plane_url: Option<String>,
+    /// The longest timeout that the service gives a command.
+    max_command_seconds: Option<Seconds>,
     request_timeout: Option<Seconds>,
     cleanup_timeout: Option<Seconds>,
 }
@@ -92,16 +94,28 @@ impl Provider for Space {
             (Some(given), Some(saved)) if given != saved => {
                 return Err(Error::conflict("the spec and the state name different sandboxes"));
             }
-            (given, saved) => given.or(saved).filter(|id| api::is_id("sbx_", id)),
+            (given, saved) => given
+                .or(saved)
+                .or_else(|| settings::variable("SPACE_SANDBOX_ID"))
+                .filter(|id| api::is_id("sbx_", id)),
+        };
+        let prefix = |field, given: Option<String>, variable| {
+            let missing = || {
+                Error::spec(format_args!(
+                    "`backend.{field}`: is required, unless {variable} is set"
+                ))
+            };
+            api::prefix(field, &given.or_else(|| settings::variable(variable)).ok_or_else(missing)?)
         };
         let api = api::Settings {
             sandbox_id: sandbox_id.ok_or_else(|| {
-                Error::spec("`configuration.sandbox_id`: is required, unless the state has one")
+                Error::spec("`configuration.sandbox_id`: is required, unless the state or SPACE_SANDBOX_ID has one")
             })?,
-            management: api::prefix("api_url", &backend.api_url)?,
-            data_plane: api::prefix("data_plane_url", &backend.data_plane_url)?,
+            management: prefix("api_url", backend.api_url, "SPACE_API_URL")?,
+            data_plane: prefix("data_plane_url", backend.data_plane_url, "SPACE_DATA_PLANE_URL")?,
             credential: options.required_credential("a token")?,
             user: config.user.clone(),
+longest_command: backend.max_command_seconds.unwrap_or(Seconds(3600.0)).duration(),
             timeout: backend.request_timeout.unwrap_or(Seconds(30.0)).duration(),
         };
         let cleanup_timeout = backend.cleanup_timeout.unwrap_or(Seconds(5.0)).duration();

@@ -20,8 +20,6 @@ use crate::guest::scripted::Starter;
 use crate::guest::{Pipes, Printed};
 use crate::{Error, Result};
 
-/// After this SPACE ends the program, and the client starts another.
-const LIFETIME: Duration = Duration::from_secs(3600);
 /// A stream that is silent for this long may be dead. Starting another costs little.
 const SILENCE: Duration = Duration::from_secs(300);
 /// Opened for writing too, so that it does not end between writes. The empty line says that it is there.
@@ -57,11 +55,11 @@ impl Carried {
 #[async_trait]
 impl Starter for Relays {
     async fn start(&self, argv: &[String]) -> Result<Pipes> {
-        self.start_with(argv, Carried::InVariables, LIFETIME).await
+        self.start_with(argv, Carried::InVariables, Duration::MAX).await
     }
 
     async fn start_for_upload(&self, argv: &[String]) -> Result<Pipes> {
-        self.start_with(argv, Carried::InArguments, self.patience.min(LIFETIME)).await
+        self.start_with(argv, Carried::InArguments, self.patience).await
     }
 
     fn ends_stdin_with_host(&self) -> bool {
