@@ -6,7 +6,8 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods]
-    verbs: [create, delete, get, watch]
+    # Only `eip env list --all` and `prune` need `list`.
+    verbs: [create, delete, get, list, watch]
   # An exec over WebSocket is a `get`. Newer clusters demand `create` too.
   - apiGroups: [""]
     resources: [pods/exec]

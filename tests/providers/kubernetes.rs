@@ -21,6 +21,10 @@ pub(crate) fn add(suite: &mut Suite) {
         an_evicted_pod_says_why,
         a_pod_that_took_the_name_is_left_alone,
         a_claim_outlives_its_pod,
+        the_images_workspace_and_a_working_directory_are_kept,
+        a_restart_is_told_once,
+        the_preset_passes_pod_security,
+        a_pod_ends_at_its_ttl,
         the_sidecar_recipe_serves_its_agent_and_its_pod_can_be_borrowed,
     );
 }
@@ -114,7 +118,7 @@ async fn twenty_pods_are_entered_at_once(rig: &mut Rig) {
 async fn each_refusal_carries_the_clusters_reason(rig: &mut Rig) {
     for (change, code, reason) in [
         (
-            json!({ "image": "127.0.0.1:1/absent:1" }),
+            json!({ "image": "127.0.0.1:1/absent:1", "timeout_seconds": 45 }),
             "provider_image_unavailable",
             "127.0.0.1:1/absent",
         ),
@@ -170,6 +174,83 @@ async fn a_pod_that_took_the_name_is_left_alone(rig: &mut Rig) {
     assert!(pod(rig).await.unwrap()["metadata"]["deletionTimestamp"].is_null());
     rig.environment().reconcile().await.unwrap();
     rig.enter().await.close().await.unwrap();
+}
+
+async fn the_images_workspace_and_a_working_directory_are_kept(rig: &mut Rig) {
+    rig.configuration["image"] = "eip.test/project:1".into();
+    rig.configuration["restricted"] = true.into();
+    rig.configuration["metadata"] =
+        json!({ "labels": { "team": "a" }, "annotations": { "note": "b c" } });
+    rig.configuration["pod_spec"]["containers"] =
+        json!([{ "name": "main", "workingDir": "/workspace/app" }]);
+    let entered = rig.enter().await;
+    let script = "id -u; pwd; echo more >> notes; cat notes ../.hidden";
+    assert_eq!(
+        sh(entered.session(), script).await,
+        "1000\n/workspace/app\nshipped\nmore\nshipped\n"
+    );
+    let metadata = pod(rig).await.unwrap()["metadata"].take();
+    assert_eq!(
+        json!([metadata["labels"]["team"], metadata["annotations"]["note"]]),
+        json!(["a", "b c"])
+    );
+}
+
+async fn a_restart_is_told_once(rig: &mut Rig) {
+    let first = rig.enter().await;
+    sh(first.session(), "touch kept /lost").await;
+    first.close().await.unwrap();
+    let name = pod(rig).await.unwrap()["metadata"]["name"].as_str().unwrap().to_owned();
+    let mut kill = tokio::process::Command::new("kubectl");
+    kill.args(["exec", &name, "-cmain", "--", "kill", "1"]).output().await.unwrap();
+    let restarted = "--for=jsonpath={.status.containerStatuses[0].restartCount}=1";
+    kubectl(&format!("wait pod/{name} {restarted} --timeout=120s"), &Value::Null).await;
+    let second = rig.enter().await;
+    assert!(
+        second.loss().is_some_and(|loss| loss.contains("ended with 143")),
+        "{:?}",
+        second.loss()
+    );
+    assert_eq!(
+        (second.arrival(), &*sh(second.session(), "test ! -e /lost && ls").await),
+        (Arrival::Replaced, "kept\n")
+    );
+    assert_eq!(rig.enter().await.arrival(), Arrival::Found);
+}
+
+/// That level forbids the host's network, and there is no other, so the Pod is admitted and never starts.
+async fn the_preset_passes_pod_security(rig: &mut Rig) {
+    let role = eip_testing::root().join("docs/kubernetes-role.yaml");
+    for line in [
+        "create namespace strict",
+        "label namespace strict pod-security.kubernetes.io/enforce=restricted",
+        "-n strict create serviceaccount default",
+        &format!("-n strict apply -f {}", role.display()),
+        "-n strict create rolebinding eip --role eip --user host",
+    ] {
+        kubectl(line, &Value::Null).await;
+    }
+    rig.configuration =
+        json!({ "image": "eip.test/busybox:1", "namespace": "strict", "timeout_seconds": 2 });
+    while !rig.refusal().await.to_string().contains("violates PodSecurity") {
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+    rig.configuration["restricted"] = true.into();
+    assert_eq!(rig.refusal().await.code(), "provider_timeout");
+    kubectl("-n strict delete pods --all --force --grace-period=0", &Value::Null).await;
+}
+
+async fn a_pod_ends_at_its_ttl(rig: &mut Rig) {
+    rig.options.ttl = Some(std::time::Duration::from_secs(5));
+    // On a slow machine, the time is up before the entry is through.
+    drop(rig.environment().enter().await);
+    let name = pod(rig).await.unwrap()["metadata"]["name"].as_str().unwrap().to_owned();
+    kubectl(
+        &format!("wait pod/{name} --for=jsonpath={{.status.phase}}=Failed --timeout=150s"),
+        &Value::Null,
+    )
+    .await;
+    assert!(rig.refusal().await.to_string().contains("DeadlineExceeded"));
 }
 
 /// No controller runs there, so the claim is bound by hand.

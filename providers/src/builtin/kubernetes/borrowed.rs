@@ -3,7 +3,8 @@
 use async_trait::async_trait;
 use serde_json::json;
 
-use super::cluster::{Backend, Slot};
+use super::access::{Backend, Cluster};
+use super::cluster::Slot;
 use super::exec::Exec;
 use crate::guest::scripted::{BORROWED_HOME, Scripted};
 use crate::{Category, Connection, Error, Place, Result, guest};
@@ -28,8 +29,11 @@ impl Place for BorrowedPod {
         };
         let mut fault = Error::spec("a Pod is named as pod:[NAMESPACE/]NAME[/CONTAINER]");
         for (namespace, name, container) in readings {
-            let slot =
-                Slot::connect(&Backend::default(), namespace.map(Into::into), name.into()).await?;
+            let slot = Slot::new(
+                Cluster::get(&Backend::default()).await?,
+                namespace.map(Into::into),
+                name.into(),
+            );
             match slot.get().await {
                 Ok(Some(pod)) => {
                     let exec = Exec {

@@ -15,6 +15,11 @@ pub(super) const WORKSPACE: &str = "/workspace";
 /// The container's first process. It reaps orphans, and leaves at once when it is told to. If it
 /// left with 0, an evicted Pod would count as succeeded, and lose the reason.
 const IDLE: &str = "trap 'exit 143' TERM; while :; do sleep 86400 & wait $! || exit; done";
+/// Copies what the image has in the workspace to the volume that will cover it.
+const SEED: &str = concat!(
+    r#"[ ! -e /.eip/seeded ] && cd /workspace 2>/dev/null || exit 0; for f in ./* ./.[!.]* ./..?*; do "#,
+    r#"{ [ -e "$f" ] || [ -L "$f" ]; } && set -- "$@" "$f"; done; { [ $# = 0 ] || cp -af "$@" /.eip-seed; } && : > /.eip/seeded"#,
+);
 
 /// A Pod. All but the last two fields are in its fingerprint.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -34,10 +39,21 @@ pub(super) struct Config {
     workspace_claim: Option<String>,
     /// Merged over the Pod's `spec`. The container is named `main`.
     pod_spec: Map<String, Value>,
-    /// Wait when no node fits, as for an autoscaler.
+    /// Labels and annotations for the Pod.
+    pub(super) metadata: Option<Metadata>,
+    /// Meets Pod Security's level "restricted", as user 1000.
+    restricted: bool,
+    /// Wait when no node fits, as for an autoscaler, or when a quota is used up.
     pub(super) wait_for_capacity: bool,
     /// How long the Pod may take to start, or to go. The default is 300.
     pub(super) timeout_seconds: Option<Seconds>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Metadata {
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -124,9 +140,41 @@ impl Config {
                 "volumeMounts": [{ "name": "workspace", "mountPath": WORKSPACE }, { "name": "eip", "mountPath": HOME }],
             }],
         });
+        if self.restricted {
+            spec["securityContext"] = json!({
+                "runAsNonRoot": true,
+                "runAsUser": 1000,
+                "runAsGroup": 1000,
+                "fsGroup": 1000,
+                "seccompProfile": { "type": "RuntimeDefault" },
+            });
+            spec["containers"][0]["securityContext"] =
+                json!({ "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } });
+        }
         merge(&mut spec, self.pod_spec.clone().into());
+        if let Some(seeder) = seeder(&spec) {
+            let theirs = spec["initContainers"].as_array().cloned().unwrap_or_default();
+            spec["initContainers"] = [seeder].into_iter().chain(theirs).collect();
+        }
         spec
     }
+}
+
+/// A container that fills a new, empty workspace from the image. It runs as ours does.
+fn seeder(spec: &Value) -> Option<Value> {
+    let named = |list: &str, name| spec[list].as_array()?.iter().find(|item| item["name"] == name);
+    named("volumes", "workspace")?.get("emptyDir")?;
+    let main = named("containers", CONTAINER)?;
+    Some(json!({
+        "name": "seed",
+        "image": main["image"],
+        "imagePullPolicy": main["imagePullPolicy"],
+        "command": ["sh", "-c", SEED.replace('$', "$$")],
+        "resources": main["resources"],
+        "securityContext": main["securityContext"],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [{ "name": "workspace", "mountPath": "/.eip-seed" }, { "name": "eip", "mountPath": HOME }],
+    }))
 }
 
 #[cfg(test)]

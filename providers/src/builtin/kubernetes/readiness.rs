@@ -8,42 +8,69 @@ use super::cluster::{Pod, Slot};
 use super::config::CONTAINER;
 use crate::{Category, Certainty, Error, Recovery, Result};
 
+/// A registry's words for an image that it lacks, or will not give.
+const HOPELESS_PULLS: [&str; 7] = [
+    "not found",
+    "manifest unknown",
+    "no match for platform",
+    "no matching manifest",
+    "unauthorized",
+    "denied",
+    "403 forbidden",
+];
+/// A busy runtime's words, and those for a container that was ended from inside.
+const PASSING_STARTS: [&str; 6] = [
+    "deadline exceeded",
+    "is reserved",
+    "context canceled",
+    "oomkilled",
+    "ended with 137",
+    "ended with 143",
+];
+
 enum Verdict {
-    Running,
+    Running(Box<ContainerStatus>),
     /// With what is holding it up, if the cluster says.
     Starting(String),
+    /// The cluster tries again. This is the error if the time runs out first.
+    Failing(Error),
     Stuck(Error),
 }
 
 pub(super) fn is_running(pod: &Pod) -> bool {
-    matches!(judge(pod, true), Verdict::Running)
+    matches!(judge(pod, true), Verdict::Running(_))
 }
 
+/// Gives the state of our container, once that runs.
 pub(super) async fn wait(
     slot: &Slot,
     pod: Pod,
     waits_for_capacity: bool,
     patience: Duration,
-) -> Result<()> {
-    let mut hindrance = String::new();
+) -> Result<ContainerStatus> {
+    let late = format!("it did not start within {patience:?}");
+    let mut if_late = Error::timeout(&late);
     let watching = slot.watch(pod, |pod| {
         match pod.map_or_else(deleted, |pod| judge(pod, waits_for_capacity)) {
-            Verdict::Running => Some(Ok(())),
-            Verdict::Stuck(error) => Some(Err(error)),
-            Verdict::Starting(reason) => {
-                hindrance = reason;
-                None
-            }
+            Verdict::Running(container) => return Some(Ok(*container)),
+            Verdict::Stuck(error) => return Some(Err(error)),
+            Verdict::Starting(reason) => if_late = Error::timeout(reason).within(&late),
+            Verdict::Failing(error) => if_late = error.within(&late),
         }
+        None
     });
-    let verdict = match tokio::time::timeout(patience, watching).await {
-        Ok(verdict) => verdict?,
-        Err(_) => {
-            Err(Error::timeout(format_args!("it did not start within {patience:?}: {hindrance}")))
-        }
-    };
+    let verdict = tokio::time::timeout(patience, watching).await.unwrap_or(Ok(Err(if_late)))?;
     verdict
         .map_err(|error| error.with_certainty(Certainty::Known).within(format_args!("Pod {slot}")))
+}
+
+/// How a container that has been restarted last ended.
+pub(super) fn last_ending(container: &ContainerStatus) -> Option<String> {
+    let end = container.last_state.as_ref()?.terminated.as_ref()?;
+    Some(match end.reason.as_deref() {
+        Some("OOMKilled") => "ran out of memory (OOMKilled)".into(),
+        _ => format!("ended with {} ({})", end.exit_code, said(&end.reason, &end.message)),
+    })
 }
 
 fn deleted() -> Verdict {
@@ -90,41 +117,40 @@ fn judge(pod: &Pod, waits_for_capacity: bool) -> Verdict {
         .flatten()
         .filter(|container| container.name == CONTAINER);
     let mut hindrance = "no node has started it".to_owned();
-    for ContainerStatus { name, state, last_state, .. } in
-        status.init_container_statuses.into_iter().flatten().chain(main)
-    {
-        let state = state.unwrap_or_default();
+    for container in status.init_container_statuses.into_iter().flatten().chain(main) {
+        let state = container.state.clone().unwrap_or_default();
         let Some(waiting) = state.waiting else {
-            if name == CONTAINER && state.running.is_some() {
-                return Verdict::Running;
+            if container.name == CONTAINER && state.running.is_some() {
+                return Verdict::Running(container.into());
             }
             continue;
         };
         hindrance = said(&waiting.reason, &waiting.message);
-        match waiting.reason.as_deref().unwrap_or_default() {
-            "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => {
-                return stuck(Category::Missing, "provider_image_unavailable", hindrance);
+        hindrance.extend(last_ending(&container).map(|ending| format!("; it last {ending}")));
+        let says =
+            |words: &[&str]| words.iter().any(|word| hindrance.to_lowercase().contains(word));
+        let unavailable =
+            || Error::new(Category::Missing, "provider_image_unavailable", &hindrance);
+        let failed = || Error::new(Category::ProviderFailure, "provider_target_failed", &hindrance);
+        return match waiting.reason.as_deref().unwrap_or_default() {
+            "ErrImageNeverPull" | "InvalidImageName" => Verdict::Stuck(unavailable()),
+            "ErrImagePull" | "ImagePullBackOff" if says(&HOPELESS_PULLS) => {
+                Verdict::Stuck(unavailable())
+            }
+            "ErrImagePull" | "ImagePullBackOff" => Verdict::Failing(unavailable()),
+            // A Secret or a ConfigMap may be on its way.
+            "CreateContainerConfigError" if !says(&["runasnonroot"]) => Verdict::Failing(failed()),
+            "CrashLoopBackOff" | "CreateContainerError" | "RunContainerError"
+                if says(&PASSING_STARTS) =>
+            {
+                Verdict::Failing(failed())
             }
             "CrashLoopBackOff"
             | "CreateContainerConfigError"
             | "CreateContainerError"
-            | "RunContainerError" => {
-                let last = last_state.and_then(|last| last.terminated);
-                let last = last.map(|end| {
-                    format!(
-                        "; it last ended with {} ({})",
-                        end.exit_code,
-                        said(&end.reason, &end.message)
-                    )
-                });
-                return stuck(
-                    Category::ProviderFailure,
-                    "provider_target_failed",
-                    hindrance + &last.unwrap_or_default(),
-                );
-            }
-            _ => {}
-        }
+            | "RunContainerError" => Verdict::Stuck(failed()),
+            _ => continue,
+        };
     }
     Verdict::Starting(hindrance)
 }
