@@ -38,14 +38,14 @@ pub(crate) fn docker(arguments: &[&str]) -> String {
     String::from_utf8(output.stdout).unwrap().trim().into()
 }
 
-/// `/bin` and nothing else: no libc, no `/tmp`, no `/etc/passwd`.
-pub(crate) fn layer() -> Vec<u8> {
+/// `/bin` and nothing else: no libc, no `/tmp`, no `/etc/passwd`. `mark` names one more link.
+pub(crate) fn layer(mark: &str) -> Vec<u8> {
     let mut archive = tar::Builder::new(Vec::new());
     archive.append_dir("bin", "/usr/bin").unwrap();
     archive.append_path_with_name(BUSYBOX, "bin/busybox").unwrap();
     let applets =
         String::from_utf8(Command::new(BUSYBOX).arg("--list").output().unwrap().stdout).unwrap();
-    for applet in applets.lines().filter(|&applet| applet != "busybox") {
+    for applet in applets.lines().filter(|&applet| applet != "busybox").chain([mark]) {
         let mut link = tar::Header::new_gnu();
         link.set_entry_type(tar::EntryType::Symlink);
         link.set_size(0);
@@ -62,7 +62,7 @@ fn import(name: &str) {
         .stdout(Stdio::null())
         .spawn()
         .unwrap();
-    import.stdin.take().unwrap().write_all(&layer()).unwrap();
+    import.stdin.take().unwrap().write_all(&layer("local")).unwrap();
     assert!(import.wait().unwrap().success());
 }
 
@@ -92,22 +92,30 @@ pub(crate) fn remove_containers(environment_id: &str) {
 /// Cuts a connection when the engine sends a chosen text, which is then not passed on.
 pub(crate) struct Relay {
     pub(crate) host: String,
-    cut_at: Arc<Mutex<Option<&'static str>>>,
+    watch: Arc<Watch>,
+}
+
+#[derive(Default)]
+struct Watch {
+    cut_at: Mutex<Option<&'static str>>,
+    awaited: Mutex<Option<&'static str>>,
+    cut_all: tokio::sync::Notify,
 }
 
 impl Relay {
     pub(crate) async fn start() -> Self {
-        let ((listener, address), cut_at) = (listen().await, Arc::new(Mutex::new(None)));
-        let relay = Self { host: format!("tcp://{address}"), cut_at: cut_at.clone() };
+        let (listener, address) = listen().await;
+        let watch = Arc::<Watch>::default();
+        let relay = Self { host: format!("tcp://{address}"), watch: watch.clone() };
         tokio::spawn(async move {
             while let Ok((near, _)) = listener.accept().await {
-                tokio::spawn(Self::join(near, cut_at.clone()));
+                tokio::spawn(Self::join(near, watch.clone()));
             }
         });
         relay
     }
 
-    async fn join(mut near: TcpStream, cut_at: Arc<Mutex<Option<&'static str>>>) {
+    async fn join(mut near: TcpStream, watch: Arc<Watch>) {
         let socket = std::env::var("DOCKER_HOST").unwrap_or("unix:///var/run/docker.sock".into());
         let mut far = UnixStream::connect(socket.trim_start_matches("unix://")).await.unwrap();
         near.set_nodelay(true).unwrap();
@@ -118,7 +126,8 @@ impl Relay {
                 let is_in = |text: &mut &str| {
                     piece[..len].windows(text.len()).any(|found| found == text.as_bytes())
                 };
-                if cut_at.lock().take_if(is_in).is_some()
+                watch.awaited.lock().take_if(is_in);
+                if watch.cut_at.lock().take_if(is_in).is_some()
                     || near_out.write_all(&piece[..len]).await.is_err()
                 {
                     return;
@@ -128,14 +137,24 @@ impl Relay {
         tokio::select! {
             _ = tokio::io::copy(&mut near_in, &mut far_out) => {}
             () = replies => {}
+            () = watch.cut_all.notified() => {}
         }
     }
 
     pub(crate) fn cut_at(&self, text: &'static str) {
-        *self.cut_at.lock() = Some(text);
+        *self.watch.cut_at.lock() = Some(text);
     }
 
     pub(crate) fn has_cut(&self) -> bool {
-        self.cut_at.lock().is_none()
+        self.watch.cut_at.lock().is_none()
+    }
+
+    pub(crate) fn cut_all(&self) {
+        self.watch.cut_all.notify_waiters();
+    }
+
+    pub(crate) async fn until_it_passes(&self, text: &'static str) {
+        *self.watch.awaited.lock() = Some(text);
+        crate::rig::until(|| self.watch.awaited.lock().is_none()).await;
     }
 }

@@ -3,6 +3,7 @@
 mod checkouts;
 mod deployment;
 pub(crate) mod engine;
+mod reaching;
 mod throwaway;
 
 use std::sync::Arc;
@@ -14,29 +15,33 @@ use serde_json::json;
 
 use self::engine::{Relay, containers, docker};
 use crate::rig::*;
-use crate::stand_in::registry;
+use crate::stand_in::registry::{self, Quirk};
 use crate::{Suite, cases};
 
 pub(crate) fn add(suite: &mut Suite) {
     checkouts::add(suite);
     deployment::add(suite);
+    reaching::add(suite);
     throwaway::add(suite);
     cases!(suite, [Kind::Docker] =>
-        a_container_of_the_first_release_keeps_its_daemon_and_takes_more,
-        the_spec_shapes_the_container,
-        the_init_script_runs_once_for_two_hosts,
-        the_init_script_outlives_a_host_that_leaves,
-        a_failed_init_script_is_never_passed_over,
-        the_guest_records_how_an_unwatched_init_script_ended,
-        a_committed_image_carries_no_marks,
-        a_container_killed_in_mid_command_is_an_unknown_outcome,
-        a_cut_stream_neither_loses_nor_repeats_a_command,
-        a_lost_create_reply_makes_one_container,
-        a_foreign_container_under_our_name_is_left_alone,
-        a_missing_image_is_pulled,
-        at_its_pids_limit_a_read_names_the_limit,
-        what_cannot_work_is_refused_before_anything_is_made,
-    );
+            a_container_of_the_first_release_keeps_its_daemon_and_takes_more,
+            the_spec_shapes_the_container,
+    the_engines_own_settings_can_be_given,
+    an_images_variables_stay_and_its_health_check_goes,
+    a_pause_loses_no_session,
+            the_init_script_runs_once_for_two_hosts,
+            the_init_script_outlives_a_host_that_leaves,
+            a_failed_init_script_is_never_passed_over,
+            the_guest_records_how_an_unwatched_init_script_ended,
+            a_committed_image_carries_no_marks,
+            a_container_killed_in_mid_command_is_an_unknown_outcome,
+            a_cut_stream_neither_loses_nor_repeats_a_command,
+            a_lost_create_reply_makes_one_container,
+            a_foreign_container_under_our_name_is_left_alone,
+            a_missing_image_is_pulled,
+            at_its_pids_limit_a_read_names_the_limit,
+            what_cannot_work_is_refused_before_anything_is_made,
+        );
 }
 
 fn name(rig: &Rig) -> String {
@@ -223,7 +228,7 @@ async fn a_foreign_container_under_our_name_is_left_alone(rig: &mut Rig) {
 async fn a_missing_image_is_pulled(rig: &mut Rig) {
     let own = docker(&["version", "-f", "{{.Server.Arch}}"]);
     let address =
-        registry::serve_image("eiptest/pulled", &own, engine::layer(), &rig.options.environment_id)
+        registry::serve_image("eiptest/pulled", &own, Quirk::None, &rig.options.environment_id)
             .await;
     rig.configuration["image"] = format!("{address}/eiptest/absent").into();
     let error = rig.refusal().await;
@@ -253,13 +258,9 @@ async fn what_cannot_work_is_refused_before_anything_is_made(rig: &mut Rig) {
         "{error}"
     );
 
-    let address = registry::serve_image(
-        "eiptest/foreign",
-        "s390x",
-        engine::layer(),
-        &rig.options.environment_id,
-    )
-    .await;
+    let address =
+        registry::serve_image("eiptest/foreign", "s390x", Quirk::None, &rig.options.environment_id)
+            .await;
     let foreign = format!("{address}/eiptest/foreign");
     rig.configuration = json!({ "image": foreign });
     let error = rig.refusal().await.to_string();
@@ -291,4 +292,68 @@ async fn at_its_pids_limit_a_read_names_the_limit(rig: &mut Rig) {
     assert!(refusal.to_string().contains("pids_limit"), "{refusal}");
     docker(&["update", "--pids-limit", "40", &name(rig)]);
     assert_eq!(session.read("note").await.unwrap(), b"there");
+}
+
+async fn the_engines_own_settings_can_be_given(rig: &mut Rig) {
+    let volume = rig.options.environment_id.clone();
+    rig.configuration = json!({
+        "image": engine::image(),
+        "platform": format!("linux/{}", docker(&["version", "-f", "{{.Server.Arch}}"])),
+        "network": "none",
+        "runtime": "runc",
+        "shared_memory_gb": 0.268_435_456,
+        "volumes": [{ "name": volume, "target": "/data" }],
+        "pids_limit": 64,
+        "host_config": { "PidsLimit": 99, "Ulimits": [{ "Name": "core", "Soft": 0, "Hard": 0 }] },
+    });
+    let script = "echo kept > /data/note; ulimit -Hc; df -m /dev/shm | awk 'END { print $2 }'";
+    assert_eq!(sh(rig.enter().await.session(), script).await, "0\n256\n");
+    let format = "{{with .HostConfig}}{{.PidsLimit}} {{.NetworkMode}} {{.Runtime}}{{end}}";
+    assert_eq!(docker(&["inspect", "-f", format, &name(rig)]), "99 none runc");
+    rig.environment().destroy().await.unwrap();
+    let kept = sh(rig.enter().await.session(), "cat /data/note").await;
+    rig.environment().destroy().await.unwrap();
+    docker(&["volume", "rm", &volume]);
+    assert_eq!(kept, "kept\n");
+
+    // This engine has no GPU, so the request shows in the container that fails to start.
+    rig.configuration = json!({ "image": engine::image(), "gpus": "all" });
+    _ = rig.environment().enter().await;
+    let format = "{{range .HostConfig.DeviceRequests}}{{.Count}} {{.Capabilities}}{{end}}";
+    assert_eq!(docker(&["inspect", "-f", format, &name(rig)]), "-1 [[gpu]]");
+}
+
+async fn an_images_variables_stay_and_its_health_check_goes(rig: &mut Rig) {
+    let source = format!("{}-source", name(rig));
+    let variables = ["-eOTEL_SERVICE_NAME=shop", "-ediscovery.type=single-node"];
+    docker(
+        &[
+            &["create", "--name", &source, "--health-cmd=false"],
+            &variables[..],
+            &[engine::image(), "true"],
+        ]
+        .concat(),
+    );
+    let image = docker(&["commit", &source]);
+    rig.configuration["image"] = image.clone().into();
+    let listed = rig.enter().await.session().command("env").output().await.unwrap().stdout;
+    let health = docker(&["inspect", "-f", "{{json .State.Health}}", &name(rig)]);
+    engine::remove_containers(&rig.options.environment_id);
+    docker(&["rmi", &image]);
+    let listed = String::from_utf8(listed).unwrap();
+    assert!(variables.iter().all(|variable| listed.contains(&variable[2..])), "{listed}");
+    assert_eq!(health, "null");
+}
+
+async fn a_pause_loses_no_session(rig: &mut Rig) {
+    let relay = through_a_relay(rig).await;
+    let entered = rig.enter().await;
+    docker(&["pause", &name(rig)]);
+    // The client gives its stream up, as it does after a long silence, and is refused another.
+    relay.cut_all();
+    let waking = async {
+        relay.until_it_passes("is paused").await;
+        docker(&["unpause", &name(rig)]);
+    };
+    assert_eq!(tokio::join!(sh(entered.session(), "echo awake"), waking).0, "awake\n");
 }

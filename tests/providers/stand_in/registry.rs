@@ -1,20 +1,66 @@
 //! An image registry with one image, for a real engine to pull.
 
 use axum::Router;
+use axum::body::Body;
+use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use base64::prelude::*;
+use futures_util::{StreamExt, stream};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::rig::{listen, serve};
 
+/// The password of the user `reader`.
+pub(crate) const PASSWORD: &str = "hunter2";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Quirk {
+    None,
+    NeedsLogin,
+    /// The layer stops halfway.
+    Stalls,
+}
+
+async fn behave(State(quirk): State<Quirk>, request: Request, next: Next) -> Response {
+    let login = format!("Basic {}", BASE64_STANDARD.encode(format!("reader:{PASSWORD}")));
+    if quirk == Quirk::NeedsLogin
+        && request.headers().get(header::AUTHORIZATION).is_none_or(|given| *given != *login)
+    {
+        let challenge = [
+            (header::WWW_AUTHENTICATE, "Basic realm=test"),
+            (header::CONTENT_TYPE, "application/json"),
+        ];
+        let errors =
+            json!({ "errors": [{ "code": "UNAUTHORIZED", "message": "authentication required" }] });
+        return (StatusCode::UNAUTHORIZED, challenge, errors.to_string()).into_response();
+    }
+    let (head, body) = next.run(request).await.into_parts();
+    let bytes = axum::body::to_bytes(body, usize::MAX).await.unwrap();
+    if quirk != Quirk::Stalls || bytes.len() < 100_000 {
+        return (head, bytes).into_response();
+    }
+    let half = stream::iter([std::io::Result::Ok(bytes.slice(..bytes.len() / 2))]);
+    (
+        head,
+        [(header::CONTENT_LENGTH, bytes.len())],
+        Body::from_stream(half.chain(stream::pending())),
+    )
+        .into_response()
+}
+
 /// `label` makes the image differ from every other. Gives the registry's address.
 pub(crate) async fn serve_image(
     name: &str,
     architecture: &str,
-    layer: Vec<u8>,
+    quirk: Quirk,
     label: &str,
 ) -> String {
+    // A layer that the engine has already would not be fetched.
+    let layer = crate::docker::engine::layer(label);
     const MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
     let digest = |bytes: &[u8]| format!("sha256:{:x}", Sha256::digest(bytes));
 
@@ -52,7 +98,8 @@ pub(crate) async fn serve_image(
             StatusCode::NOT_FOUND,
             [(header::CONTENT_TYPE, "application/json")],
             unknown,
-        )),
+        ))
+        .layer(from_fn_with_state(quirk, behave)),
     );
     address
 }
