@@ -5,10 +5,12 @@
 //! Kubernetes only under `tests/cluster`.
 
 mod behaviour;
+mod busy_cluster;
 mod command_line;
 mod contract;
 mod docker;
 mod e2b;
+mod fleet;
 mod kubernetes;
 mod local;
 mod manual;
@@ -66,6 +68,7 @@ fn main() -> std::process::ExitCode {
         docker::add,
         e2b::add,
         command_line::add,
+        fleet::add,
         named::add,
         origin::add,
         trust::add,
@@ -74,6 +77,7 @@ fn main() -> std::process::ExitCode {
         ssh::add,
         space::add,
         kubernetes::add,
+        busy_cluster::add,
     ] {
         add(&mut suite);
     }
