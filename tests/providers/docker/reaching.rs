@@ -7,30 +7,32 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::engine::{Relay, containers, docker};
+use crate::Suite;
 use crate::command_line::{fails, ok};
 use crate::rig::*;
 use crate::stand_in::registry::{self, PASSWORD, Quirk};
-use crate::{Suite, cases};
 
 /// Gives a script a `docker` folder of its own.
 const OWN: &str =
     "export DOCKER_CONFIG=$PWD/docker; unset DOCKER_HOST DOCKER_CONTEXT; mkdir -p docker;";
 
 pub(super) fn add(suite: &mut Suite) {
-    cases!(suite, [Kind::Docker] =>
-        a_context_chooses_the_engine_and_strands_no_container,
-        a_pull_uses_the_login_or_its_helper,
-        a_pull_that_stalls_shows_its_progress_and_ends,
-        containers_get_the_proxies_of_the_clients_config,
-    );
-    suite.add(
-        "an_engine_is_reached_by_ssh",
-        Kind::Docker,
-        crate::ssh::is_available(),
-        an_engine_is_reached_by_ssh,
-    );
+    // These drop `DOCKER_HOST`, and the usual engine would look for the image on the internet.
+    let is_usual = std::env::var_os("DOCKER_HOST").is_none();
     let has_nginx = std::path::Path::new("/usr/sbin/nginx").exists();
-    suite.add("an_engine_is_reached_by_tls", Kind::Docker, has_nginx, an_engine_is_reached_by_tls);
+    macro_rules! add {
+        ($($case:ident if $can_run:expr,)*) => {
+            $(suite.add(stringify!($case), Kind::Docker, is_usual && $can_run, $case);)*
+        };
+    }
+    add! {
+        a_context_chooses_the_engine_and_strands_no_container if true,
+        a_pull_uses_the_login_or_its_helper if true,
+        a_pull_that_stalls_shows_its_progress_and_ends if true,
+        containers_get_the_proxies_of_the_clients_config if true,
+        an_engine_is_reached_by_ssh if crate::ssh::is_available(),
+        an_engine_is_reached_by_tls if has_nginx,
+    }
 }
 
 async fn a_context_chooses_the_engine_and_strands_no_container(rig: &mut Rig) {
