@@ -17,7 +17,7 @@ pub(crate) async fn create(store: &Store, connection: &Connection, args: Create)
     );
     let container = connection.container(image);
     let mut recipe = match &*args.provider.to_lowercase() {
-        "docker" => Recipe::container(&container)?,
+        "docker" => Recipe::new(container.spec()?),
         key => {
             ensure!(
                 container.mounts.is_empty() && !container.uses_entrypoint,

@@ -59,6 +59,7 @@ mod remote;
 mod settings;
 mod site;
 mod ssh;
+mod status;
 mod store;
 mod target;
 #[cfg(any(feature = "e2b", feature = "space"))]
@@ -74,8 +75,9 @@ pub use error::{Category, Certainty, Error, Recovery, Result};
 #[cfg(feature = "modules")]
 pub use module::Module;
 pub use options::{Options, Progress, StateCell};
-pub use provider::{Arrival, Connection, Place, Provider, Role, Status};
+pub use provider::{Arrival, Connection, Place, Provider, Role};
 pub use site::{Found, Selection, Site};
+pub use status::Status;
 pub use store::{
     Access, Definition, Download, Inventory, Named, Operator, Overrides, Recipe, Store,
 };

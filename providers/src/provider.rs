@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, Options, Result, Site, Spec};
+use crate::{Error, Options, Result, Site, Spec, Status};
 
 /// A kind of place. None of its methods does I/O.
 pub trait Provider: Send + Sync + 'static {
@@ -95,19 +95,6 @@ pub trait Place: Send + Sync + 'static {
     }
 }
 
-/// How a target is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Status {
-    /// It can be entered at once.
-    Running,
-    /// It exists, and entering starts it.
-    Stopped,
-    /// It does not exist.
-    Absent,
-}
-
 /// How an entry came by its target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -121,12 +108,6 @@ pub enum Arrival {
     Created,
     /// The one in the state was gone, with all that it held, or a Pod's container has restarted.
     Replaced,
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 /// An open Session, and what closing it involves.

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::states::make_folder_of;
 use super::{Access, Store, key};
 use crate::envelope::is_name;
-use crate::{Entered, Error, Image, Result, Spec};
+use crate::{Entered, Error, Result, Spec};
 
 const HEADER: &str =
     "# This file goes with its target. To keep it, move it to the folder of your manifests.\n";
@@ -33,11 +33,6 @@ impl Recipe {
     /// With no label and no limit.
     pub fn new(spec: Spec) -> Self {
         Self { spec, labels: BTreeMap::new(), ttl: None, idle_limit: None }
-    }
-
-    /// A container that is set up as `docker:IMAGE` is.
-    pub fn container(image: &Image) -> Result<Self> {
-        Spec::new("docker", image.configuration()?).map(Self::new)
     }
 
     fn manifest(&self) -> Result<String> {

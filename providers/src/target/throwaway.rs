@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::local::real;
 use crate::settings::GIB;
@@ -38,13 +38,14 @@ impl Image {
         if is_taken { Path::new("/workspace/project") } else { folder }
     }
 
-    pub(crate) fn configuration(&self) -> Result<Value> {
+    /// A container that is set up as `docker:IMAGE` is.
+    pub fn spec(&self) -> Result<Spec> {
         let mounts =
             self.mounts.iter().map(|text| mount(text).map_err(|error| error.within("--mount")));
         let mounts = mounts.collect::<Result<Vec<_>>>()?;
         let start = mounts.iter().find(|mount| mount.source.is_dir()).map(|mount| &mount.target);
         let unguarded = self.unguarded.iter().map(|path| real(path)).collect::<Result<Vec<_>>>()?;
-        Ok(json!({
+        let configuration = json!({
             "image": self.name,
             "max_output_bytes_per_stream": GIB,
             "max_spool_bytes": 2 * GIB,
@@ -56,7 +57,8 @@ impl Image {
             "checkout": !mounts.is_empty(),
             "unguarded": unguarded,
             "mounts": mounts,
-        }))
+        });
+        Spec::new("docker", configuration)
     }
 }
 
@@ -114,12 +116,12 @@ enum Container {
 
 impl Throwaway {
     pub(super) fn new(image: &Image) -> Result<Self> {
-        let configuration = image.configuration()?;
+        let spec = image.spec()?;
         let mut options = Options::new(format!("eip-{}", crate::random_name()));
         // As long as a Session waits for its host.
         options.throw_away_after(Duration::from_secs(30));
         let container = Arc::new(Container::NeverAskedFor.into());
-        Ok(Self { spec: Spec::new("docker", configuration)?, options, container })
+        Ok(Self { spec, options, container })
     }
 
     /// A later call enters the same container if that is still there, and makes another if not.
