@@ -25,7 +25,7 @@ pub(crate) fn add(suite: &mut Suite) {
         a_manifest_is_taken_as_people_write_it,
     );
     cases!(suite, [Kind::Http] => a_url_stands_in_for_any_provider);
-    cases!(suite, [Kind::Docker] => another_image_gets_its_own_container, a_target_that_another_program_replaced_has_lost_its_files, destroying_without_a_state_finds_it_or_says_so);
+    cases!(suite, [Kind::Docker] => another_image_gets_its_own_container, a_target_that_another_program_replaced_has_lost_its_files, destroying_without_a_state_finds_it_or_says_so, a_name_that_may_mean_another_target_destroys_nothing);
 }
 
 pub(crate) fn put(rig: &Rig, path: &str, text: &str) {
@@ -305,4 +305,18 @@ async fn destroying_without_a_state_finds_it_or_says_so(rig: &mut Rig) {
     assert!(engine::containers(&rig.options.environment_id).is_empty());
     let (code, _, said) = shell(rig, "eip env destroy -y $N").await;
     assert!(code == 0 && said.contains("no target was found"), "{said}");
+}
+
+async fn a_name_that_may_mean_another_target_destroys_nothing(rig: &mut Rig) {
+    let namesake = format!("work/.eip/environments/{}.toml", rig.options.environment_id);
+    ok(rig, "eip run -- touch kept").await;
+    put(rig, &namesake, TWO_LINES);
+    for step in ["destroy $N --yes", "stop $N"] {
+        fails(rig, &format!("eip env {step}"), "is defined by both").await;
+    }
+    // The name now means the project's broken manifest, and the state is not that one's.
+    put(rig, &namesake, "provider = ");
+    let destroy = "rm $XDG_CONFIG_HOME/eip/environments/$N.json; eip env destroy $N --yes";
+    fails(rig, destroy, "it is not TOML").await;
+    assert_eq!(ok(rig, "rm -r .eip; eip ls").await, "kept\n");
 }

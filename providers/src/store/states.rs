@@ -101,8 +101,14 @@ impl Store {
 
     /// Like [`Store::find`], for stopping and destroying. A container or a sandbox needs only its state
     /// for those, so they go on working when the manifest is gone, broken, untrusted or of another
-    /// provider.
+    /// provider. A name that two manifests have is refused.
     pub fn find_by_state(&self, name: &str, overrides: &Overrides) -> Result<Definition> {
+        let mut namesakes = self.entries();
+        namesakes.retain(|entry| key(&entry.name) == key(name));
+        let has_manifest = !namesakes.is_empty();
+        if has_manifest {
+            super::only(&namesakes)?;
+        }
         let found = self.find(name).map(|found| found.with(overrides));
         if let Ok(found) = &found
             && self.is_trusted(found)?
@@ -114,7 +120,7 @@ impl Store {
         }
         for shelf in self.shelves().iter().filter(|_| crate::envelope::is_name(name)) {
             let entry = shelf.entries().find(|entry| key(&entry.name) == key(name));
-            if entry.is_none() && found.is_ok() {
+            if entry.is_none() && has_manifest {
                 // A state here is that of another environment, whose manifest has been deleted.
                 continue;
             }
