@@ -37,7 +37,7 @@ use eip_providers::Target;
 use envd_client::Session;
 use futures_util::FutureExt;
 
-use self::args::{Action, Args, Connection, Subcommand, Tools};
+use self::args::{Action, Args, Connection, Env, Subcommand, Tools};
 use self::signals::Signals;
 
 /// `eip` itself failed. `run` uses a code that programs seldom do, as `env` and `timeout` do.
@@ -68,10 +68,20 @@ fn main() -> ExitCode {
     };
     let is_local = connection.on == "local"
         && matches!(subcommand, Subcommand::Action(_) | Subcommand::Doctor);
+    // `EIP_TARGET` may be set for other commands, so only the flag counts.
+    let names_one = given.value_source("on") == Some(ValueSource::CommandLine)
+        || connection.image.is_some()
+        || connection.url.is_some();
     let result = match subcommand {
         _ if (connection.sandbox || connection.no_network) && !is_local => Err(anyhow::anyhow!(
             "--sandbox and --no-network are for `--on local`; another target has its own boundary"
         )),
+        Subcommand::Env(Env::Prune { .. } | Env::List { all: true, .. }) if names_one => {
+            Err(anyhow::anyhow!(
+                "--on, --image and --url do not narrow `eip env prune` or `eip env list --all`; choose with --label, \
+                 --older-than or --provider, or remove one environment with `eip env destroy`"
+            ))
+        }
         Subcommand::Action(Action::Mcp(_)) if !is_chosen => {
             mcp::CHOICES.lines().for_each(output::show);
             Ok(FAILED)

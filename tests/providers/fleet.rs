@@ -18,6 +18,7 @@ pub(crate) fn add(suite: &mut Suite) {
     cases!(suite, [Kind::Docker] =>
         create_needs_no_file_and_its_name_goes_with_it,
         prune_takes_every_match_and_nothing_foreign,
+        prune_refuses_a_flag_that_would_not_narrow_it,
         prune_leaves_nothing_of_a_host_that_was_killed,
         a_container_stops_at_its_ttl_or_when_idle,
         a_resumed_container_loses_its_old_daemons_whoever_its_user,
@@ -82,6 +83,17 @@ async fn prune_takes_every_match_and_nothing_foreign(rig: &mut Rig) {
     assert!(
         ok(rig, "eip env prune --label test=$N --any-owner --yes").await.starts_with("removed")
     );
+}
+
+async fn prune_refuses_a_flag_that_would_not_narrow_it(rig: &mut Rig) {
+    ok(rig, &create("$N-a")).await;
+    for flag in ["--on $N", "--image other", "--url http://127.0.0.1:1"] {
+        for step in ["prune --yes", "list --all"] {
+            fails(rig, &format!("eip {flag} env {step} --label test=$N"), "do not narrow").await;
+            fails(rig, &format!("eip env {step} --label test=$N {flag}"), "do not narrow").await;
+        }
+    }
+    assert_eq!(containers(&rig.options.environment_id).len(), 1);
 }
 
 async fn prune_leaves_nothing_of_a_host_that_was_killed(rig: &mut Rig) {
