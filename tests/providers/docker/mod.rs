@@ -41,6 +41,7 @@ pub(crate) fn add(suite: &mut Suite) {
             a_missing_image_is_pulled,
             at_its_pids_limit_a_read_names_the_limit,
             what_cannot_work_is_refused_before_anything_is_made,
+            a_restart_policy_cannot_undo_a_ttl,
         );
 }
 
@@ -356,4 +357,14 @@ async fn a_pause_loses_no_session(rig: &mut Rig) {
         docker(&["unpause", &name(rig)]);
     };
     assert_eq!(tokio::join!(sh(entered.session(), "echo awake"), waking).0, "awake\n");
+}
+
+async fn a_restart_policy_cannot_undo_a_ttl(rig: &mut Rig) {
+    rig.configuration["host_config"] = json!({ "RestartPolicy": { "Name": "always" } });
+    rig.options.ttl = Some(std::time::Duration::from_secs(600));
+    let error = rig.refusal().await.to_string();
+    assert!(error.contains("RestartPolicy`: would start the container again"), "{error}");
+    assert!(containers(&rig.options.environment_id).is_empty());
+    rig.options.ttl = None;
+    rig.enter().await.close().await.unwrap();
 }

@@ -1,6 +1,8 @@
 //! What the engine is asked to create.
 
-use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig};
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, RestartPolicyNameEnum as Restart,
+};
 use serde_json::{Value, json};
 
 use super::checkouts::Checkouts;
@@ -18,6 +20,20 @@ const RESERVED: [(&str, &str); 3] = [
 ];
 
 impl Managed {
+    /// Only creating needs this, so a container that exists can still be stopped and destroyed.
+    pub(super) fn check_that_it_can_end(&self) -> Result<()> {
+        let options = &self.claim.options;
+        let ends = options.ttl.is_some() || options.idle_limit.is_some() || options.lease.is_some();
+        let policy = host_config(&self.config, None)?.restart_policy.and_then(|it| it.name);
+        // A container that reaches its limit exits with 0, which `on-failure` leaves alone.
+        let restarts = matches!(policy, Some(Restart::ALWAYS | Restart::UNLESS_STOPPED));
+        settings::require(
+            !(ends && restarts),
+            "host_config.RestartPolicy",
+            "would start the container again after its ttl, its idle limit or its end as a throw-away; leave out one of them",
+        )
+    }
+
     pub(super) fn blueprint(
         &self,
         engine: &Engine,
@@ -86,6 +102,16 @@ pub(super) fn host_config(config: &Config, checkouts: Option<&Checkouts>) -> Res
     let refuse = |why| Error::spec(format_args!("`configuration.host_config`: {why}"));
     let taken: HostConfig =
         serde_json::from_value(fields.clone()).map_err(|why| refuse(why.to_string()))?;
+    settings::require(
+        !config.disable_network || taken.network_mode.as_deref() == Some("none"),
+        "host_config.NetworkMode",
+        "would undo `disable_network`; leave out one of them",
+    )?;
+    settings::require(
+        taken.readonly_rootfs != Some(true),
+        "host_config.ReadonlyRootfs",
+        "the daemon is copied into the container, and writes there; leave it out, and give a `user` other than root",
+    )?;
     // The engine passes over a key that it does not know, and that may have been a restriction.
     match unknown_key(&fields, &json!(taken)) {
         Some(key) => {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::num::NonZeroU64;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use bollard::models::ImageConfig;
 use schemars::JsonSchema;
@@ -128,6 +128,25 @@ fn yes() -> bool {
     true
 }
 
+fn plain_target(field: &str, text: &str) -> Result<PathBuf> {
+    let target: PathBuf = Path::new(text).components().collect();
+    let is_plain =
+        target.is_absolute() && !target.components().any(|part| part == Component::ParentDir);
+    require(is_plain && !text.contains('\0'), field, "a target must be absolute, without `..`")?;
+    Ok(target)
+}
+
+/// Whether the daemon can be built for it, and it is spelled as an image's manifest spells it.
+fn is_platform(text: &str) -> bool {
+    let is_variant = |part: &str| {
+        !part.is_empty() && part.bytes().all(|it| it.is_ascii_alphanumeric() || b"._".contains(&it))
+    };
+    let mut parts = text.splitn(3, '/');
+    parts.next() == Some("linux")
+        && matches!(parts.next(), Some("amd64" | "arm64" | "riscv64"))
+        && parts.all(is_variant)
+}
+
 impl Default for Config {
     fn default() -> Self {
         let count = |count| NonZeroU64::new(count).expect("a default is positive");
@@ -215,6 +234,11 @@ impl Config {
             "image",
             "is not the name of an image",
         )?;
+        require(
+            config.platform.as_deref().is_none_or(is_platform),
+            "platform",
+            "must be linux/amd64, linux/arm64 or linux/riscv64, perhaps with a variant such as /v8",
+        )?;
         let mut targets = BTreeSet::new();
         for mount in &mut config.mounts {
             let source = HostPath::try_from(mount.source.clone()).map_err(|why| {
@@ -224,14 +248,7 @@ impl Config {
             if mount.source.starts_with('~') {
                 mount.source = source.to_string_lossy().into();
             }
-            let target: std::path::PathBuf = Path::new(&mount.target).components().collect();
-            let is_plain = target.is_absolute()
-                && !target.components().any(|part| part == Component::ParentDir);
-            require(
-                is_plain && !mount.target.contains('\0'),
-                "mounts",
-                "a target must be absolute, without `..`",
-            )?;
+            let target = plain_target("mounts", &mount.target)?;
             let is_taken = ["/", WORKSPACE, "/tmp"].iter().any(|taken| target == Path::new(taken))
                 || ["/tmp/a13n", HOME].iter().any(|taken| target.starts_with(taken));
             require(
@@ -254,9 +271,10 @@ impl Config {
                 "volumes",
                 "a name must be letters, digits, `.`, `_` and `-`",
             )?;
-            let target = Path::new(target);
-            let is_free =
-                target.is_absolute() && !target.starts_with(HOME) && targets.insert(target.into());
+            let target = plain_target("volumes", target)?;
+            let is_free = target != Path::new("/")
+                && !target.starts_with(HOME)
+                && targets.insert(target.clone());
             require(
                 is_free,
                 "volumes",
@@ -462,8 +480,15 @@ mod tests {
     }
 
     #[test]
+    fn what_undoes_nothing_is_taken() {
+        let host_config = json!({ "NetworkMode": "none", "ReadonlyRootfs": false });
+        read(json!({ "platform": "linux/arm64/v8", "disable_network": true, "host_config": host_config })).unwrap();
+    }
+
+    #[test]
     fn a_refusal_names_the_field() {
         let mount = |target| json!({ "mounts": [{ "source": "/opt", "target": target }] });
+        let volume = |target| json!({ "volumes": [{ "name": "data", "target": target }] });
         for (configuration, expected) in [
             (json!({ "imag": "x" }), "`configuration.imag`: unknown; did you mean `image`?"),
             (json!({ "image": "../containers/x" }), "`configuration.image`"),
@@ -482,6 +507,19 @@ mod tests {
             (json!({ "host_config": { "Ulimits": [{ "Nme": "core" }] } }), "has no key `Nme`"),
             (json!({ "host_config": { "Binds": ["/:/host"] } }), "use `mounts`"),
             (json!({ "volumes": [{ "name": "/etc", "target": "/e" }] }), "a name must be"),
+            (volume("/data/../.eip"), "without `..`"),
+            (volume("/"), "that nothing else takes"),
+            (json!({ "platform": "garbage" }), "`configuration.platform`"),
+            (json!({ "platform": "windows/amd64" }), "`configuration.platform`"),
+            (json!({ "platform": "linux/garbage" }), "`configuration.platform`"),
+            (
+                json!({ "disable_network": true, "host_config": { "NetworkMode": "host" } }),
+                "would undo `disable_network`",
+            ),
+            (
+                json!({ "host_config": { "ReadonlyRootfs": true } }),
+                "`configuration.host_config.ReadonlyRootfs`",
+            ),
             (json!({ "execution": "envd_http" }), "`configuration.execution`"),
         ] {
             let error = read(configuration).err().unwrap().to_string();

@@ -305,6 +305,7 @@ impl Managed {
     }
 
     async fn create(&self, engine: &Engine, checkouts: Option<&Checkouts>) -> Result<Container> {
+        self.check_that_it_can_end()?;
         build::run(&self.config, engine, &self.claim.options).await?;
         let image = pull::image(engine, &self.config, &self.claim.options).await?;
         guest::check_architecture(image.architecture.as_deref().unwrap_or_default()).await?;
