@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use eip_providers::{
-    Batch, Category, Connection, Error, Options, Place, Provider, Recovery, Result, Spec, Status,
-    async_trait,
+    Access, Batch, Category, Connection, Error, Options, Place, Provider, Recipe, Recovery, Result,
+    Spec, Status, Store, async_trait,
 };
 use serde_json::{Value, json};
 
@@ -17,6 +17,8 @@ use crate::{Suite, cases};
 pub(crate) fn add(suite: &mut Suite) {
     cases!(suite, [Kind::Docker] =>
         create_needs_no_file_and_its_name_goes_with_it,
+        create_neither_takes_nor_removes_a_container_from_before,
+        a_create_that_fails_removes_the_container_that_it_made,
         prune_takes_every_match_and_nothing_foreign,
         prune_refuses_a_flag_that_would_not_narrow_it,
         prune_leaves_nothing_of_a_host_that_was_killed,
@@ -54,6 +56,28 @@ async fn create_needs_no_file_and_its_name_goes_with_it(rig: &mut Rig) {
     }
     fails(rig, "eip --on $N-a ls", "there is no environment").await;
     assert!(containers(&rig.options.environment_id).is_empty());
+}
+
+async fn create_neither_takes_nor_removes_a_container_from_before(rig: &mut Rig) {
+    let create = create("$N-a");
+    ok(rig, &create).await;
+    let before = containers(&rig.options.environment_id);
+    for flags in ["--entrypoint", "--ttl 1h"] {
+        let script = format!("rm -r ../state; {create} {flags}");
+        fails(rig, &script, "still has a target from before").await;
+        assert_eq!(containers(&rig.options.environment_id), before);
+    }
+    ok(rig, &format!("eip env destroy $N-a --yes; {create}")).await;
+    assert_ne!(containers(&rig.options.environment_id), before);
+}
+
+async fn a_create_that_fails_removes_the_container_that_it_made(rig: &mut Rig) {
+    rig.configuration["init_script"] = "false".into();
+    let store = Store::new(rig.path("config"), rig.path("state"));
+    let name = &rig.options.environment_id;
+    let error = store.create(name, &Recipe::new(rig.spec()), &Access::default()).await.unwrap_err();
+    assert!(error.to_string().contains("init script failed"), "{error}");
+    assert!(containers(name).is_empty() && store.list().is_empty());
 }
 
 async fn prune_takes_every_match_and_nothing_foreign(rig: &mut Rig) {

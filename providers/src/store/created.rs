@@ -10,7 +10,7 @@ use serde_json::json;
 use super::states::make_folder_of;
 use super::{Access, Store, key};
 use crate::envelope::is_name;
-use crate::{Entered, Error, Result, Spec};
+use crate::{Certainty, Entered, Error, Result, Spec, Status};
 
 const HEADER: &str =
     "# This file goes with its target. To keep it, move it to the folder of your manifests.\n";
@@ -49,9 +49,23 @@ impl Recipe {
     }
 }
 
+/// The manifest of a name that has no target of its own. Dropping this removes it.
+struct Reservation(Option<PathBuf>);
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        if let Some(path) = &self.0
+            && let Err(cause) = std::fs::remove_file(path)
+        {
+            tracing::warn!("cannot remove {path:?}: {cause}");
+        }
+    }
+}
+
 impl Store {
     /// Gives a new environment a name, creates its target, and enters it. The name goes when the target
-    /// is destroyed or pruned. If this fails, neither is left.
+    /// is destroyed or pruned. If this fails, neither is left. A target that the name has from before
+    /// is refused, and left alone.
     pub async fn create(&self, name: &str, recipe: &Recipe, access: &Access) -> Result<Entered> {
         if !is_name(name) || key(name) == "local" {
             return Err(Error::spec(
@@ -63,23 +77,35 @@ impl Store {
             (recipe.labels.clone(), recipe.ttl, recipe.idle_limit);
         options.check_for_target(true)?;
         self.catalog.validate(&recipe.spec)?;
-        let path = self.write_manifest(name, &recipe.manifest()?)?;
-        let entering = async { self.named(name, access)?.enter().await };
-        let error = match entering.await {
-            Ok(entered) => return Ok(entered),
-            Err(error) => error,
+        let mut reservation = Reservation(Some(self.write_manifest(name, &recipe.manifest()?)?));
+        let named = self.named(name, access)?;
+        // The turn lasts through the rollback, so whatever appears after the look is this call's.
+        let (mut options, _turn) = named.begin().await?;
+        let _watching = access.watch(&mut options, || {});
+        let patience = options.start_timeout.unwrap_or(Duration::MAX);
+        let environment = named.bind(options)?;
+        let status =
+            tokio::time::timeout(patience, environment.reconcile()).await.unwrap_or_else(|_| {
+                Err(Error::timeout(format_args!("its backend did not answer within {patience:?}")))
+            });
+        // The look has saved the state of what it found, and `destroy` needs no more than that.
+        if status.map_err(|error| error.within(name))? != Status::Absent {
+            return Err(Error::conflict(format_args!(
+                "{name} still has a target from before, which was left alone; choose another name, or remove that \
+                 with its files by `eip env destroy {name}`"
+            )));
+        }
+        // From here on there may be a target, which needs its name even if this call is dropped.
+        let path = reservation.0.take();
+        let error = match environment.connect().await {
+            Ok(connection) => return Ok(environment.entered(connection)),
+            Err(error) => error.within(name),
         };
-        let named = self.named(name, access);
-        let has_target =
-            named.as_ref().is_ok_and(|it| !matches!(self.state(it.definition()), Ok(None)));
-        match named {
-            Ok(named) if has_target || error.certainty() == crate::Certainty::Unknown => {
-                if let Err(cause) = named.destroy().await {
-                    tracing::warn!("{cause}; `eip env destroy {name}` tries again");
-                }
-            }
-            // At worst the name stays, and has no target.
-            _ => _ = std::fs::remove_file(path),
+        let may_exist = environment.state().is_some() || error.certainty() == Certainty::Unknown;
+        if may_exist && let Err(cause) = environment.destroy().await {
+            tracing::warn!("{name}: {cause}; `eip env destroy {name}` tries again");
+        } else {
+            reservation.0 = path;
         }
         Err(error)
     }

@@ -136,7 +136,7 @@ impl Named {
     }
 
     /// What every step starts with.
-    async fn begin(&self) -> Result<(Options, Turn)> {
+    pub(super) async fn begin(&self) -> Result<(Options, Turn)> {
         self.ask_for_trust().await?;
         let mut listening = self.listening.lock().await;
         let beginning = async {
@@ -226,7 +226,7 @@ impl Named {
         Ok(())
     }
 
-    fn bind(&self, options: Options) -> Result<Environment> {
+    pub(super) fn bind(&self, options: Options) -> Result<Environment> {
         let name = &self.definition.name;
         self.store.environment(&self.definition, options).map_err(|error| match error.code() {
             code @ "provider_state_required" => Error::new(
