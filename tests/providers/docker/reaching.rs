@@ -27,6 +27,7 @@ pub(super) fn add(suite: &mut Suite) {
     }
     add! {
         a_context_chooses_the_engine_and_strands_no_container if true,
+        a_broken_config_stops_only_what_needs_it if true,
         a_pull_uses_the_login_or_its_helper if true,
         a_pull_that_stalls_shows_its_progress_and_ends if true,
         containers_get_the_proxies_of_the_clients_config if true,
@@ -67,6 +68,25 @@ async fn a_context_chooses_the_engine_and_strands_no_container(rig: &mut Rig) {
     fails(rig, &format!("{OWN} DOCKER_CONTEXT=absent eip ls"), "no Docker context \"absent\"")
         .await;
     assert_eq!(containers(&rig.options.environment_id).len(), 1);
+}
+
+async fn a_broken_config_stops_only_what_needs_it(rig: &mut Rig) {
+    let broken = format!("{OWN} echo '{{' > docker/config.json;");
+    let file = rig.path("work/docker/config.json").display().to_string();
+    for complaint in [&*file, "mend it, or set DOCKER_HOST"] {
+        fails(rig, &format!("{broken} eip ls"), complaint).await;
+    }
+    let named = format!("{broken} export DOCKER_HOST=unix:///var/run/docker.sock;");
+    let (code, _, warning) = crate::command_line::shell(rig, &format!("{named} eip ls")).await;
+    assert!(code == 0 && warning.contains("gets no proxies"), "{warning}");
+    ok(rig, &format!("{broken} DOCKER_CONTEXT=default eip ls")).await;
+    let (image, _) = private_image(rig, Quirk::NeedsLogin).await;
+    fails(
+        rig,
+        &format!("{named} eip --on docker:{image} ls"),
+        &format!("cannot be read: {file:?}"),
+    )
+    .await;
 }
 
 async fn an_engine_is_reached_by_ssh(rig: &mut Rig) {

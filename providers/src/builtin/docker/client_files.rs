@@ -1,6 +1,7 @@
 //! What the `docker` command keeps in its folder: its contexts, logins and proxies.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -15,7 +16,8 @@ const HUB: &str = "https://index.docker.io/v1/";
 
 pub(super) struct ClientFiles {
     pub(super) folder: PathBuf,
-    config: Value,
+    /// A fault in it stops only what needs it.
+    config: Result<Value>,
 }
 
 pub(super) struct Context {
@@ -26,16 +28,22 @@ pub(super) struct Context {
 }
 
 impl ClientFiles {
-    pub(super) fn read() -> Result<Self> {
+    pub(super) fn read() -> Self {
         let folder = crate::settings::variable("DOCKER_CONFIG").unwrap_or("~/.docker".into());
         let Ok(folder) = eip_settings::expand_home(folder) else {
-            return Ok(Self { folder: "/nonexistent".into(), config: Value::Null });
+            return Self { folder: "/nonexistent".into(), config: Ok(Value::Null) };
         };
-        Ok(Self { config: read_json(&folder.join("config.json"))?, folder })
+        Self { config: read_json(&folder.join("config.json")), folder }
     }
 
-    pub(super) fn current_context(&self) -> Option<String> {
-        self.config["currentContext"].as_str().filter(|name| !name.is_empty()).map(Into::into)
+    /// Going on without the file, as `docker` does, could reach another engine than the user meant.
+    pub(super) fn current_context(&self) -> Result<Option<String>> {
+        let config = self.config.as_ref().map_err(|fault| {
+            Error::spec(format_args!(
+                "{fault}; it may say which Docker engine to use, so mend it, or set DOCKER_HOST or DOCKER_CONTEXT"
+            ))
+        })?;
+        Ok(config["currentContext"].as_str().filter(|name| !name.is_empty()).map(Into::into))
     }
 
     pub(super) fn context(&self, name: &str) -> Result<Context> {
@@ -57,7 +65,13 @@ impl ClientFiles {
 
     /// The variables that `docker run` gives a container at the engine `host`.
     pub(super) fn proxies(&self, host: &str) -> HashMap<String, String> {
-        let all = &self.config["proxies"];
+        let all = match &self.config {
+            Ok(config) => &config["proxies"],
+            Err(fault) => {
+                tracing::warn!("{fault}; the new container gets no proxies from that file");
+                &Value::Null
+            }
+        };
         let chosen = all.get(host).unwrap_or(&all["default"]);
         let mut variables = HashMap::new();
         for kind in ["http", "https", "ftp", "no", "all"] {
@@ -75,8 +89,12 @@ impl ClientFiles {
         let registry = registry_of(image);
         let mut login =
             DockerCredentials { serveraddress: Some(registry.into()), ..Default::default() };
-        let config = self.config.to_string();
-        let why = match docker_credential::get_credential_from_reader(config.as_bytes(), registry) {
+        let unread = |why: &dyn Display| {
+            Error::denied(format_args!("the login for {registry} cannot be read: {why}"))
+        };
+        let config = self.config.as_ref().map_err(|fault| unread(fault))?;
+        let text = config.to_string();
+        let why = match docker_credential::get_credential_from_reader(text.as_bytes(), registry) {
             Ok(DockerCredential::IdentityToken(token)) => {
                 login.identitytoken = Some(token);
                 return Ok(Some(login));
@@ -85,7 +103,7 @@ impl ClientFiles {
                 (login.username, login.password) = (Some(user), Some(password));
                 return Ok(Some(login));
             }
-            _ if self.config.is_null() => return Ok(None),
+            _ if config.is_null() => return Ok(None),
             Err(Failure::NoCredentialConfigured) => return Ok(None),
             Err(Failure::HelperFailure { stdout, .. })
                 if stdout.contains("credentials not found") =>
@@ -94,21 +112,20 @@ impl ClientFiles {
             }
             // What a helper has printed may hold the secret.
             Err(Failure::HelperFailure { .. } | Failure::MalformedHelperResponse) => {
-                format!("{} failed", self.helper(registry))
+                format!("{} failed", helper(config, registry))
             }
             Err(Failure::HelperCommunicationError) => {
-                format!("{} cannot be run", self.helper(registry))
+                format!("{} cannot be run", helper(config, registry))
             }
             Err(_) => format!("its entry in {:?} is not valid", self.folder.join("config.json")),
         };
-        Err(Error::denied(format_args!("the login for {registry} cannot be read: {why}")))
+        Err(unread(&why))
     }
+}
 
-    fn helper(&self, registry: &str) -> String {
-        let name =
-            self.config["credHelpers"][registry].as_str().or(self.config["credsStore"].as_str());
-        format!("docker-credential-{}", name.unwrap_or_default())
-    }
+fn helper(config: &Value, registry: &str) -> String {
+    let name = config["credHelpers"][registry].as_str().or(config["credsStore"].as_str());
+    format!("docker-credential-{}", name.unwrap_or_default())
 }
 
 /// A file that is absent, empty or closed to this user gives null, and `docker` goes on without it too.

@@ -64,9 +64,11 @@ impl Endpoint {
                     "`backend`: give `docker_host` or `docker_context`, not both",
                 ));
             }
-            (None, None) if variable("DOCKER_HOST").is_none() => {
-                (None, variable("DOCKER_CONTEXT").or_else(|| files.current_context()))
-            }
+            (None, None) if variable("DOCKER_HOST").is_none() => (
+                None,
+                variable("DOCKER_CONTEXT")
+                    .map_or_else(|| files.current_context(), |it| Ok(Some(it)))?,
+            ),
             given => given,
         };
         if let Some(name) = context.filter(|name| name != "default") {

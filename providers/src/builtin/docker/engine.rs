@@ -37,7 +37,7 @@ pub(super) fn status_of(cause: &Cause) -> Option<u16> {
 
 impl Engine {
     pub(super) async fn connect(backend: &Backend, timeout: Duration) -> Result<Self> {
-        let files = Arc::new(ClientFiles::read()?);
+        let files = Arc::new(ClientFiles::read());
         let transport = Transport::new(Endpoint::choose(backend, &files)?);
         let connect = async {
             let transport = transport.clone();
