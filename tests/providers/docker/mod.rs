@@ -2,6 +2,7 @@
 
 mod checkouts;
 mod deployment;
+mod ending;
 pub(crate) mod engine;
 mod reaching;
 mod throwaway;
@@ -21,6 +22,7 @@ use crate::{Suite, cases};
 pub(crate) fn add(suite: &mut Suite) {
     checkouts::add(suite);
     deployment::add(suite);
+    ending::add(suite);
     reaching::add(suite);
     throwaway::add(suite);
     cases!(suite, [Kind::Docker] =>

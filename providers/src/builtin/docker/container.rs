@@ -123,6 +123,20 @@ impl Container {
         self.put(&[(WORKSPACE, Entry::Folder { mode: 0o755, owner })]).await
     }
 
+    async fn not_started(&self, cause: bollard::errors::Error) -> Error {
+        let known = match status_of(&cause) {
+            // Unlike a stopped one, it still has its daemon and its commands.
+            Some(409) if innermost(&cause).contains("is paused") => {
+                Some(Error::unavailable("the container is paused"))
+            }
+            Some(404 | 409) => super::ending::explain(&self.engine, &self.id).await,
+            _ => None,
+        };
+        known.unwrap_or_else(|| {
+            self.engine.failed(Attempt::Look, "run a program in the container", cause)
+        })
+    }
+
     /// The engine unpacks the entries in order.
     async fn put(&self, entries: &[(&str, Entry<'_>)]) -> Result<()> {
         let archive = pack(entries).map_err(Error::failure)?;
@@ -203,13 +217,6 @@ impl Guest for Container {
     }
 
     async fn start(&self, argv: &[String]) -> Result<Pipes> {
-        let failed = |cause| match status_of(&cause) {
-            // Unlike a stopped one, it still has its daemon and its commands.
-            Some(409) if innermost(&cause).contains("is paused") => {
-                Error::unavailable("the container is paused")
-            }
-            _ => self.engine.failed(Attempt::Look, "run a program in the container", cause),
-        };
         let exec = ExecConfig {
             cmd: Some(argv.into()),
             // A command may have removed the workspace.
@@ -219,12 +226,15 @@ impl Guest for Container {
             attach_stderr: Some(true),
             ..Default::default()
         };
-        let exec = self.engine.create_exec(&self.id, exec).await.map_err(failed)?;
         let options = StartExecOptions { output_capacity: Some(256 << 10), ..Default::default() };
-        let StartExecResults::Attached { output, input } =
-            self.engine.start_exec(&exec.id, Some(options)).await.map_err(failed)?
-        else {
-            return Err(Error::failure("the engine did not attach to the program"));
+        let starting = async {
+            let exec = self.engine.create_exec(&self.id, exec).await?;
+            self.engine.start_exec(&exec.id, Some(options)).await
+        };
+        let (output, input) = match starting.await {
+            Ok(StartExecResults::Attached { output, input }) => (output, input),
+            Ok(_) => return Err(Error::failure("the engine did not attach to the program")),
+            Err(cause) => return Err(self.not_started(cause).await),
         };
         let output = output.map(|piece| match piece.map_err(io::Error::other)? {
             LogOutput::StdOut { message } => Ok(Printed::Out(message)),

@@ -7,6 +7,7 @@ mod checkouts;
 mod client_files;
 mod config;
 mod container;
+mod ending;
 mod endpoint;
 mod engine;
 mod init;
