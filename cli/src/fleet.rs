@@ -44,6 +44,9 @@ pub(crate) async fn list(
 ) -> Result<u8> {
     let inventory = inventory(store, search).await;
     show(inventory.found.iter(), printer, json).await?;
+    for name in &inventory.unused_names {
+        complain(format_args!("{name} is a name with no target; `eip env prune` frees it"));
+    }
     Ok(exit_code(inventory.faults.is_empty()))
 }
 
@@ -54,7 +57,7 @@ pub(crate) async fn prune(
     printer: &mut Printer,
     json: bool,
 ) -> Result<u8> {
-    let Inventory { found, faults, .. } = inventory(store, search).await;
+    let Inventory { found, faults, unused_names, .. } = inventory(store, search).await;
     if !is_sure && !found.is_empty() {
         found.iter().for_each(|found| crate::output::show(&format!("{found:?}")));
         let question =
@@ -62,6 +65,9 @@ pub(crate) async fn prune(
         ensure!(confirm(question, "--yes").await?, "nothing was removed");
     }
     let outcomes = store.prune(&found).await;
+    for name in store.free_names(&unused_names) {
+        complain(format_args!("{name} had no target, and its name is free again"));
+    }
     let mut removed = Vec::new();
     for (found, outcome) in found.iter().zip(&outcomes) {
         match outcome {
@@ -85,7 +91,10 @@ async fn inventory(store: &Store, search: Search) -> Inventory {
     selection.any_owner = search.any_owner;
     let inventory = store.inventory(&search.providers, &selection).await;
     inventory.faults.iter().for_each(complain);
-    if inventory.found.is_empty() && !inventory.sites.is_empty() {
+    if inventory.found.is_empty()
+        && inventory.unused_names.is_empty()
+        && !inventory.sites.is_empty()
+    {
         complain(format_args!(
             "nothing matches in {}; --provider asks another backend",
             inventory.sites.join(", or in ")

@@ -132,12 +132,14 @@ impl Found {
 impl Selection {
     /// Whether it takes this one.
     pub fn matches(&self, found: &Found) -> bool {
+        (self.any_owner || found.is_own()) && self.takes(&found.labels, found.age())
+    }
+
+    pub(crate) fn takes(&self, labels: &BTreeMap<String, String>, age: Duration) -> bool {
         let has = |(key, wanted): &(String, Option<String>)| {
-            found.labels.get(key).is_some_and(|value| wanted.as_ref().is_none_or(|it| it == value))
+            labels.get(key).is_some_and(|value| wanted.as_ref().is_none_or(|it| it == value))
         };
-        (self.any_owner || found.is_own())
-            && found.age() >= self.older_than
-            && self.labels.iter().all(has)
+        age >= self.older_than && self.labels.iter().all(has)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use axum::routing::get;
 use eip_providers::{
     Access, Batch, Category, Connection, Error, Options, Place, Provider, Recipe, Recovery, Result,
     Spec, Status, Store, async_trait,
@@ -22,6 +23,8 @@ pub(crate) fn add(suite: &mut Suite) {
         prune_takes_every_match_and_nothing_foreign,
         prune_refuses_a_flag_that_would_not_narrow_it,
         prune_leaves_nothing_of_a_host_that_was_killed,
+        prune_frees_a_name_whose_state_was_never_saved,
+        prune_frees_the_name_of_a_create_only_once_that_has_ended,
         a_container_stops_at_its_ttl_or_when_idle,
         a_resumed_container_loses_its_old_daemons_whoever_its_user,
     );
@@ -130,6 +133,42 @@ async fn prune_leaves_nothing_of_a_host_that_was_killed(rig: &mut Rig) {
     );
     assert_eq!(ok(rig, &script).await, "4\n");
     assert!(containers(&rig.options.environment_id).is_empty());
+}
+
+async fn prune_frees_a_name_whose_state_was_never_saved(rig: &mut Rig) {
+    let create = create("$N-a");
+    let script = format!(
+        "{create}; rm ../state/eip/environments/$N-a.json; eip env prune --label test=$N --yes"
+    );
+    ok(rig, &script).await;
+    ok(rig, &create).await;
+}
+
+async fn prune_frees_the_name_of_a_create_only_once_that_has_ended(rig: &mut Rig) {
+    // This engine has no container, and says when it is asked for an image, but never answers that.
+    let (listener, address) = listen().await;
+    let asked = rig.path("work/asked");
+    let stall = async move || {
+        std::fs::write(asked, "").unwrap();
+        std::future::pending::<()>().await
+    };
+    let engine = axum::Router::new()
+        .route("/version", get(r#"{"ApiVersion": "1.41"}"#))
+        .route("/containers/json", get("[]"))
+        .route("/images/{*rest}", get(stall));
+    serve(listener, engine);
+    let script = format!(
+        r#"export DOCKER_HOST=tcp://{address}
+        taken() {{ eip env prune "$@" --yes 2> /dev/null; eip env list | grep -c "^$N-a" || true; }}
+        {} & host=$!; disown; trap 'kill $host 2> /dev/null || true' EXIT
+        until [ -e asked ]; do kill -0 $host; sleep 0.02; done
+        taken --label test=$N
+        kill -KILL $host; flock ../state/eip/environments/$N-a.lock true
+        taken --label test=other; taken --label test=$N --older-than 1h; taken --label test=$N --dry-run > shown
+        tail -n1 shown; taken --label test=$N"#,
+        create("$N-a")
+    );
+    assert_eq!(ok(rig, &script).await, "1\n1\n1\n1\n0\n");
 }
 
 async fn a_container_stops_at_its_ttl_or_when_idle(rig: &mut Rig) {

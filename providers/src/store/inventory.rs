@@ -22,6 +22,9 @@ pub struct Inventory {
     pub sites: Vec<String>,
     /// Why each other one did not.
     pub faults: Vec<Error>,
+    /// Names from [`Store::create`] that have neither a state nor a target, as after an interruption.
+    /// [`Store::free_names`] takes them.
+    pub unused_names: Vec<String>,
 }
 
 impl Store {
@@ -59,6 +62,12 @@ impl Store {
                 inventory.faults.push(error);
             }
         }
+        // A backend that did not answer may have their targets.
+        if inventory.faults.is_empty() {
+            let unused = self.without_target(&inventory.found, selection).into_iter();
+            inventory.unused_names =
+                unused.filter(|it| is_of(providers, it)).map(|it| it.name).collect();
+        }
         // One backend may have several names.
         inventory.found.retain(|found| selection.matches(found) && seen.insert(found.id.clone()));
         inventory.found.sort_by(|one, other| {
@@ -73,7 +82,9 @@ impl Store {
         let batch = &Batch::default();
         let outcomes = batch.each(all, |found| batch.insist(|| found.site.remove(found))).await;
         let gone = all.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
-        self.forget(&gone.map(|(found, _)| &*found.id).collect());
+        let gone: Vec<_> = gone.map(|(found, _)| found).collect();
+        self.forget(&gone.iter().map(|found| &*found.id).collect());
+        self.free_names_of(&gone);
         outcomes
     }
 
@@ -82,9 +93,7 @@ impl Store {
         let mut definitions: Vec<_> = self.list().into_iter().flatten().collect();
         definitions.retain(|definition| {
             let Definition { name, spec, backend, .. } = definition;
-            let is_chosen = providers.is_empty()
-                || providers.iter().any(|key| key.eq_ignore_ascii_case(spec.provider_key()));
-            if !is_chosen || definition.role() != Role::RunsElsewhere {
+            if !is_of(providers, definition) || definition.role() != Role::RunsElsewhere {
                 return false;
             }
             if !self.is_trusted(definition).unwrap_or(false) {
@@ -132,6 +141,12 @@ impl Store {
             }
         }
     }
+}
+
+/// No provider stands for all.
+fn is_of(providers: &[String], definition: &Definition) -> bool {
+    providers.is_empty()
+        || providers.iter().any(|key| key.eq_ignore_ascii_case(definition.spec.provider_key()))
 }
 
 impl Inventory {

@@ -32,6 +32,11 @@ impl Store {
             }
         }
     }
+
+    /// The turn, unless someone has it or it cannot be had.
+    pub(super) fn try_lock(&self, definition: &Definition) -> Option<impl Sized + use<>> {
+        Turn::try_take(self.state_path(definition).with_extension("lock")).ok().flatten()
+    }
 }
 
 impl Turn {

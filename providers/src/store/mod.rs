@@ -14,6 +14,7 @@ mod origin;
 mod reach;
 mod states;
 mod trust;
+mod unfinished;
 
 use std::path::{Path, PathBuf};
 
@@ -184,9 +185,12 @@ impl Store {
     }
 
     fn shelves(&self) -> Vec<Shelf> {
-        // Its states are those of the user's own shelf, so a manifest can be moved there.
-        let created = Shelf { manifests: self.created_folder(), ..self.shelves[0].clone() };
-        self.shelves.iter().cloned().chain([created]).chain(self.installed()).collect()
+        self.shelves.iter().cloned().chain([self.created_shelf()]).chain(self.installed()).collect()
+    }
+
+    /// Its states are those of the user's own shelf, so a manifest can be moved there.
+    fn created_shelf(&self) -> Shelf {
+        Shelf { manifests: self.created_folder(), ..self.shelves[0].clone() }
     }
 
     fn entries(&self) -> Vec<Entry> {

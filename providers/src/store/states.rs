@@ -156,7 +156,12 @@ impl Store {
     }
 
     /// Two users, or two machines, may share a backend and a name.
-    fn environment_id(&self, name: &str, state_path: &Path, saved: Option<&State>) -> String {
+    pub(super) fn environment_id(
+        &self,
+        name: &str,
+        state_path: &Path,
+        saved: Option<&State>,
+    ) -> String {
         if let Some(id) = saved.and_then(|state| state.data()["environment_id"].as_str()) {
             return id.into();
         }
