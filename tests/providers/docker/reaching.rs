@@ -27,6 +27,7 @@ pub(super) fn add(suite: &mut Suite) {
     }
     add! {
         a_context_chooses_the_engine_and_strands_no_container if true,
+        a_context_that_is_down_strands_no_container if true,
         a_broken_config_stops_only_what_needs_it if true,
         a_pull_uses_the_login_or_its_helper if true,
         a_pull_that_stalls_shows_its_progress_and_ends if true,
@@ -68,6 +69,19 @@ async fn a_context_chooses_the_engine_and_strands_no_container(rig: &mut Rig) {
     fails(rig, &format!("{OWN} DOCKER_CONTEXT=absent eip ls"), "no Docker context \"absent\"")
         .await;
     assert_eq!(containers(&rig.options.environment_id).len(), 1);
+}
+
+async fn a_context_that_is_down_strands_no_container(rig: &mut Rig) {
+    ok(
+        rig,
+        &format!("{OWN} docker context create down --docker host=unix://$PWD/no.sock &> /dev/null"),
+    )
+    .await;
+    let look = format!("{OWN} DOCKER_CONTEXT=down eip ls");
+    // Nothing is made on an engine that the user has not chosen.
+    fails(rig, &look, "no.sock (context down)").await;
+    ok(rig, &format!("{OWN} eip run -- touch kept")).await;
+    assert_eq!(ok(rig, &look).await, "kept\n");
 }
 
 async fn a_broken_config_stops_only_what_needs_it(rig: &mut Rig) {

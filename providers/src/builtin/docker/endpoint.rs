@@ -51,8 +51,10 @@ impl Backend {
         Self { docker_host: Some(USUAL_HOST.into()), docker_context: None }
     }
 
-    pub(super) fn names_a_context(&self) -> bool {
-        self.docker_context.is_some()
+    /// Whether its engine is that of the current context, which may since have been another.
+    pub(super) fn follows_a_context(&self) -> bool {
+        self.docker_context.is_none()
+            && Endpoint::choose(self, &ClientFiles::read()).is_ok_and(|it| it.context.is_some())
     }
 }
 

@@ -217,17 +217,22 @@ impl Place for Managed {
 impl Managed {
     async fn engine(&self) -> Result<Engine> {
         let timeout = Duration::from_secs(self.config.request_timeout_seconds.into());
-        let mut engine = Engine::connect(&self.backend, timeout).await?;
-        let follows_context =
-            engine.endpoint().context.is_some() && !self.backend.names_a_context();
-        // The container may be older than the choice of that context.
-        if let Some((id, _)) = self.claim.saved()?.filter(|_| follows_context)
-            && engine.inspect_container(&id, None).await.is_err()
-            && let Ok(usual) = Engine::connect(&Backend::usual(), timeout).await
-            && usual.inspect_container(&id, None).await.is_ok()
+        let mut engine = Engine::connect(&self.backend, timeout).await;
+        let has = async |engine: &Result<Engine>, id: &str| match engine {
+            Ok(engine) => engine.inspect_container(id, None).await.is_ok(),
+            Err(_) => false,
+        };
+        // The container may be older than the choice of that context, whose engine may be down.
+        if let Some((id, _)) = self.claim.saved()?
+            && self.backend.follows_a_context()
+            && !has(&engine, &id).await
         {
-            engine = usual;
+            let usual = Engine::connect(&Backend::usual(), timeout).await;
+            if has(&usual, &id).await {
+                engine = usual;
+            }
         }
+        let engine = engine?;
         *self.claim.site.lock() = Some(format!("Docker at {}", engine.endpoint().host));
         Ok(engine)
     }
