@@ -184,6 +184,9 @@ async fn info(
         for (key, value) in [
             ("spec", json!(found.spec)),
             ("backend", json!(site)),
+            ("labels", json!(found.labels)),
+            ("ttl_seconds", json!(found.ttl.map(|ttl| ttl.as_secs_f64()))),
+            ("idle_limit_seconds", json!(found.idle_limit.map(|limit| limit.as_secs_f64()))),
             ("status", json!(status)),
             ("state", json!(state)),
             ("trusted", json!(is_trusted)),
@@ -193,6 +196,8 @@ async fn info(
         }
         return Ok(printer.json(&all).await?);
     }
+    let labels: Vec<_> = found.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let in_words = |limit| humantime::format_duration(limit).to_string();
     let mut rows = vec![
         ("name", Some(found.name.clone())),
         ("version", found.version.clone()),
@@ -201,6 +206,9 @@ async fn info(
         ("source", found.source.clone()),
         ("provider", Some(found.spec.provider_key().into())),
         ("backend", site),
+        ("labels", (!labels.is_empty()).then(|| labels.join(" "))),
+        ("ttl", found.ttl.map(in_words)),
+        ("idle limit", found.idle_limit.map(in_words)),
         ("other images", (!images.is_empty()).then(|| images.join(", "))),
         ("trusted", (!is_trusted).then(|| "no".into())),
         ("status", Some(status.map_or("unknown".into(), |status| status.to_string()))),

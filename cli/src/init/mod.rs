@@ -47,12 +47,8 @@ enum Source {
 }
 
 pub(crate) fn init(name: &str, image: Option<&str>) -> Result<u8> {
-    let is_name = name.starts_with(|it: char| it.is_ascii_alphanumeric())
-        && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it));
-    ensure!(
-        is_name && name != "local",
-        "a name must be letters, digits, `-` and `_`, and not `local`"
-    );
+    eip_providers::Store::check_name(name)?;
+    ensure!(!name.contains('.'), "`eip init` takes no `.` in a name; use `-`");
     let here = std::env::current_dir()?;
     let project = match image {
         Some(image) => Project::new(Source::Image(image.into()), "--image".as_ref()),

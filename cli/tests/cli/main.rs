@@ -7,6 +7,7 @@ mod files;
 mod forward;
 mod logs;
 mod mcp;
+mod names;
 mod operating;
 mod reference;
 mod rig;

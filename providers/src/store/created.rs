@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use super::definition::check_name;
 use super::states::make_folder_of;
 use super::{Access, Store, key};
-use crate::envelope::is_name;
 use crate::{Certainty, Entered, Error, Result, Spec, Status};
 
 const HEADER: &str =
@@ -63,15 +63,16 @@ impl Drop for Reservation {
 }
 
 impl Store {
+    /// Refuses what no environment can be called, and gives the rule.
+    pub fn check_name(name: &str) -> Result<()> {
+        check_name(name).map_err(|why| Error::spec(format_args!("a name {why}")))
+    }
+
     /// Gives a new environment a name, creates its target, and enters it. The name goes when the target
     /// is destroyed or pruned. If this fails, neither is left. A target that the name has from before
     /// is refused, and left alone.
     pub async fn create(&self, name: &str, recipe: &Recipe, access: &Access) -> Result<Entered> {
-        if !is_name(name) || key(name) == "local" {
-            return Err(Error::spec(
-                "a name must be letters, digits, `.`, `_` and `-`, and not `local`",
-            ));
-        }
+        Self::check_name(name)?;
         let mut options = crate::Options::new(name);
         (options.labels, options.ttl, options.idle_limit) =
             (recipe.labels.clone(), recipe.ttl, recipe.idle_limit);
@@ -81,6 +82,13 @@ impl Store {
         let named = self.named(name, access)?;
         // The turn lasts through the rollback, so whatever appears after the look is this call's.
         let (mut options, _turn) = named.begin().await?;
+        // Until the turn was taken, a prune could take the name for that of an interrupted create.
+        if !named.definition().path.exists() {
+            reservation.0 = None;
+            return Err(Error::conflict(format_args!(
+                "{name} was pruned as it was being created; try again"
+            )));
+        }
         let _watching = access.watch(&mut options, || {});
         let patience = options.start_timeout.unwrap_or(Duration::MAX);
         let environment = named.bind(options)?;

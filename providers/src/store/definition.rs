@@ -32,13 +32,16 @@ pub struct Definition {
     pub backend: Value,
     /// For one that was installed: from where, and at which commit.
     pub source: Option<String>,
+    /// As [`Options::labels`](crate::Options::labels).
+    pub labels: BTreeMap<String, String>,
+    /// As [`Options::ttl`](crate::Options::ttl).
+    pub ttl: Option<Duration>,
+    /// As [`Options::idle_limit`](crate::Options::idle_limit).
+    pub idle_limit: Option<Duration>,
     pub(super) docs: Vec<String>,
     /// The variable that each secret is read from.
     pub(super) secrets: BTreeMap<String, String>,
     pub(super) variables: BTreeMap<String, String>,
-    pub(super) labels: BTreeMap<String, String>,
-    pub(super) ttl: Option<Duration>,
-    pub(super) idle_limit: Option<Duration>,
     pub(super) overrides: Overrides,
     /// Of its state, lock and trust record.
     pub(super) file_stem: String,
@@ -91,11 +94,7 @@ impl Definition {
     /// Its provider is still to be found.
     pub(super) fn read(shelf: &Shelf, name: &str, document: &Document) -> Result<Self> {
         let refuse = |why: &str| document.blame(Error::spec(why));
-        if !is_name(name) || key(name) == "local" {
-            return Err(refuse(
-                "`name`: must be letters, digits, `.`, `_` and `-`, and not `local`",
-            ));
-        }
+        check_name(name).map_err(|why| refuse(&format!("`name`: {why}")))?;
         if !document.is_toml() {
             let spec = document.value.clone().try_into().map_err(|error| document.blame(error))?;
             let sidecar = document.path.with_extension("backend.json");
@@ -217,6 +216,21 @@ impl Definition {
             (None, None) => {}
         }
         Ok((spec.try_into()?, backend))
+    }
+}
+
+/// Gives the rule that an environment's name breaks.
+pub(super) fn check_name(name: &str) -> Result<(), &'static str> {
+    if !name.starts_with(|first: char| first.is_ascii_alphanumeric()) {
+        Err("must start with a letter or a digit")
+    } else if name.chars().count() > 128 {
+        Err("must have at most 128 characters")
+    } else if !is_name(name) {
+        Err("must be letters, digits, `.`, `_` and `-`")
+    } else if key(name) == "local" {
+        Err("cannot be `local`, which is this machine; case and a final `-env` make no difference")
+    } else {
+        Ok(())
     }
 }
 
