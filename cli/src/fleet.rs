@@ -1,5 +1,6 @@
 //! `eip env create`, `list --all` and `prune`: many environments, and their end.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -27,6 +28,7 @@ pub(crate) async fn create(store: &Store, connection: &Connection, args: Create)
             Recipe::new(Spec::new(key, json!({ field: image }))?)
         }
     };
+    check_labels(&args.labels)?;
     recipe.labels =
         args.labels.into_iter().map(|(key, value)| (key, value.unwrap_or_default())).collect();
     recipe.ttl = args.ttl;
@@ -42,7 +44,7 @@ pub(crate) async fn list(
     printer: &mut Printer,
     json: bool,
 ) -> Result<u8> {
-    let inventory = inventory(store, search).await;
+    let inventory = inventory(store, search).await?;
     show(inventory.found.iter(), printer, json).await?;
     for name in &inventory.unused_names {
         complain(format_args!("{name} is a name with no target; `eip env prune` frees it"));
@@ -57,7 +59,7 @@ pub(crate) async fn prune(
     printer: &mut Printer,
     json: bool,
 ) -> Result<u8> {
-    let Inventory { found, faults, unused_names, .. } = inventory(store, search).await;
+    let Inventory { found, faults, unused_names, .. } = inventory(store, search).await?;
     if !is_sure && !found.is_empty() {
         found.iter().for_each(|found| crate::output::show(&format!("{found:?}")));
         let question =
@@ -84,7 +86,19 @@ pub(crate) async fn prune(
     Ok(exit_code(faults.is_empty() && removed.len() == found.len()))
 }
 
-async fn inventory(store: &Store, search: Search) -> Inventory {
+fn check_labels(labels: &[(String, Option<String>)]) -> Result<()> {
+    let mut keys = HashSet::new();
+    for (key, _) in labels {
+        ensure!(
+            keys.insert(key),
+            "--label {key} is given twice, and a key has one value; give it once"
+        );
+    }
+    Ok(())
+}
+
+async fn inventory(store: &Store, search: Search) -> Result<Inventory> {
+    check_labels(&search.labels)?;
     let mut selection = Selection::default();
     selection.labels = search.labels;
     selection.older_than = search.older_than.unwrap_or_default();
@@ -100,7 +114,7 @@ async fn inventory(store: &Store, search: Search) -> Inventory {
             inventory.sites.join(", or in ")
         ));
     }
-    inventory
+    Ok(inventory)
 }
 
 async fn show(all: impl Iterator<Item = &Found>, printer: &mut Printer, json: bool) -> Result<()> {

@@ -181,6 +181,12 @@ impl Error {
         self
     }
 
+    /// Says what to do about it.
+    pub(crate) fn advising(mut self, step: impl Display) -> Self {
+        self.0.detail = format!("{}; {step}", self.0.detail);
+        self
+    }
+
     pub(crate) fn spec(detail: impl Display) -> Self {
         Self::new(Category::Invalid, "provider_spec_invalid", detail)
     }
@@ -225,7 +231,7 @@ impl Error {
 
     /// For a caller who only looks.
     pub(crate) fn not_running(status: &str) -> Self {
-        let why = format!("it is {status}, and looking starts nothing; `eip env up NAME` does");
+        let why = format!("it is {status}, and looking starts nothing");
         Self::new(Category::Conflict, "provider_target_not_running", why)
     }
 

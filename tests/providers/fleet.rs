@@ -25,6 +25,7 @@ pub(crate) fn add(suite: &mut Suite) {
         prune_leaves_nothing_of_a_host_that_was_killed,
         prune_frees_a_name_whose_state_was_never_saved,
         prune_frees_the_name_of_a_create_only_once_that_has_ended,
+        a_search_says_which_manifest_it_has_skipped,
         a_container_stops_at_its_ttl_or_when_idle,
         a_resumed_container_loses_its_old_daemons_whoever_its_user,
     );
@@ -51,12 +52,14 @@ async fn create_needs_no_file_and_its_name_goes_with_it(rig: &mut Rig) {
         ("", "needs --image"),
         ("--image 127.0.0.1:1/absent", "cannot pull"),
         ("--image x --label eip.owner=me", "one of ours"),
+        ("--image 127.0.0.1:1/absent --label a=1 --label a=2", "--label a is given twice"),
         ("--image x --ttl 10ms", "from a second"),
         ("--image x --var A=b", "--var is not stored"),
         ("--image x --provider command", "has no image"),
     ] {
         fails(rig, &format!("eip env create $N-a {flags}"), complaint).await;
     }
+    fails(rig, "eip env list --all --label a=1 --label a=2", "--label a is given twice").await;
     fails(rig, "eip --on $N-a ls", "there is no environment").await;
     assert!(containers(&rig.options.environment_id).is_empty());
 }
@@ -163,7 +166,7 @@ async fn prune_frees_the_name_of_a_create_only_once_that_has_ended(rig: &mut Rig
         {} & host=$!; disown; trap 'kill $host 2> /dev/null || true' EXIT
         until [ -e asked ]; do kill -0 $host; sleep 0.02; done
         taken --label test=$N
-        kill -KILL $host; flock ../state/eip/environments/$N-a.lock true
+        kill -KILL $host; trap - EXIT; flock ../state/eip/environments/$N-a.lock true
         taken --label test=other; taken --label test=$N --older-than 1h; taken --label test=$N --dry-run > shown
         tail -n1 shown; taken --label test=$N"#,
         create("$N-a")
@@ -206,13 +209,23 @@ async fn a_resumed_container_loses_its_old_daemons_whoever_its_user(rig: &mut Ri
     assert_eq!(sh(rig.enter().await.session(), script).await, "2\n");
 }
 
+async fn a_search_says_which_manifest_it_has_skipped(rig: &mut Rig) {
+    crate::named::put(rig, "config/eip/environments/broken.toml", "provider = ");
+    for step in ["list --all", "prune --yes"] {
+        let (_, _, said) = shell(rig, &format!("eip env {step} --label test=$N")).await;
+        assert!(said.contains("was skipped") && said.contains("broken.toml"), "{said}");
+    }
+}
+
 async fn looking_starts_nothing(rig: &mut Rig) {
+    let advice =
+        format!("looking starts nothing; `eip env up {}` does", rig.options.environment_id);
     for (step, status) in [("true", "absent"), ("eip env up $N; eip env stop $N", "stopped")] {
         ok(rig, step).await;
         let (code, listed, note) = shell(rig, "eip ps").await;
         assert!((code, &*listed) == (0, "") && note.contains(&format!("it is {status}")), "{note}");
         for look in ["logs 1", "logs --daemon", "sessions", "kill 1"] {
-            fails(rig, &format!("eip {look}"), "looking starts nothing").await;
+            fails(rig, &format!("eip {look}"), &advice).await;
         }
         assert_eq!(ok(rig, "eip env info $N | sed -n 's/^status *//p'").await.trim(), status);
     }

@@ -28,8 +28,9 @@ pub struct Inventory {
 }
 
 impl Store {
-    /// Asks the backend of each trusted manifest, and the usual Docker engine. With `providers`, it asks
-    /// only the manifests of those, and the usual backend of each. It needs no state.
+    /// Asks the backend of each trusted manifest, and the Docker engine that the `docker` command would
+    /// use. With `providers`, it asks only the manifests of those, and the backend that each has with no
+    /// settings. It needs no state.
     pub async fn inventory(&self, providers: &[String], selection: &Selection) -> Inventory {
         let mut inventory = Inventory::default();
         let mut sites = Vec::new();
@@ -90,7 +91,11 @@ impl Store {
 
     fn one_for_each_backend(&self, providers: &[String]) -> Vec<Definition> {
         let mut backends = BTreeSet::new();
-        let mut definitions: Vec<_> = self.list().into_iter().flatten().collect();
+        let skipped = |fault: &Error| {
+            tracing::warn!("a manifest was skipped, so its own backend was not asked: {fault}")
+        };
+        let mut definitions: Vec<_> =
+            self.list().into_iter().filter_map(|it| it.inspect_err(skipped).ok()).collect();
         definitions.retain(|definition| {
             let Definition { name, spec, backend, .. } = definition;
             if !is_of(providers, definition) || definition.role() != Role::RunsElsewhere {

@@ -241,7 +241,14 @@ impl Named {
     }
 
     fn blame(&self, error: Error) -> Error {
-        error.within(&self.definition.name)
+        let Definition { name, overrides, .. } = &self.definition;
+        if error.code() != "provider_target_not_running" {
+            return error.within(name);
+        }
+        let image = overrides.image.as_ref().map(|image| format!(" --image {image}"));
+        error
+            .within(name)
+            .advising(format_args!("`eip env up {name}{}` does", image.unwrap_or_default()))
     }
 }
 
