@@ -34,9 +34,32 @@ pub struct Rule {
     pub text: &'static str,
 }
 
-/// Every rule, in the order of the specification.
+impl Rule {
+    /// For a check that rests on many rules at once.
+    pub const MODEL: Self = Self {
+        id: "MODEL",
+        level: Level::Must,
+        text: "Any sequence of calls has the outcome that the rules give it.",
+    };
+
+    /// Such as `LED`.
+    pub fn group(&self) -> &'static str {
+        self.id.split('-').next().unwrap_or_default()
+    }
+}
+
+/// Every rule for a daemon, in the order of the specification.
 pub fn all() -> impl Iterator<Item = Rule> {
-    PAGES.into_iter().flat_map(|page| page.split("\n- **").skip(1)).filter_map(|item| {
+    in_pages(&PAGES)
+}
+
+/// Every rule for a client.
+pub fn for_clients() -> impl Iterator<Item = Rule> {
+    in_pages(&[include_str!("../spec/clients.md")])
+}
+
+fn in_pages(pages: &'static [&str]) -> impl Iterator<Item = Rule> {
+    pages.iter().flat_map(|page| page.split("\n- **").skip(1)).filter_map(|item| {
         let (id, rest) = item.split_once("** ")?;
         let ends = |&(at, _): &(usize, &str)| !rest[at..].trim_start_matches('\n').starts_with(' ');
         let text = &rest[..rest.match_indices('\n').find(ends).map_or(rest.len(), |(at, _)| at)];
