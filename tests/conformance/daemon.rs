@@ -1,5 +1,6 @@
 //! A daemon that was launched for one case, as hosts launch one.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -23,7 +24,7 @@ pub(crate) struct Daemon {
 impl Daemon {
     /// `variables` are given the daemon's folder, and have no prefix.
     pub(crate) fn launch(
-        program: &Path,
+        command_line: &[OsString],
         settings: &Value,
         variables: impl FnOnce(&Path) -> Vec<(&'static str, PathBuf)>,
     ) -> io::Result<Self> {
@@ -33,7 +34,9 @@ impl Daemon {
         fs::write(path.join("config.json"), settings.to_string())?;
         fs::write(path.join("token"), TOKEN)?;
         fs::set_permissions(path.join("token"), PermissionsExt::from_mode(0o600))?;
-        let mut command = Command::new(program);
+        let mut command = Command::new(&command_line[0]);
+        command.args(&command_line[1..]);
+        crate::exchange::note("launch", settings);
         for (name, _) in std::env::vars_os()
             .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"A13N_ENVD_"))
         {
@@ -105,5 +108,9 @@ impl Daemon {
 impl Drop for Daemon {
     fn drop(&mut self) {
         self.end();
+        if let Ok(log @ [_, ..]) = eip_settings::read_bytes(&self.path("log"), 16 << 20).as_deref()
+        {
+            crate::exchange::note("stderr", String::from_utf8_lossy(log));
+        }
     }
 }

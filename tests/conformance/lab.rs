@@ -1,5 +1,6 @@
 //! One carrier to one daemon, from which each case takes a fresh host.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -10,7 +11,8 @@ use serde_json::{Value, json};
 
 use crate::args::Args;
 use crate::daemon::{Daemon, TOKEN};
-use crate::host::{Host, with};
+use crate::guest::Guest;
+use crate::host::{Host, items, text, with};
 use crate::verdict::{Check, Stop, skip_unless};
 use crate::wire::http::{Http, Origin};
 use crate::wire::websocket::Door;
@@ -19,6 +21,10 @@ use crate::wire::{Carrier, Pipes, Wire};
 pub(crate) struct Lab {
     pub(crate) carrier: Carrier,
     pub(crate) patience: Duration,
+    pub(crate) token: Token,
+    /// The methods of EIP 0.3 and the extensions.
+    pub(crate) offered: Vec<String>,
+    pub(crate) guest: Guest,
     runs_slow_cases: bool,
     target: Target,
     /// On a running daemon's machine.
@@ -27,7 +33,7 @@ pub(crate) struct Lab {
 }
 
 enum Target {
-    Program(PathBuf),
+    Program(Vec<OsString>),
     Listening(Origin),
     Dialling(Arc<Door>),
 }
@@ -37,67 +43,59 @@ pub(crate) fn random_name() -> String {
 }
 
 impl Lab {
-    /// Fails unless each reaches a daemon that opens a Session.
-    pub(crate) fn all(args: &Args) -> Result<Vec<Self>, String> {
-        let read = |path: &PathBuf| {
-            std::fs::read(path).map_err(|cause| format!("cannot read {path:?}: {cause}"))
+    /// Gives at least one, or fails. Each has reached a daemon that opens a Session.
+    pub(crate) fn all(args: &Args, program: Option<&Path>) -> Result<Vec<Self>, String> {
+        let token = match &args.token_file {
+            Some(path) => {
+                let read = eip_settings::read_bytes(path, 1 << 20).map_err(eip_settings::in_words);
+                let token =
+                    read.and_then(|bytes| Token::from_bytes(&bytes).map_err(|it| it.to_string()));
+                token.map_err(|cause| format!("{path:?}: {cause}"))?
+            }
+            None => own_token(),
         };
-        let token = || {
-            Token::from_bytes(&read(args.token_file.as_ref().ok_or("a token is needed")?)?)
-                .map_err(|cause| cause.to_string())
-        };
-        let targets = if let Some(url) = &args.url {
-            vec![(
-                Carrier::Http,
-                Target::Listening(Origin::new(
-                    url,
-                    token()?,
-                    args.ca_file.as_ref().map(read).transpose()?,
-                )?),
-            )]
-        } else if let Some(address) = args.listen {
-            let door = Door::new(address, token()?)
+        let lab = |carrier, target| Self::new(args, carrier, target, token.clone());
+        if let Some(program) = program {
+            let launched = |carrier| lab(carrier, Target::Program(args.command_line(program)));
+            let hint = |why| match args.carrier.is_empty() {
+                true => format!("{why}; if it has only some carriers, name them with --carrier"),
+                false => why,
+            };
+            return args.carriers().map(launched).collect::<Result<_, _>>().map_err(hint);
+        }
+        let lab = if let Some(address) = args.listen {
+            let door = Door::new(address, token.clone())
                 .map_err(|cause| format!("cannot listen on {address}: {cause}"))?;
             eprintln!("Waiting for a daemon to dial ws://{}", door.address);
-            vec![(Carrier::Websocket, Target::Dialling(door.into()))]
+            lab(Carrier::Websocket, Target::Dialling(door.into()))
         } else {
-            let program = args.daemon.clone().unwrap_or_default();
-            let program = if program.components().count() > 1 || program.is_file() {
-                std::path::absolute(&program).unwrap_or(program)
-            } else {
-                program
-            };
-            let chosen = Carrier::ALL
-                .into_iter()
-                .filter(|carrier| args.carrier.is_empty() || args.carrier.contains(carrier));
-            chosen.map(|carrier| (carrier, Target::Program(program.clone()))).collect()
+            let trusted = args.ca_file.as_deref().map(eip_tls::read_certificates).transpose()?;
+            let origin =
+                Origin::new(args.url.as_deref().unwrap_or_default(), token.clone(), trusted)?;
+            lab(Carrier::Http, Target::Listening(origin))
         };
-        let lab = |(carrier, target)| {
-            let scratch = format!(
-                "{}/eip-conformance-{}",
-                args.scratch.as_str().trim_end_matches('/'),
-                random_name()
-            );
-            let patience = Duration::from_secs(args.timeout.into());
-            // So that a program which is no daemon is found out quickly.
-            let trial = Self {
-                carrier,
-                patience: patience * 3 / 10,
-                runs_slow_cases: args.slow,
-                target,
-                scratch,
-                folders: 0.into(),
-            };
-            match trial.session().map(drop) {
-                Ok(()) => Ok(Self { patience, ..trial }),
-                Err(Stop::Skip(why)) => Err(format!("over {}: {why}", carrier.name())),
-                Err(Stop::Fail { expected, came, .. }) => Err(format!(
-                    "no Session over {}: expected {expected}; came: {came}",
-                    carrier.name()
-                )),
-            }
+        Ok(vec![lab?])
+    }
+
+    fn new(args: &Args, carrier: Carrier, target: Target, token: Token) -> Result<Self, String> {
+        let parent = args.scratch.as_str().trim_end_matches('/');
+        let mut lab = Self {
+            carrier,
+            patience: Duration::from_secs(args.timeout.into()),
+            token,
+            offered: Vec::new(),
+            guest: Guest::default(),
+            runs_slow_cases: args.slow,
+            target,
+            scratch: format!("{parent}/eip-conformance-{}", random_name()),
+            folders: 0.into(),
         };
-        targets.into_iter().map(lab).collect()
+        let trial =
+            lab.session().and_then(|mut host| Ok((host.offered()?, Guest::survey(&mut host))));
+        let why = |stop| format!("no Session over {}: {stop}", carrier.name());
+        (lab.offered, lab.guest) =
+            trial.map_err(|stop| why(stop).replace(lab.token.expose(), "<token>"))?;
+        Ok(lab)
     }
 
     pub(crate) fn slow(&self) -> Check {
@@ -115,12 +113,21 @@ impl Lab {
 
     /// Likewise on a daemon with these settings, if it can be launched and takes them.
     pub(crate) fn session_with(&self, settings: Value) -> Check<Host> {
-        match self.launch(settings).and_then(|mut host| host.initialize().map(|()| host)) {
-            Ok(host) => self.ready(host),
-            Err(Stop::Fail { came, .. }) => {
-                Err(Stop::Skip(format!("it needs settings that were refused: {came}")))
-            }
-            Err(skip) => Err(skip),
+        let launched = self.launch(settings.clone());
+        let host =
+            launched.and_then(|mut host| host.initialize().map(|()| host)).map_err(|stop| {
+                match stop {
+                    Stop::Fail { came, .. } => Stop::Unable(format!(
+                        "it needs the settings {settings}, which were refused: {came}"
+                    )),
+                    skip => skip,
+                }
+            })?;
+        match ignored_setting(&settings, &host.device) {
+            Some(key) => Err(Stop::Unable(format!(
+                "it needs the settings {settings}, and the descriptor shows that `{key}` was not taken"
+            ))),
+            None => self.ready(host),
         }
     }
 
@@ -147,6 +154,9 @@ impl Lab {
     }
 
     fn launch(&self, settings: Value) -> Check<Host> {
+        if settings != json!({}) {
+            crate::exchange::needed(&settings);
+        }
         let settings = with(json!({ "full_control": true }), settings);
         let (wire, daemon) = match self.carrier {
             Carrier::Stdio => {
@@ -168,11 +178,11 @@ impl Lab {
         settings: &Value,
         variables: impl FnOnce(&Path) -> Vec<(&'static str, PathBuf)>,
     ) -> Check<Daemon> {
-        let Target::Program(program) = &self.target else {
+        let Target::Program(command_line) = &self.target else {
             return Err(Stop::Skip("it needs --daemon".into()));
         };
-        Daemon::launch(program, settings, variables)
-            .map_err(|cause| Stop::fail("nothing", format_args!("that {program:?} starts"), cause))
+        Daemon::launch(command_line, settings, variables)
+            .map_err(|cause| Stop::fail("nothing", "that it starts", eip_settings::in_words(cause)))
     }
 
     fn listening(&self, settings: &Value) -> Check<(Wire, Daemon)> {
@@ -232,7 +242,7 @@ impl Lab {
         }
         host.open_session()?;
         // The daemon has resolved it.
-        host.folder = crate::host::text(&host.descriptor["working_directory"]);
+        host.folder = text(&host.descriptor["working_directory"]);
         Ok(host)
     }
 
@@ -251,6 +261,19 @@ impl Lab {
             );
         }
     }
+}
+
+/// A key of `settings` for which the Device's descriptor shows another value.
+fn ignored_setting<'a>(settings: &'a Value, device: &Value) -> Option<&'a str> {
+    let differs = |asked: &'a Value, shown: &Value| {
+        let mut keys = asked.as_object().into_iter().flatten();
+        keys.find(|(key, value)| shown.get(key).is_some_and(|it| it != *value))
+            .map(|(key, _)| &**key)
+    };
+    let runs_commands = items(&device["available_methods"]).contains(&json!("shell.exec"));
+    differs(&settings["limits"], &device["limits"])
+        .or_else(|| differs(settings, &device["lifecycle"]))
+        .or((settings["full_control"] == false && runs_commands).then_some("full_control"))
 }
 
 fn own_token() -> Token {

@@ -115,15 +115,18 @@ fn a_framing_fault_is_fatal(lab: &Lab) -> Check {
 fn the_end_of_stdin_or_a_signal_is_a_clean_exit(lab: &Lab) -> Check {
     for signal in [None, Some(Signal::SIGTERM), Some(Signal::SIGINT)] {
         let mut host = lab.session()?;
-        let process = host.start("echo $$; exec sleep 600")?;
-        let pid = host.first_output(&process)?;
+        let process = host
+            .offers("process.start")?
+            .then(|| host.start("echo $$; exec sleep 600"))
+            .transpose()?;
+        let pid = process.map(|process| host.first_output(&process)).transpose()?;
         host.last_sent = signal.map_or("the end of stdin", Signal::as_str).into();
         match signal.zip(host.daemon.as_mut()) {
             Some((signal, daemon)) => daemon.signal(signal),
             None => close_stdin(&mut host),
         }
         host.expect_exit(0)?;
-        lab.session()?.is_alive(&pid, false)?;
+        pid.map_or(Ok(()), |pid| lab.session()?.is_alive(&pid, false))?;
     }
     Ok(())
 }
@@ -161,6 +164,9 @@ fn responses_are_plain_and_never_stored(lab: &Lab) -> Check {
         )?;
         host.fit(&response.headers, plain(json!({})))?;
     }
+    if !host.offers("file.open_reader")? {
+        return Ok(());
+    }
     host.put("f", "text")?;
     let (reader, writer) = (host.reader("f", json!({}))?, host.writer("g", "create")?);
     for (handle, direction, body, status) in
@@ -174,19 +180,23 @@ fn responses_are_plain_and_never_stored(lab: &Lab) -> Check {
 
 fn a_refusal_has_a_status_and_no_body(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    host.put("f", "")?;
-    let (reader, json) = (host.reader("f", json!({}))?, format!("{AUTHORIZED}{JSON}"));
-    for (line, headers, body, status) in [
+    let json = format!("{AUTHORIZED}{JSON}");
+    let mut refusals = vec![
         ("GET /eip/control", json.clone(), &b""[..], 405),
         ("POST /eip/control?a", json.clone(), b"", 400),
         (CONTROL, format!("{json}Content-Encoding: gzip\r\n"), b"", 400),
         (CONTROL, format!("{json}EIP-Session: s\r\n"), b"", 400),
         (CONTROL, json.clone(), b"\xff", 400),
-        ("POST /eip/transfer", host.transfer_headers(&reader, "sideways"), b"", 400),
-        ("POST /eip/transfer", host.transfer_headers(&reader, "read"), b"x", 400),
         ("POST /elsewhere", json.clone(), b"", 404),
         (CONTROL, format!("{AUTHORIZED}Content-Type: text/plain\r\n"), b"", 415),
-    ] {
+    ];
+    if host.offers("file.open_reader")? {
+        host.put("f", "")?;
+        let reader = host.reader("f", json!({}))?;
+        refusals.push(("POST /eip/transfer", host.transfer_headers(&reader, "sideways"), b"", 400));
+        refusals.push(("POST /eip/transfer", host.transfer_headers(&reader, "read"), b"x", 400));
+    }
+    for (line, headers, body, status) in refusals {
         let response = host.http(line, &headers, body, status)?;
         host.same_bytes(&response.body, b"")?;
     }

@@ -58,8 +58,11 @@ fn the_environment_is_inherited_without_the_settings_of_the_daemon(lab: &Lab) ->
     let mut host = lab.session_with(json!({}))?;
     let unset = json!({ "environment": { "unset": ["CONFORMANCE_UNSET"] } });
     host.prints(
-        host.script_with("env | grep -E '^(CONFORMANCE|EIP|A13N_ENVD)_'", unset),
-        "CONFORMANCE_KEPT=1\n",
+        host.script_with(
+            "env | grep -E '^(CONFORMANCE|EIP|A13N_ENVD)_' | cut -d = -f 1; echo $CONFORMANCE_KEPT",
+            unset,
+        ),
+        "CONFORMANCE_KEPT\n1\n",
     )
 }
 
@@ -68,10 +71,8 @@ fn a_command_has_its_own_directory_group_and_pipes(lab: &Lab) -> Check {
     host.put("sub/f", "")?;
     host.prints(host.script_with("ls; cd /", json!({ "cwd": host.path("sub") })), "f\n")?;
     host.prints(host.script("ls"), "sub\n")?;
-    host.sh(
-        "kill -s 0 -- -$$ && ! [ -t 0 ] && ! [ -t 1 ] && [ -p /dev/stdout ] && [ -p /dev/stderr ]",
-    )
-    .map(drop)
+    host.sh("kill -0 -$$ && ! [ -t 0 ] && ! [ -t 1 ] && [ -p /dev/stdout ] && [ -p /dev/stderr ]")
+        .map(drop)
 }
 
 fn a_request_that_cannot_run_is_refused(lab: &Lab) -> Check {
@@ -138,7 +139,9 @@ fn what_is_missing_is_named_and_a_link_keeps_its_name(lab: &Lab) -> Check {
 
 fn a_command_starts_from_a_clean_slate(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    host.prints(argv("printenv", &["PWD"]), &(host.spelled("") + "\n"))?;
+    // A shell would mend `PWD`, and `env` would put the machine's secrets in the report.
+    let folder = argv("awk", &[r#"BEGIN { printf "%s", ENVIRON["PWD"] }"#]);
+    host.prints(folder, &host.spelled(""))?;
     skip_unless(host.device["system_info"]["os"] == "linux", "it needs /proc")?;
     host.prints(host.script("ls /proc/$$/fd; true"), "0\n1\n2\n")?;
     // gVisor does not show the masks.
@@ -235,7 +238,6 @@ const ESCAPE: &str = "mkfifo $$; (setsid env -i /bin/sh -c 'echo $$; exec sleep 
 
 fn a_descendant_that_got_away_is_ended_and_no_other(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    skip_unless(!host.sh("command -v setsid || true")?.is_empty(), "the Device has no `setsid`")?;
     let bystander = host.start(&format!("{ESCAPE}; cat"))?;
     let (spared, escaped) = (host.first_output(&bystander)?, host.sh(ESCAPE)?);
     host.is_alive(&escaped, false)?;

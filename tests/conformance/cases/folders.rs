@@ -43,11 +43,11 @@ fn changes_are_reported_in_new_folders_too(lab: &Lab) -> Check {
     host.put("old/f.txt", "")?;
     let watch =
         host.ok("x.watch.open", host.at("", json!({ "include": ["*.txt"], "exclude": ["skip"] })))?;
-    host.sh("mkdir -p a/b/c skip; : > a/b/c/deep.txt; : > skip/no.txt; : > no.log; echo x >> old/f.txt; mv old/f.txt old/g.txt")?;
+    host.prepare("mkdir -p a/b/c skip; : > a/b/c/deep.txt; : > skip/no.txt; : > no.log; echo x >> old/f.txt; mv old/f.txt old/g.txt")?;
     changes_until(&mut host, &watch, "a/b/c/deep.txt")?;
-    host.sh("mv a moved")?;
+    host.prepare("mv a moved")?;
     changes_until(&mut host, &watch, "moved/b/c/deep.txt")?;
-    host.sh(": > moved/b/last.txt")?;
+    host.prepare(": > moved/b/last.txt")?;
     let seen = changes_until(&mut host, &watch, "moved/b/last.txt")?;
     let has_all =
         ["created a/b/c/deep.txt", "modified old/f.txt", "removed old/f.txt", "created old/g.txt"]
@@ -84,7 +84,9 @@ fn a_cursor_can_be_read_again_and_a_wait_is_woken(lab: &Lab) -> Check {
 fn an_overflow_is_reported(lab: &Lab) -> Check {
     let mut host = lab.session()?;
     let watch = host.ok("x.watch.open", host.at("", json!({})))?;
-    host.sh(": > first; n=0; while [ $n -lt 20000 ]; do echo >> a; echo >> b; n=$((n + 1)); done")?;
+    host.prepare(
+        ": > first; n=0; while [ $n -lt 20000 ]; do echo >> a; echo >> b; n=$((n + 1)); done",
+    )?;
     host.until(
         "x.watch.read",
         with(watch, json!({ "cursor": 0 })),
@@ -129,7 +131,7 @@ fn unpack(host: &mut Host, into: &str, archive: &[u8]) -> Check<Value> {
 
 fn a_folder_survives_packing_and_unpacking(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    host.sh("mkdir -p src/empty src/sub src/skip; cd src; echo text > sub/.f; : > skip/f; : > x.log; mkfifo pipe; ln -s sub/.f link; chmod 4751 sub/.f; chmod 750 sub; touch -t 200102030405 sub/.f sub")?;
+    host.prepare("mkdir -p src/empty src/sub src/skip; cd src; echo text > sub/.f; : > skip/f; : > x.log; mkfifo pipe; ln -s sub/.f link; chmod 4751 sub/.f; chmod 750 sub; touch -t 200102030405 sub/.f sub")?;
     let packed = host.gives(
         "x.archive.open_reader",
         host.at("src", json!({ "exclude": ["skip", "*.log"] })),
@@ -166,7 +168,7 @@ fn archive(entries: &[(&str, EntryType, &str)]) -> Check<Vec<u8>> {
 
 fn an_archive_merges_and_replaces_a_link_and_not_its_target(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    host.sh("mkdir -p into/full; echo old > into/f; : > into/kept; echo safe > target; ln -s ../target into/link")?;
+    host.prepare("mkdir -p into/full; echo old > into/f; : > into/kept; echo safe > target; ln -s ../target into/link")?;
     let entries = ["f", "link", "implied/f", "full"].map(|name| (name, EntryType::Regular, ""));
     let committed = unpack(&mut host, "into", &archive(&entries)?)?;
     host.fit(&committed, json!({ "error": { "data": { "emitted_items": 3 } } }))?;
@@ -223,7 +225,7 @@ fn a_guarded_write_yields_to_a_change(lab: &Lab) -> Check {
 
 fn a_save_keeps_links_and_the_mode(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    host.sh("echo older > f; chmod 640 f; ln f twin; ln -s f link")?;
+    host.prepare("echo older > f; chmod 640 f; ln f twin; ln -s f link")?;
     host.ok("x.file.save", host.at("link", json!({ "text": "new" })))?;
     host.holds("twin", "new")?;
     let stale = json!({ "text": "late", "expected_digest": digest(b"older\n") });

@@ -330,7 +330,7 @@ fn state_carries_over_and_each_call_has_its_own_result(lab: &Lab) -> Check {
         "",
     )?;
     let result =
-        runs(&mut host, "greet $two; printenv ONE; echo aside >&2; false", 1, "hi 2\n1\n")?;
+        runs(&mut host, "greet $two; sh -c 'echo $ONE'; echo aside >&2; false", 1, "hi 2\n1\n")?;
     host.fit(&result, json!({ "working_directory": host.spelled("a b"), "stderr": { "preview": data("aside\n") } }))?;
     let long = host.ok("x.shell.run", call("head -c 300000 /dev/zero"))?["stdout"].take();
     host.same(number(&long["end_offset"]) - number(&long["start_offset"]), 300_000)?;

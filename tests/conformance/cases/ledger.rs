@@ -13,10 +13,12 @@ cases! {
     "LED-2" a_refusal_is_stored_but_a_schema_error_or_a_read_is_not,
     "LED-3" the_request_digest_is_of_the_canonical_params,
     "LED-4" only_a_record_has_a_receipt,
+    "LED-5" a_cancel_of_what_does_not_run_says_so,
     "LED-5" a_cancel_says_what_it_found,
     "LED-5" a_cancel_finds_the_request_just_before_it,
     "LED-6" a_timeout_is_lowered_to_the_limit,
     "LED-7" a_mutation_outlives_its_connection,
+    "LED-8" a_host_that_releases_nothing_can_go_on,
     "LED-8" records_make_room_but_not_that_of_a_live_command,
     "LED-9" only_the_least_recently_used_record_goes,
     "LED-10" a_collected_id_never_runs_again,
@@ -92,6 +94,19 @@ fn only_a_record_has_a_receipt(lab: &Lab) -> Check {
     ["look", "absent"].iter().try_for_each(|id| {
         host.fails("receipt.get", json!({ "operation_id": id }), "not_found_or_denied").map(drop)
     })
+}
+
+fn a_cancel_of_what_does_not_run_says_so(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    let cancel = json!({ "target_operation_id": "d" });
+    host.gives("operation.cancel", cancel.clone(), json!({ "status": "not_found" }))?;
+    make(&mut host, "d")?;
+    host.gives("operation.cancel", cancel, json!({ "status": "already_terminal" })).map(drop)
+}
+
+fn a_host_that_releases_nothing_can_go_on(lab: &Lab) -> Check {
+    let mut host = with_eight_records(lab)?;
+    (0..40).try_for_each(|n| make(&mut host, &format!("d{n}")).map(drop))
 }
 
 fn a_cancel_says_what_it_found(lab: &Lab) -> Check {

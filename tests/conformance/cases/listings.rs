@@ -3,7 +3,9 @@
 use super::prelude::*;
 
 cases! {
+    "LIST-1" a_listing_is_in_byte_order_and_comes_in_pages,
     "LIST-1" entries_come_in_the_byte_order_of_whole_paths,
+    "LIST-2" what_is_in_a_hidden_folder_is_hidden,
     "LIST-2" hidden_names_are_left_out_and_unusable_ones_counted,
     "LIST-3" globs_match_names_or_whole_paths,
     "LIST-3" a_wildcard_is_a_character_and_not_a_byte,
@@ -26,24 +28,43 @@ fn entries_come_in_the_byte_order_of_whole_paths(lab: &Lab) -> Check {
     let mut host = lab.session()?;
     put_all(&mut host, "m0 m/n m.y m-x M")?;
     host.finds(json!({}), "M m m-x m.y m/n m0")?;
-    host.finds(json!({ "kinds": ["file"], "offset": 2, "max_results": 2 }), "m.y m/n")?;
-    let first_two = json!({ "entries": [{ "relative_path": "M" }, { "relative_path": "m" }], "has_more": true });
-    host.gives("file.list", host.at("", json!({ "max_results": 2 })), first_two).map(drop)
+    host.finds(json!({ "kinds": ["file"], "offset": 2, "max_results": 2 }), "m.y m/n")
 }
 
-fn hidden_names_are_left_out_and_unusable_ones_counted(lab: &Lab) -> Check {
+fn lists(host: &mut Host, more: Value, names: &str, has_more: bool) -> Check {
+    let entries: Vec<_> = names.split(' ').map(|name| json!({ "relative_path": name })).collect();
+    host.gives("file.list", host.at("", more), json!({ "entries": entries, "has_more": has_more }))
+        .map(drop)
+}
+
+fn a_listing_is_in_byte_order_and_comes_in_pages(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    put_all(&mut host, "m0 é m/n m.y z m-x M")?;
+    lists(&mut host, json!({}), "M m m-x m.y m0 z é", false)?;
+    lists(&mut host, json!({ "max_results": 2 }), "M m", true)?;
+    lists(&mut host, json!({ "offset": 5, "max_results": 2 }), "z é", false)
+}
+
+fn what_is_in_a_hidden_folder_is_hidden(lab: &Lab) -> Check {
     let mut host = lab.session()?;
     put_all(&mut host, ".dot/in seen")?;
     host.finds(json!({ "pattern": ".dot/*" }), "")?;
     host.finds(json!({ "root": host.path(".dot") }), "in")?;
-    host.finds(json!({ "include_hidden": true }), ".dot .dot/in seen")?;
-    host.sh(r#": > "$(printf '\376')""#)?;
+    host.finds(json!({ "include_hidden": true }), ".dot .dot/in seen")
+}
+
+fn hidden_names_are_left_out_and_unusable_ones_counted(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    put_all(&mut host, ".dot seen")?;
+    lists(&mut host, json!({}), "seen", false)?;
+    lists(&mut host, json!({ "include_hidden": true }), ".dot seen", false)?;
+    host.prepare(r#": > "$(printf '\376')""#)?;
     let listed = host.gives(
         "file.list",
         host.at("", json!({})),
         json!({ "entries": [{}], "omitted_unrepresentable_entries": 1 }),
     );
-    host.sh("rm ?").and(listed).map(drop)
+    host.prepare("rm ?").and(listed).map(drop)
 }
 
 fn globs_match_names_or_whole_paths(lab: &Lab) -> Check {
@@ -96,7 +117,7 @@ fn ignore_files_apply_from_the_repository_down(lab: &Lab) -> Check {
     put_all(&mut host, "repo/.git repo/src/a repo/src/drop.log repo/src/gen/f repo/src/sub/f")?;
     host.put(".gitignore", "*\n")?;
     host.put_bytes("repo/.gitignore", b"\xef\xbb\xbf*.log\r\n\xff\n/src/gen/\n{a,b}\n")?;
-    host.sh("mkfifo repo/src/sub/.gitignore")?;
+    host.prepare("mkfifo repo/src/sub/.gitignore")?;
     host.finds(json!({ "root": host.path("repo/src"), "respect_git_ignore": true }), "a sub sub/f")
 }
 
@@ -105,12 +126,12 @@ fn a_deep_tree_is_walked_to_its_end(lab: &Lab) -> Check {
     let deep = "d/".repeat(200) + "leaf";
     host.put(&deep, "")?;
     let found = host.finds(json!({ "pattern": "leaf" }), &deep);
-    host.sh("rm -r d").and(found)
+    host.prepare("rm -r d").and(found)
 }
 
 fn directory_list_gives_resolved_folders(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    host.sh("mkdir -p real/.a real/b; : > real/file; ln -s b real/c; ln -s real alias")?;
+    host.prepare("mkdir -p real/.a real/b; : > real/file; ln -s b real/c; ln -s real alias")?;
     let ids = json!({ "expected_device_id": host.device["device_id"], "expected_generation": host.device["generation"] });
     let list = with(ids, json!({ "path": host.spelled("alias"), "limit": 2 }));
     host.gives("directory.list", list.clone(), json!({ "path": host.spelled("real"), "entries": [{ "name": ".a" }, { "name": "b" }], "next_offset": 2 }))?;

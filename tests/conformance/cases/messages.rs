@@ -7,6 +7,7 @@ use sha2::{Digest, Sha256};
 use super::prelude::*;
 
 cases! {
+    "MSG-1" requests_that_are_sent_together_each_get_one_reply,
     "MSG-1" a_reply_may_overtake_and_each_request_gets_one,
     "MSG-2" a_reply_repeats_its_id_and_its_session,
     "MSG-2" two_sessions_may_use_one_id_at_once,
@@ -16,10 +17,12 @@ cases! {
     "MSG-5" what_is_not_advertised_is_unsupported,
     "MSG-6" params_must_fit_the_schema_at_every_depth,
     "MSG-7" a_bad_message_costs_only_itself,
+    "MSG-8" descriptors_fit_the_schema,
     "MSG-8" results_about_files_fit_the_schema,
     "MSG-8" results_about_commands_fit_the_schema,
     "MSG-9" nothing_is_larger_than_the_published_client_takes,
-    "VAL-1" times_are_utc_and_bytes_are_unpadded_base64,
+    "VAL-1" times_are_utc,
+    "VAL-1" bytes_are_unpadded_base64,
     "VAL-1" an_integer_is_a_whole_number_of_64_bits,
     "VAL-2" a_path_is_never_repaired,
     "ERR-1" the_code_goes_with_the_type,
@@ -40,6 +43,22 @@ fn a_reply_may_overtake_and_each_request_gets_one(lab: &Lab) -> Check {
     host.fit(&quick, json!({ "jsonrpc": "2.0", "error": null }))?;
     host.ok("operation.cancel", json!({ "target_operation_id": "slow" }))?;
     host.reply(&slow)?;
+    let last = host.request("session.keepalive", json!({}));
+    host.send_text(Value::Null, &last);
+    let next = host.any_reply()?;
+    host.same(&next["id"], &last["id"])
+}
+
+fn requests_that_are_sent_together_each_get_one_reply(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    let sent: Vec<_> = (0..8).map(|_| host.send_anyway("session.keepalive", json!({}))).collect();
+    for sent in &sent {
+        // A daemon may have room for fewer than these, and `busy` is a reply too.
+        let reply = host.reply(sent)?;
+        host.fit(&reply, json!({ "jsonrpc": "2.0" }))?;
+        let is_answer = reply["result"].is_object() || error_type(&reply) == "busy";
+        host.that(is_answer, "a result, or busy", &reply)?;
+    }
     let last = host.request("session.keepalive", json!({}));
     host.send_text(Value::Null, &last);
     let next = host.any_reply()?;
@@ -130,18 +149,23 @@ fn a_method_must_be_known_and_have_its_scope(lab: &Lab) -> Check {
 }
 
 fn what_is_not_advertised_is_unsupported(lab: &Lab) -> Check {
-    let mut host = lab.session_with(json!({ "full_control": false }))?;
+    let mut host = lab.session_with(json!({ "full_control": false })).or_else(|_| lab.session())?;
+    let offers_all = host.offers("shell.exec")? && host.offers("computer.describe")?;
+    skip_unless(!offers_all, "it advertises all that this case could try")?;
     for (method, params) in [("shell.exec", argv("true", &[])), ("computer.describe", json!({}))] {
-        let is_offered = host.offers(method)?;
-        host.that(!is_offered, format_args!("no `{method}`"), &host.device["available_methods"])?;
-        let sent = host.send_anyway(method, params);
-        host.answers(&sent, error("unsupported"))?;
+        if !host.offers(method)? {
+            let sent = host.send_anyway(method, params);
+            host.answers(&sent, error("unsupported"))?;
+        }
     }
     Ok(())
 }
 
 fn params_must_fit_the_schema_at_every_depth(lab: &Lab) -> Check {
     let mut host = lab.session()?;
+    for more in [json!({ "other": 1 }), json!({ "context": { "other": 1 } })] {
+        host.fails("environment.describe", more, "invalid_params")?;
+    }
     host.ok("file.stat", host.at("", json!({ "context": { "timeout_ms": null } })))?;
     host.fails("file.stat", json!({}), "invalid_params")?;
     for more in [
@@ -160,7 +184,7 @@ fn a_bad_message_costs_only_itself(lab: &Lab) -> Check {
     for message in ["}", "[]", "7", r#"{"id":1}"#] {
         host.send_text(Value::Null, message);
         host.any_reply()?;
-        host.ok("file.stat", host.at("", json!({})))?;
+        host.ok("environment.describe", json!({}))?;
     }
     Ok(())
 }
@@ -184,11 +208,16 @@ fn strictly<P: Call>(host: &mut Host, params: Value) -> Check<Value> {
     host.that(shape(&parsed) == shape(&result), &parsed, &result).map(|()| result)
 }
 
+fn descriptors_fit_the_schema(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    strictly::<DeviceDescribe>(&mut host, json!({}))?;
+    strictly::<EnvironmentDescribe>(&mut host, json!({}))?;
+    strictly::<EnvironmentReadiness>(&mut host, json!({})).map(drop)
+}
+
 fn results_about_files_fit_the_schema(lab: &Lab) -> Check {
     let mut host = lab.session()?;
     let (host, none) = (&mut host, json!({}));
-    strictly::<DeviceDescribe>(host, json!({}))?;
-    strictly::<EnvironmentDescribe>(host, json!({}))?;
     strictly::<FileWriteText>(host, host.write("f", "create", "line\n"))?;
     strictly::<FileStat>(host, host.at("f", none.clone()))?;
     strictly::<FileReadText>(host, host.page("f", none.clone()))?;
@@ -196,11 +225,14 @@ fn results_about_files_fit_the_schema(lab: &Lab) -> Check {
     strictly::<FileMove>(host, host.pair("g", "h", false))?;
     strictly::<FileMkdir>(host, host.at("d", none.clone()))?;
     strictly::<FileList>(host, host.at("", none.clone()))?;
-    strictly::<FileSearch>(
-        host,
-        json!({ "root": host.path(""), "query": "l", "mode": "literal", "max_line_length": 9 }),
-    )?;
-    strictly::<FileOpenReader>(host, host.at("f", none))?;
+    if host.offers("file.search")? {
+        let query =
+            json!({ "root": host.path(""), "query": "l", "mode": "literal", "max_line_length": 9 });
+        strictly::<FileSearch>(host, query)?;
+    }
+    if host.offers("file.open_reader")? {
+        strictly::<FileOpenReader>(host, host.at("f", none))?;
+    }
     strictly::<FileRemove>(host, host.at("h", json!({ "expected_kind": "file" }))).map(drop)
 }
 
@@ -221,12 +253,16 @@ fn results_about_commands_fit_the_schema(lab: &Lab) -> Check {
 
 fn nothing_is_larger_than_the_published_client_takes(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    host.sh("awk 'BEGIN { for (n = 0; n < 300000; n++) print \"\\001 line\", n }' > f")?;
-    let output = host.ok("shell.exec", host.script("cat f; cat f >&2"))?;
-    host.read_all(&output["output"]["stdout"])?;
+    host.put("f", &(0..300_000).map(|n| format!("\u{1} line {n}\n")).collect::<String>())?;
     host.ok("file.read_text", host.page("f", json!({ "line_limit": 300_000 })))?;
-    let reader = host.reader("f", json!({}))?;
-    host.download(&reader)?;
+    if host.offers("shell.exec")? {
+        let output = host.ok("shell.exec", host.script("cat f; cat f >&2"))?;
+        host.read_all(&output["output"]["stdout"])?;
+    }
+    if host.offers("file.open_reader")? {
+        let reader = host.reader("f", json!({}))?;
+        host.download(&reader)?;
+    }
     host.that(
         host.largest_message <= 1 << 20,
         "at most 1 MiB",
@@ -234,18 +270,22 @@ fn nothing_is_larger_than_the_published_client_takes(lab: &Lab) -> Check {
     )
 }
 
-fn times_are_utc_and_bytes_are_unpadded_base64(lab: &Lab) -> Check {
+fn times_are_utc(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    let time = &host.ok("file.mkdir", host.at("d", json!({})))?["receipt"]["observed_at"];
+    let is_utc = serde_json::from_value::<Timestamp>(time.clone()).is_ok()
+        && ["Z", "+00:00"].iter().any(|end| text(time).ends_with(end));
+    host.that(is_utc, "an RFC 3339 time in UTC", time)
+}
+
+fn bytes_are_unpadded_base64(lab: &Lab) -> Check {
     let mut host = lab.session()?;
     let input = |text: &str| json!({ "initial_stdin": { "encoding": "base64", "data": text } });
-    let result = host.gives(
+    host.gives(
         "shell.exec",
         host.script_with("cat", input("+/8")),
         json!({ "output": { "stdout": { "preview": { "data": "+/8" } } } }),
     )?;
-    let time = &result["receipt"]["observed_at"];
-    let is_utc = serde_json::from_value::<Timestamp>(time.clone()).is_ok()
-        && ["Z", "+00:00"].iter().any(|end| text(time).ends_with(end));
-    host.that(is_utc, "an RFC 3339 time in UTC", time)?;
     for wrong in ["+/8=", "-_8", "+/9"] {
         host.fails("shell.exec", host.script_with("cat", input(wrong)), "invalid_params")?;
     }
@@ -282,6 +322,9 @@ fn the_code_goes_with_the_type(lab: &Lab) -> Check {
         ("file.close_reader", json!({ "reader": "absent" })),
         ("session.open", with(host.opening(), json!({ "protocol_version": "9.9" }))),
     ] {
+        if !host.offers(method)? {
+            continue;
+        }
         let reply = host.call(method, params)?;
         let code = serde_json::from_value(reply["error"]["data"]["error_type"].clone())
             .map(ErrorType::code);

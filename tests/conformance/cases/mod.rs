@@ -32,13 +32,17 @@ mod prelude {
     pub(super) use crate::verdict::{Check, skip_unless};
 }
 
-use eip_spec::rules::{self, Rule};
+use eip_spec::rules;
 
+use crate::case::{Case, Job};
+use crate::choice::Choice;
 use crate::lab::Lab;
-use crate::verdict::Check;
+use crate::profile::Profile;
+use crate::verdict::{Check, Stop};
 use crate::wire::Carrier;
 
-type Row = (&'static str, &'static str, fn(&Lab) -> Check);
+type Run = fn(&Lab) -> Check;
+type Row = (&'static str, &'static str, Run);
 
 const TABLES: &[&[Row]] = &[
     carriers::CASES,
@@ -59,50 +63,39 @@ const TABLES: &[&[Row]] = &[
     writing::CASES,
 ];
 
-#[derive(Clone)]
-pub(crate) struct Case {
-    pub(crate) rule: Rule,
-    function: &'static str,
-    pub(crate) run: fn(&Lab) -> Check,
-}
-
 /// In the order of the specification.
-pub(crate) fn all() -> Vec<Case> {
-    let under = |rule: Rule| {
-        let rows = TABLES.iter().copied().flatten().filter(move |(id, ..)| *id == rule.id);
-        rows.map(move |&(_, function, run)| Case { rule: rule.clone(), function, run })
-    };
-    rules::all().flat_map(under).collect()
+pub(crate) fn all() -> Vec<(Case, Run)> {
+    Case::table(rules::all(), &TABLES.concat())
 }
 
-impl Case {
-    pub(crate) fn is_chosen_by(&self, filters: &[String]) -> bool {
-        let matches = |filter: &String| match &**filter {
-            "must" | "should" | "extension" => self.rule.level.to_string() == *filter,
-            _ if filter.starts_with(char::is_uppercase) => {
-                [self.rule.id, self.group()].contains(&&**filter)
-            }
-            _ => self.name().contains(&filter.replace('_', " ")),
-        };
-        filters.is_empty() || filters.iter().any(matches)
-    }
-
-    pub(crate) fn name(&self) -> String {
-        self.function.replace('_', " ")
-    }
-
-    pub(crate) fn group(&self) -> &'static str {
-        self.rule.id.split('-').next().unwrap_or_default()
-    }
-
-    pub(crate) fn applies_to(&self, carrier: Carrier) -> bool {
-        match self.group() {
-            "STD" => carrier == Carrier::Stdio,
-            "HTTP" => carrier == Carrier::Http,
-            "WS" => carrier == Carrier::Websocket,
-            "CAR" | "FRM" => carrier != Carrier::Http,
-            _ => true,
+pub(crate) fn jobs<'a>(labs: &'a [Lab], choice: &Choice) -> Vec<Job<'a>> {
+    let mut jobs = Vec::new();
+    for lab in labs {
+        for (case, run) in
+            all().into_iter().filter(|(case, _)| choice.takes(case) && applies(case, lab.carrier))
+        {
+            let absent = Profile::of_rule(&case.rule).filter(|it| !it.is_offered_in(&lab.offered));
+            let lacking = absent.and_then(|profile| profile.methods().next());
+            jobs.push(Job {
+                case,
+                carrier: lab.carrier,
+                run: Box::new(move || match lacking {
+                    Some(method) => Err(Stop::Lacks(method.into())),
+                    None => lab.guest.excuse(run(lab)),
+                }),
+            });
         }
+    }
+    jobs
+}
+
+fn applies(case: &Case, carrier: Carrier) -> bool {
+    match case.rule.group() {
+        "STD" => carrier == Carrier::Stdio,
+        "HTTP" => carrier == Carrier::Http,
+        "WS" => carrier == Carrier::Websocket,
+        "CAR" | "FRM" => carrier != Carrier::Http,
+        _ => true,
     }
 }
 

@@ -4,6 +4,7 @@ use super::prelude::*;
 
 cases! {
     "FILE-1" stat_describes_the_path_as_it_was_spelled,
+    "FILE-2" a_patch_follows_a_link_and_a_walk_only_its_root,
     "FILE-2" each_method_follows_a_link_or_acts_on_it,
     "FILE-3" an_error_tells_what_kind_of_thing_went_wrong,
     "FILE-3" a_file_over_the_limit_is_refused,
@@ -17,7 +18,7 @@ cases! {
 
 fn stat_describes_the_path_as_it_was_spelled(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    host.sh("printf abc > tool; chmod +x tool; ln -s tool link; mkfifo pipe")?;
+    host.prepare("printf abc > tool; chmod +x tool; ln -s tool link; mkfifo pipe")?;
     for (name, info) in [
         (
             "link",
@@ -29,20 +30,21 @@ fn stat_describes_the_path_as_it_was_spelled(lab: &Lab) -> Check {
         host.gives("file.stat", host.at(name, json!({})), json!({ "info": info }))?;
     }
     host.fails("file.read_text", host.page("pipe", json!({})), "denied")?;
-    host.fails("file.open_reader", host.at("pipe", json!({})), "denied").map(drop)
+    if host.offers("file.open_reader")? {
+        host.fails("file.open_reader", host.at("pipe", json!({})), "denied")?;
+    }
+    Ok(())
 }
 
 fn each_method_follows_a_link_or_acts_on_it(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    host.sh("mkdir real; echo a > real/f; ln -s real door; ln -s real/f link")?;
-    host.holds("door/f", "a\n")?;
-    host.finds(json!({ "root": host.path("door") }), "f")?;
-    host.ok(
-        "file.patch_text",
-        host.at(
-            "link",
-            json!({ "patch_format": "unified_diff", "patch": "@@ -1 +1 @@\n-a\n+b\n" }),
-        ),
+    host.prepare("mkdir real; echo a > real/f; ln -s real door; ln -s real/f link")?;
+    host.reads("door/f", "a\n")?;
+    host.reads("link", "a\n")?;
+    host.gives(
+        "file.list",
+        host.at("door", json!({})),
+        json!({ "entries": [{ "relative_path": "f" }] }),
     )?;
     host.fails("file.write_text", host.write("link", "upsert", "c"), "denied")?;
     host.fails("file.copy", host.pair("real/f", "link", true), "denied")?;
@@ -52,8 +54,19 @@ fn each_method_follows_a_link_or_acts_on_it(lab: &Lab) -> Check {
         json!({ "destination": { "kind": "symlink" } }),
     )?;
     host.ok("file.remove", host.at("moved", json!({ "expected_kind": "symlink" })))?;
-    host.holds("real/f", "b\n")?;
+    host.holds("real/f", "a\n")?;
     host.has_entries("door real real/f")
+}
+
+fn a_patch_follows_a_link_and_a_walk_only_its_root(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    host.prepare("mkdir real; echo a > real/f; ln -s real door; ln -s real/f link")?;
+    host.finds(json!({ "root": host.path("door") }), "f")?;
+    host.finds(json!({}), "door link real real/f")?;
+    let patch = json!({ "patch_format": "unified_diff", "patch": "@@ -1 +1 @@\n-a\n+b\n" });
+    host.ok("file.patch_text", host.at("link", patch))?;
+    host.holds("real/f", "b\n")?;
+    host.prepare("test -L link").map(drop)
 }
 
 fn an_error_tells_what_kind_of_thing_went_wrong(lab: &Lab) -> Check {
@@ -69,7 +82,7 @@ fn an_error_tells_what_kind_of_thing_went_wrong(lab: &Lab) -> Check {
 
 fn a_file_over_the_limit_is_refused(lab: &Lab) -> Check {
     let mut host = lab.limited(json!({ "max_file_bytes": 8 }))?;
-    host.put("f", "12345678")?;
+    host.save("f", "12345678")?;
     host.fails("file.write_text", host.write("f", "upsert", "123456789"), "quota_exceeded")?;
     host.fails("file.write_text", host.write("f", "append", "9"), "quota_exceeded")?;
     host.holds("f", "12345678")
@@ -77,7 +90,7 @@ fn a_file_over_the_limit_is_refused(lab: &Lab) -> Check {
 
 fn a_lasting_failure_is_not_an_outage(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    host.sh("ln -s loop loop; mkdir full; : > full/f")?;
+    host.prepare("ln -s loop loop; mkdir full; : > full/f")?;
     host.fails("file.stat", host.at("loop", json!({})), "not_found_or_denied")?;
     host.fails("file.stat", host.at(&"n".repeat(300), json!({})), "invalid_params")?;
     host.fails("file.remove", host.at("full", json!({ "expected_kind": "directory" })), "conflict")

@@ -72,10 +72,10 @@ fn pages_join_up_and_can_be_asked_for_again(lab: &Lab) -> Check {
 
 fn a_cursor_keeps_its_place_when_the_folder_changes(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    host.sh(": > b; : > c; : > d")?;
+    host.prepare(": > b; : > c; : > d")?;
     let find = json!({ "find": { "root": host.path(""), "pattern": "*", "max_results": 2 } });
     let cursor = host.ok("x.file.find", find.clone())?["next_cursor"].take();
-    host.sh("rm b c")?;
+    host.prepare("rm b c")?;
     for _ in 0..2 {
         let page = host.ok("x.file.find", with(find.clone(), json!({ "cursor": cursor })))?;
         host.same(names(&page["entries"]), "d")?;
@@ -85,10 +85,10 @@ fn a_cursor_keeps_its_place_when_the_folder_changes(lab: &Lab) -> Check {
 
 fn what_is_passed_over_is_named_once(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    host.sh(r#"printf 'é\0' > a; echo é > b; printf 'caf\351\n' > c; echo é > "$(printf 'd\377')"; ln -s . e; echo é > f"#)?;
+    host.prepare(r#"printf 'é\0' > a; echo é > b; printf 'caf\351\n' > c; echo é > "$(printf 'd\377')"; ln -s . e; echo é > f"#)?;
     let params = json!({ "root": host.path(""), "query": "é", "max_results": 1 });
     let found = all_pages(&mut host, "x.file.grep", params, "files");
-    host.sh("rm d*")?;
+    host.prepare("rm d*")?;
     let [files, skipped] = found?;
     host.same(names(&files), "b f")?;
     host.same(names(&skipped), "a c d\u{fffd} e")?;
@@ -100,7 +100,7 @@ fn all_of_gits_rules_apply_when_asked_for(lab: &Lab) -> Check {
     let mut host = lab.session()?;
     host.put(".git/HEAD", "ref: refs/heads/main\n")?;
     host.put(".git/info/exclude", "private\n")?;
-    host.sh("echo x > private; echo x > public; ln -s public link")?;
+    host.prepare("echo x > private; echo x > public; ln -s public link")?;
     let find = json!({ "root": host.path(""), "pattern": "*", "kinds": ["file"], "respect_git_ignore": true });
     let standard = host.ok("x.file.find", json!({ "find": find }))?;
     host.same(names(&standard["entries"]), "private public")?;

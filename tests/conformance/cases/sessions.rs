@@ -10,8 +10,12 @@ cases! {
     "SES-2" an_unknown_or_closed_session_is_not_initialized,
     "SES-12" ids_are_not_a_sequence,
     "SES-3" work_waits_for_readiness,
-    "SES-4" a_sibling_knows_no_handle_reference_or_id,
+    "SES-4" a_sibling_knows_no_operation_id,
+    "SES-4" a_sibling_knows_no_writer,
+    "SES-4" a_sibling_knows_no_handle_or_reference,
     "SES-5" a_saturated_session_is_busy_and_still_takes_a_kill,
+    "SES-6" a_silent_session_closes,
+    "SES-6" requests_keep_a_session_alive,
     "SES-6" a_running_call_does_not_keep_a_session_alive,
     "SES-7" closing_ends_all_that_a_session_holds_and_nothing_else,
     "SES-8" a_lost_connection_keeps_commands_and_evidence_but_not_transfers,
@@ -84,17 +88,47 @@ fn work_waits_for_readiness(lab: &Lab) -> Check {
     host.has_entries("")
 }
 
-fn a_sibling_knows_no_handle_reference_or_id(lab: &Lab) -> Check {
+fn a_sibling_knows_no_operation_id(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    let process =
-        host.ok("process.start", named("mine", host.script("sleep 600")))?["process"].take();
-    let writer = host.writer("f", "create")?;
+    host.ok("file.mkdir", named("mine", host.at("c", json!({}))))?;
     host.open_session()?;
-    host.fails("process.inspect", of(&process, json!({})), "not_found_or_denied")?;
-    host.fails("output.read", read(&process["output"]["stdout"], json!({})), "invalid_handle")?;
-    host.fails("file.abort_writer", json!({ "writer": writer }), "invalid_handle")?;
     host.fails("receipt.get", json!({ "operation_id": "mine" }), "not_found_or_denied")?;
     host.ok("file.mkdir", named("mine", host.at("d", json!({})))).map(drop)
+}
+
+fn a_sibling_knows_no_writer(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    let writer = host.writer("f", "create")?;
+    host.open_session()?;
+    host.fails("file.abort_writer", json!({ "writer": writer }), "invalid_handle").map(drop)
+}
+
+fn a_sibling_knows_no_handle_or_reference(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    let process = host.ok("process.start", host.script("sleep 600"))?["process"].take();
+    host.open_session()?;
+    host.fails("process.inspect", of(&process, json!({})), "not_found_or_denied")?;
+    host.fails("output.read", read(&process["output"]["stdout"], json!({})), "invalid_handle")
+        .map(drop)
+}
+
+fn requests_keep_a_session_alive(lab: &Lab) -> Check {
+    let mut host =
+        lab.session_with(json!({ "idle_timeout_ms": 5000, "disconnect_grace_ms": 1000 }))?;
+    (0..24).try_for_each(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(250));
+        host.ok("environment.describe", json!({})).map(drop)
+    })
+}
+
+fn a_silent_session_closes(lab: &Lab) -> Check {
+    let mut host =
+        lab.session_with(json!({ "idle_timeout_ms": 2000, "disconnect_grace_ms": 1000 }))?;
+    // Any look would renew it, so this can only wait.
+    std::thread::sleep(
+        std::time::Duration::from_secs(2) + host.patience.min(std::time::Duration::from_secs(3)),
+    );
+    host.fails("session.keepalive", json!({}), "not_initialized").map(drop)
 }
 
 fn a_saturated_session_is_busy_and_still_takes_a_kill(lab: &Lab) -> Check {
@@ -126,8 +160,10 @@ fn closing_ends_all_that_a_session_holds_and_nothing_else(lab: &Lab) -> Check {
     let sibling = host.open_session()?;
     let doomed = host.start("echo $$; exec sleep 600")?;
     let doomed = host.first_output(&doomed)?;
-    let writer = host.writer("upload", "create")?;
-    host.upload(&writer, b"never committed")?;
+    if host.offers("file.open_writer")? {
+        let writer = host.writer("upload", "create")?;
+        host.upload(&writer, b"never committed")?;
+    }
     let (_, running) = host.begin("call", ":")?;
     host.gives("session.close", json!({}), json!({ "closed": true }))?;
     host.reply(&running)?;

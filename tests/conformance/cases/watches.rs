@@ -17,7 +17,7 @@ fn follow(host: &mut Host, path: &str, steps: &[(&str, &str)]) -> Check<Vec<Stri
     let mut cursor = json!(0);
     let mut all = Vec::new();
     for &(script, expected) in steps {
-        host.sh(script)?;
+        host.prepare(script)?;
         let read = with(watch.clone(), json!({ "cursor": cursor, "wait_ms": 100 }));
         let has_it = |reply: &Value| changes(reply).iter().any(|change| change == expected);
         let reply = host.until("x.watch.read", read, expected, has_it)?;

@@ -14,6 +14,7 @@ cases! {
     "PAT-4" a_patch_may_be_as_git_or_a_model_writes_it,
     "TREE-1" mkdir_counts_what_it_made,
     "TREE-2" a_move_replaces_only_when_told_to,
+    "TREE-2" a_dangling_link_is_in_the_way_of_a_move,
     "TREE-2" a_move_through_the_replaced_folder_deletes_nothing_else,
     "TREE-3" remove_counts_first_and_follows_no_link,
 }
@@ -49,21 +50,26 @@ fn a_reader_sees_the_old_content_or_the_new(lab: &Lab) -> Check {
         host.that(versions.contains(&seen), "one whole version", seen)?;
         host.answers(&writing, json!({ "error": null }))?;
     }
-    host.sh("ln f twin")?;
-    host.put("f", "new")?;
+    host.prepare("ln f twin")?;
+    host.save("f", "new")?;
     host.holds("twin", &versions[1])?;
     host.fails("file.write_text", host.write("f", "create", "x"), "conflict")?;
     host.has_entries("f twin")
 }
 
 fn has_mode(host: &mut Host, name: &str, expected: &str) -> Check {
-    host.prints(host.script(&format!("ls -l {name} | cut -c2-10")), &format!("{expected}\n"))
+    let came = host.prepare(&format!("ls -l {name} | cut -c2-10"))?;
+    host.that(
+        came.trim() == expected,
+        format_args!("that {name} then has the mode {expected}"),
+        came.trim(),
+    )
 }
 
 fn a_replacement_keeps_its_bits_and_a_copy_takes_them(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    host.sh(": > f; chmod 4750 f")?;
-    host.put("f", "new")?;
+    host.prepare(": > f; chmod 4750 f")?;
+    host.save("f", "new")?;
     has_mode(&mut host, "f", "rwxr-x---")?;
     host.ok("file.copy", host.pair("f", "g", false))?;
     has_mode(&mut host, "g", "rwxr-x---")
@@ -71,8 +77,8 @@ fn a_replacement_keeps_its_bits_and_a_copy_takes_them(lab: &Lab) -> Check {
 
 fn a_new_file_follows_the_umask_and_executable_follows_read(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    let usual = host.sh(": > f; ls -l f | cut -c2-10; chmod 640 f")?;
-    host.put("fresh", "")?;
+    let usual = host.prepare(": > f; ls -l f | cut -c2-10; chmod 640 f")?;
+    host.save("fresh", "")?;
     has_mode(&mut host, "fresh", usual.trim())?;
     for (executable, mode) in [(true, "rwxr-x---"), (false, "rw-r-----")] {
         host.ok(
@@ -92,7 +98,7 @@ fn concurrent_appends_and_patches_all_land(lab: &Lab) -> Check {
     let mut host = lab.session()?;
     let lines = |word: &str| (0..20).map(|n| format!("{word} {n}\n")).collect::<String>();
     host.put("f", &lines("open"))?;
-    host.sh(": > log; ln log twin")?;
+    host.prepare(": > log; ln log twin")?;
     let mut calls = Vec::new();
     for n in 0..20 {
         calls.push(host.send(
@@ -184,6 +190,13 @@ fn mkdir_counts_what_it_made(lab: &Lab) -> Check {
     host.fails("file.mkdir", host.at("file", json!({ "exist_ok": true })), "conflict").map(drop)
 }
 
+fn a_dangling_link_is_in_the_way_of_a_move(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    host.prepare("printf one > a; ln -s nowhere b")?;
+    host.fails("file.move", host.pair("a", "b", false), "conflict")?;
+    host.has_entries("a b")
+}
+
 fn a_move_replaces_only_when_told_to(lab: &Lab) -> Check {
     let mut host = lab.session()?;
     ["new/kept", "old/stale", "file"].iter().try_for_each(|name| host.put(name, ""))?;
@@ -196,14 +209,14 @@ fn a_move_replaces_only_when_told_to(lab: &Lab) -> Check {
 
 fn a_move_through_the_replaced_folder_deletes_nothing_else(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    host.sh("mkdir -p live builds/next other/next; : > other/next/f; ln -s ../builds live/up; ln -s ../other builds/next/up")?;
+    host.prepare("mkdir -p live builds/next other/next; : > other/next/f; ln -s ../builds live/up; ln -s ../other builds/next/up")?;
     host.call("file.move", host.pair("live/up/next", "live", true))?;
-    host.finds(json!({ "root": host.path("other") }), "next next/f")
+    host.holds("other/next/f", "")
 }
 
 fn remove_counts_first_and_follows_no_link(lab: &Lab) -> Check {
     let mut host = lab.session()?;
-    host.sh(
+    host.prepare(
         "mkdir -p tree/sub outside; : > outside/kept; : > tree/.hidden; ln -s ../outside tree/link",
     )?;
     let tree = |host: &Host, most: u64| {

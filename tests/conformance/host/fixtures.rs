@@ -1,4 +1,4 @@
-//! Params, and setting a case up through the protocol alone. Scripts are for any POSIX shell.
+//! Params, and the steps that many cases share. Scripts are for any POSIX shell.
 
 use eip_spec::Data;
 use serde_json::{Value, json};
@@ -33,21 +33,14 @@ impl Host {
         json!({ "source": self.path(source), "destination": self.path(destination), "replace": replace })
     }
 
-    /// Writes a text file, with its folders.
-    pub(crate) fn put(&mut self, name: &str, text: &str) -> Check {
-        if let Some((folder, _)) = name.rsplit_once('/') {
-            self.ok("file.mkdir", self.at(folder, json!({ "parents": true, "exist_ok": true })))?;
-        }
+    /// Writes a text file through the daemon.
+    pub(crate) fn save(&mut self, name: &str, text: &str) -> Check {
         self.ok("file.write_text", self.write(name, "upsert", text)).map(drop)
     }
 
-    pub(crate) fn holds(&mut self, name: &str, text: &str) -> Check {
+    /// Reads one through the daemon.
+    pub(crate) fn reads(&mut self, name: &str, text: &str) -> Check {
         self.gives("file.read_text", self.page(name, json!({})), json!({ "text": text })).map(drop)
-    }
-
-    /// The whole of the case's folder must be just these entries.
-    pub(crate) fn has_entries(&mut self, expected: &str) -> Check {
-        self.finds(json!({ "include_hidden": true }), expected)
     }
 
     pub(crate) fn finds(&mut self, more: Value, expected: &str) -> Check {
@@ -108,13 +101,6 @@ impl Host {
         let params = named(id, self.script(&format!("{before}; : > {id}.started; exec sleep 600")));
         let sent = self.send("shell.exec", params.clone())?;
         self.await_file(&format!("{id}.started")).map(|()| (params, sent))
-    }
-
-    pub(crate) fn await_file(&mut self, name: &str) -> Check {
-        self.until("file.stat", self.at(name, json!({})), "that the command makes it", |reply| {
-            reply["result"].is_object()
-        })
-        .map(drop)
     }
 
     pub(crate) fn first_output(&mut self, process: &Value) -> Check<String> {

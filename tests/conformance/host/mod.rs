@@ -1,6 +1,7 @@
 //! A host that sends whatever a case tells it to, and judges what comes.
 
 mod fixtures;
+mod folder;
 mod transfers;
 
 use std::collections::VecDeque;
@@ -116,26 +117,41 @@ impl Host {
         )
     }
 
-    pub(crate) fn offers(&mut self, method: &str) -> Check<bool> {
-        if method.starts_with("x.") && self.extensions.is_none() {
+    /// The methods of EIP 0.3 and the extensions.
+    pub(crate) fn offered(&mut self) -> Check<Vec<String>> {
+        if self.extensions.is_none() {
             let describing = self.send_anyway("x.describe", json!({}));
             self.extensions = Some(self.reply(&describing)?["result"]["methods"].clone());
         }
-        let offered = self
-            .extensions
-            .as_ref()
-            .filter(|_| method.starts_with("x."))
-            .unwrap_or(&self.device["available_methods"]);
-        Ok(method == "initialize" || items(offered).contains(&json!(method)))
+        let listed =
+            self.extensions.iter().chain([&self.device["available_methods"]]).flat_map(items);
+        Ok(listed.map(text).chain(["initialize".into()]).collect())
+    }
+
+    pub(crate) fn offers(&mut self, method: &str) -> Check<bool> {
+        Ok(match method.starts_with("x.") {
+            true => self.offered()?.iter().any(|it| it == method),
+            false => {
+                method == "initialize"
+                    || items(&self.device["available_methods"]).contains(&json!(method))
+            }
+        })
     }
 
     pub(crate) fn needs(&mut self, method: &str) -> Check {
-        skip_unless(self.offers(method)?, &format!("`{method}` is not advertised"))
+        self.offers(method)?.then_some(()).ok_or_else(|| Stop::Lacks(method.into()))
     }
 
     /// The request for a call. A selector and a `context` are added where they belong.
     pub(crate) fn request(&mut self, method: &str, mut params: Value) -> Value {
         self.count += 1;
+        let command = &params["request"]["command"];
+        let words = [&params["script"], &command["script"], &command["executable_spec"]["name"]];
+        words
+            .into_iter()
+            .chain(items(&command["arguments"]))
+            .filter_map(Value::as_str)
+            .for_each(crate::exchange::asked_to_run);
         let known = Method::from_name(method);
         if known.is_some_and(|method| method.class() != Class::Exempt)
             && params["context"]["operation_id"].is_null()

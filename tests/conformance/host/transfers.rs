@@ -41,7 +41,7 @@ impl Host {
     /// Some round trips give a frame that is due the time to come.
     pub(crate) fn expect_no_frame(&mut self) -> Check {
         let sent = self.last_sent.clone();
-        (0..5).try_for_each(|_| self.ok("file.stat", self.at("", json!({}))).map(drop))?;
+        (0..5).try_for_each(|_| self.ok("environment.describe", json!({})).map(drop))?;
         self.last_sent = sent;
         self.that(
             self.frames.is_empty(),
@@ -109,12 +109,6 @@ impl Host {
         self.expect_frame(sent, Kind::EndAck)
     }
 
-    pub(crate) fn put_bytes(&mut self, name: &str, bytes: &[u8]) -> Check {
-        let writer = self.writer(name, "upsert")?;
-        self.upload(&writer, bytes)?;
-        self.ok("file.commit_writer", commit(&writer, bytes)).map(drop)
-    }
-
     pub(crate) fn begin_http(
         &mut self,
         line: &str,
@@ -126,6 +120,7 @@ impl Host {
             "{line} | {} | {len} bytes",
             headers.trim().replace("\r\n", " | ")
         ));
+        crate::exchange::note("→", format_args!("{} | {}", self.last_sent, body.escape_ascii()));
         let Wire::Http(http) = &self.wire else {
             return Err(crate::verdict::Stop::Skip("it needs HTTP".into()));
         };
@@ -137,6 +132,8 @@ impl Host {
 
     pub(crate) fn response(&self, socket: Box<dyn Socket>, status: u16) -> Check<Response> {
         let response = read_response(socket).map_err(|cause| self.fault("a response", cause))?;
+        let Response { status: came, headers, body } = &response;
+        crate::exchange::note("←", format_args!("{came} | {headers} | {}", body.escape_ascii()));
         self.that(
             response.status == status,
             format_args!("status {status}"),

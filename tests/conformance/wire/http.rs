@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use eip_spec::Token;
 use eip_spec::frame::Message;
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use serde_json::{Value, json};
 
@@ -37,7 +36,11 @@ pub(crate) struct Response {
 }
 
 impl Origin {
-    pub(crate) fn new(url: &str, token: Token, trusted: Option<Vec<u8>>) -> Result<Self, String> {
+    pub(crate) fn new(
+        url: &str,
+        token: Token,
+        trusted: Option<Vec<CertificateDer<'static>>>,
+    ) -> Result<Self, String> {
         let is_bare = |url: &url::Url| {
             url.scheme().starts_with("http")
                 && url.as_str() == format!("{}/", url.origin().ascii_serialization())
@@ -46,19 +49,11 @@ impl Origin {
             .ok()
             .filter(is_bare)
             .ok_or("the URL must be http(s)://HOST[:PORT], and no more")?;
-        let tls = || {
-            let mut roots = rustls::RootCertStore::empty();
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            roots.add_parsable_certificates(
-                CertificateDer::pem_slice_iter(&trusted.unwrap_or_default()).flatten(),
-            );
-            #[expect(deprecated, reason = "it takes ring, the one crypto provider of this project")]
-            let builder = rustls::ClientConfig::builder();
-            Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
-        };
+        let tls = (url.scheme() == "https").then(|| eip_tls::client(trusted.unwrap_or_default()));
+        let tls = tls.transpose().map_err(|cause| format!("--ca-file: {cause}"))?.map(Arc::new);
         let (host, port) =
             (url.host_str().unwrap_or_default().into(), url.port_or_known_default().unwrap_or(80));
-        Ok(Self { host, port, token, tls: (url.scheme() == "https").then(tls) })
+        Ok(Self { host, port, token, tls })
     }
 
     pub(crate) fn await_listener(&self, daemon: &mut Daemon, patience: Duration) -> Check {
@@ -113,42 +108,55 @@ impl Origin {
 }
 
 pub(crate) fn read_response(socket: impl Read) -> io::Result<Response> {
-    let (mut socket, mut head) =
-        (BufReader::new(socket.take(MAX_MESSAGE_BYTES as u64)), Vec::new());
+    let mut socket = BufReader::new(socket.take(MAX_MESSAGE_BYTES as u64));
+    let head = read_head(&mut socket)?;
+    let mut fields = [httparse::EMPTY_HEADER; 64];
+    let mut parsed = httparse::Response::new(&mut fields);
+    parsed.parse(&head).map_err(io::Error::other)?;
+    let status = parsed.code.unwrap_or_default();
+    let headers = headers_of(parsed.headers);
+    let body = if status == 204 { Vec::new() } else { read_body(&mut socket, &headers, u64::MAX)? };
+    Ok(Response { status, headers, body })
+}
+
+pub(crate) fn read_head(socket: &mut impl BufRead) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") {
         if socket.read_until(b'\n', &mut head)? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
     }
-    let mut fields = [httparse::EMPTY_HEADER; 64];
-    let mut parsed = httparse::Response::new(&mut fields);
-    parsed.parse(&head).map_err(io::Error::other)?;
-    let headers: Value = (parsed.headers.iter())
+    Ok(head)
+}
+
+/// With names in lower case.
+pub(crate) fn headers_of(fields: &[httparse::Header]) -> Value {
+    fields
+        .iter()
         .map(|field| (field.name.to_lowercase(), String::from_utf8_lossy(field.value)))
-        .collect();
-    let (status, mut body) = (parsed.code.unwrap_or_default(), Vec::new());
-    if headers["transfer-encoding"] == "chunked" {
-        loop {
-            let mut line = String::new();
-            socket.read_line(&mut line)?;
-            let len =
-                u64::from_str_radix(line.trim(), 16).map_err(|_| io::ErrorKind::UnexpectedEof)?;
-            socket.by_ref().take(len).read_to_end(&mut body)?;
-            if socket.read_line(&mut line).is_err() || len == 0 {
-                break;
-            }
-        }
-    } else if status != 204 {
-        socket
-            .take(
-                headers["content-length"]
-                    .as_str()
-                    .and_then(|len| len.parse().ok())
-                    .unwrap_or(u64::MAX),
-            )
-            .read_to_end(&mut body)?;
+        .collect()
+}
+
+/// `unstated` is its length if the headers give none.
+pub(crate) fn read_body(
+    socket: &mut impl BufRead,
+    headers: &Value,
+    unstated: u64,
+) -> io::Result<Vec<u8>> {
+    let mut body = Vec::new();
+    if headers["transfer-encoding"] != "chunked" {
+        let len = headers["content-length"].as_str().and_then(|len| len.parse().ok());
+        return socket.take(len.unwrap_or(unstated)).read_to_end(&mut body).map(|_| body);
     }
-    Ok(Response { status, headers, body })
+    loop {
+        let mut line = String::new();
+        socket.read_line(&mut line)?;
+        let len = u64::from_str_radix(line.trim(), 16).map_err(|_| io::ErrorKind::UnexpectedEof)?;
+        socket.take(len).read_to_end(&mut body)?;
+        if socket.read_line(&mut line).is_err() || len == 0 {
+            return Ok(body);
+        }
+    }
 }
 
 pub(crate) struct Http {
@@ -185,7 +193,7 @@ impl Http {
                     Ok(Message::Control(json!({ "jsonrpc": "2.0", "id": request["id"], "eip_session": request["eip_session"], "error": busy }).to_string()))
                 }
                 Ok(Response { status, .. }) => Err(Silence::Garbled(format!("HTTP status {status}"))),
-                Err(cause) => Err(Silence::Garbled(cause.to_string())),
+                Err(cause) => Err(Silence::Garbled(eip_tls::explain(&cause))),
             })
         });
     }

@@ -50,6 +50,7 @@ pub(crate) enum Silence {
 impl Wire {
     /// A failure to send shows as a failure to receive.
     pub(crate) fn send(&mut self, message: &Message) {
+        crate::exchange::sent(message);
         match (self, message) {
             (Self::Stdio(pipes), _) => {
                 let mut bytes = Vec::new();
@@ -69,6 +70,10 @@ impl Wire {
     }
 
     pub(crate) fn receive(&mut self, patience: Duration) -> Result<Message, Silence> {
+        self.next(patience).inspect(crate::exchange::received)
+    }
+
+    fn next(&mut self, patience: Duration) -> Result<Message, Silence> {
         let inbox = match self {
             Self::Stdio(pipes) => &pipes.inbox,
             Self::Http(http) => &http.inbox,
