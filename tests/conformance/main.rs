@@ -16,6 +16,7 @@ mod guest;
 mod host;
 mod lab;
 mod profile;
+mod random;
 mod report;
 mod run;
 mod verdict;
@@ -107,7 +108,7 @@ fn fill(run: &mut Run, args: &Args, choice: &Choice, program: Option<&Path>) -> 
     };
     let labs = Lab::all(args, program)?;
     let jobs = match args.random {
-        Some(_) => return Err("--random is not there yet".into()),
+        Some(count) => random::jobs(&labs, args.seed, count.get()),
         None => {
             run.offered = Some(labs[0].offered.clone());
             let left_out = cases::all()
