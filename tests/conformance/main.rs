@@ -10,6 +10,7 @@ mod args;
 mod case;
 mod cases;
 mod choice;
+mod clients;
 mod daemon;
 mod exchange;
 mod guest;
@@ -40,6 +41,9 @@ const DOES_NOT_PASS: u8 = 1;
 const CANNOT_BE_TESTED: u8 = 2;
 
 fn main() -> ExitCode {
+    if let Some(code) = clients::relay_if_asked() {
+        return code;
+    }
     ExitCode::from(check(&Args::parse()).unwrap_or_else(|why| {
         complain(&why);
         CANNOT_BE_TESTED
@@ -51,7 +55,10 @@ fn complain(why: &str) {
 }
 
 fn check(args: &Args) -> Result<u8, String> {
-    let all: Vec<Case> = cases::all().into_iter().map(|(case, _)| case).collect();
+    let all: Vec<Case> = match args.client.is_empty() {
+        true => cases::all().into_iter().map(|(case, _)| case).collect(),
+        false => clients::all().into_iter().map(|(case, _)| case).collect(),
+    };
     let choice = Choice::new(args, &all)?;
     if args.list {
         all.iter().filter(|case| choice.takes(case)).for_each(|case| report::list(case, args.json));
@@ -106,6 +113,10 @@ fn fill(run: &mut Run, args: &Args, choice: &Choice, program: Option<&Path>) -> 
             false => report::as_line(outcome),
         })
     };
+    if let Some(program) = program.filter(|_| !args.client.is_empty()) {
+        run.outcomes = go(clients::jobs(args, choice, program)?, daemon::TOKEN, &[]);
+        return Ok(());
+    }
     let labs = Lab::all(args, program)?;
     let jobs = match args.random {
         Some(count) => random::jobs(&labs, args.seed, count.get()),
