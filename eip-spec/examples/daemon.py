@@ -9,7 +9,6 @@ import os
 import re
 import signal
 import stat
-import struct
 import sys
 import time
 from collections.abc import Iterable
@@ -38,7 +37,6 @@ CAUSES: dict[int | None, str] = {ENOENT: "not_found_or_denied", ELOOP: "not_foun
 CAUSES |= {EEXIST: "conflict", ENOTEMPTY: "conflict", ENAMETOOLONG: "invalid_params"}
 CAUSES |= {ENOSPC: "quota_exceeded", EDQUOT: "quota_exceeded", EXDEV: "unsupported"}
 MEDIA = r"application/(json(; *charset=utf-8)?|vnd\.a13n\.eip-data)"
-FRAME = struct.Struct(">5sBHHHQI")
 LIMITS = dict.fromkeys(DEFS["Limits"]["required"], 2**20) | {"max_file_bytes": 2**26}
 COUNTS = {"max_sessions": 64, "max_operation_records": 1024}
 LIFECYCLE = {"idle_timeout_ms": 300_000, "disconnect_grace_ms": 1}
@@ -341,18 +339,6 @@ def answer(body: str, first: bool) -> Json:
         return reply | failure(cause)
 
 
-def reset(frame: bytes) -> bytes:
-    """Refuses a data frame, since this daemon has no transfers (FRM-1, FRM-5)."""
-    magic, kind, status, session, handle, _, payload = FRAME.unpack_from(frame)
-    fits = magic == b"EIPD\1" and 1 <= kind <= 7 and (kind == 3) == (payload > 0)
-    fits &= status in (range(1, 8) if kind == 6 else [0]) and session > 0 and handle > 0
-    if not fits or len(frame) != FRAME.size + session + handle + payload:
-        sys.exit("The data frame is malformed.")
-    names = frame[FRAME.size :][: session + handle]
-    status = 2 if names[:session].decode() in SESSIONS else 1
-    return FRAME.pack(magic, 6, status, session, handle, 0, 0) + names
-
-
 def receive() -> tuple[str, bytes]:
     """Reads one message (STD-1). Every fault, raised or checked, exits with 1 (STD-2)."""
     lines: list[str] = []
@@ -391,8 +377,10 @@ def main() -> None:
     for index in count():
         media, body = receive()
         signal.alarm(0)
-        reply = answer(body.decode(), first=index == 0) if "json" in media else {}
-        data = canonical(reply) if reply else reset(body)
+        if "json" not in media:
+            sys.exit("This daemon has no transfers, and takes no data frame.")
+        reply = answer(body.decode(), first=index == 0)
+        data = canonical(reply)
         head = f"Content-Length: {len(data)}\r\nContent-Type: {media}\r\n\r\n"
         sys.stdout.buffer.write(head.encode() + data)
         sys.stdout.buffer.flush()

@@ -27,6 +27,12 @@ pub(crate) fn add(suite: &mut Suite) {
         has_gvisor(),
         gvisor_costs_only_what_it_lacks,
     );
+    for shell in ["busybox", "dash"] {
+        suite.add(format_args!("conformance::the_scripts_run_on_{shell}"), true, async move || {
+            the_scripts_run_on(shell).await
+        });
+    }
+    cases!(suite => random_calls_fit_the_model, our_client_keeps_every_rule, https_needs_a_trusted_certificate);
     cases!(suite => a_listening_daemon_is_left_as_it_was, a_dialling_daemon_is_left_as_it_was, what_is_no_daemon_is_refused);
 }
 
@@ -44,7 +50,7 @@ pub(crate) fn with_outcome(output: &std::process::Output, outcome: &str) -> Vec<
     lines.into_iter().filter(|line| line["outcome"] == outcome).collect()
 }
 
-fn assert_passed(output: &std::process::Output, at_least: usize) {
+pub(crate) fn assert_passed(output: &std::process::Output, at_least: usize) {
     assert!(
         output.status.success(),
         "{:#}\n{}",
@@ -91,6 +97,66 @@ async fn every_level_holds(carrier: &str, allows_sudo: &str) {
     );
 }
 
+/// The other runs have bash. Busybox brings all of the tools as well.
+async fn the_scripts_run_on(shell: &str) {
+    let (scratch, mut tool) = (Scratch::new(json!({})), tool());
+    let mut path = scratch.join("work/sh");
+    if shell == "busybox" {
+        let mut install = Command::new("/bin/busybox");
+        assert!(
+            install
+                .args(["--install", "-s"])
+                .arg(scratch.join("work"))
+                .status()
+                .await
+                .unwrap()
+                .success()
+        );
+        tool.env("PATH", scratch.join("work"));
+    } else {
+        path = "/bin/dash".into();
+    }
+    tool.args([
+        "--strict",
+        "--timeout",
+        "60",
+        "--carrier",
+        "stdio",
+        "--require",
+        "core,files,commands",
+    ]);
+    tool.arg("--daemon").arg(envd()).args(["--", "--config-json"]);
+    tool.arg(json!({ "default_shell": path }).to_string());
+    assert_passed(&tool.output().await.unwrap(), 160);
+}
+
+async fn random_calls_fit_the_model() {
+    let mut tool = tool();
+    tool.args(["--random", "20", "--timeout", "60", "--daemon"]).arg(envd());
+    assert_passed(&tool.output().await.unwrap(), 60);
+}
+
+async fn our_client_keeps_every_rule() {
+    let mut tool = tool();
+    tool.args(["--strict", "--timeout", "60", "--client"])
+        .arg(envd().with_file_name("examples/tasks"));
+    assert_passed(&tool.output().await.unwrap(), 15);
+}
+
+async fn https_needs_a_trusted_certificate() {
+    let scratch = Scratch::new(json!({}));
+    scratch.make_certificate().await;
+    let launcher = r#"with_tls() { exec "$@" --tls-cert cert.pem --tls-key key.pem; }; with_tls"#;
+    let (_daemon, address) = scratch.serve(launcher).await;
+    let url = format!("https://{}", address.rsplit('/').next().unwrap());
+    let mut tool = on_running_daemon(&scratch);
+    tool.args(["--url", &url, "transfers"]);
+    let refused = tool.output().await.unwrap();
+    assert_eq!(refused.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("certificate"), "{refused:?}");
+    assert_passed(&tool.arg("--ca-file").arg(scratch.join("cert.pem")).output().await.unwrap(), 5);
+}
+
 const GVISOR: [&str; 4] = ["--network=none", "--ignore-cgroups", "--platform=ptrace", "do"];
 
 fn has_gvisor() -> bool {
@@ -113,7 +179,7 @@ async fn gvisor_costs_only_what_it_lacks() {
     let mut tool = sandboxed(env!("CARGO_BIN_EXE_eip-conformance").as_ref());
     tool.args(["--json", "--timeout", "40", "--carrier", "stdio", "--daemon"]).arg(envd());
     // Not the watches, whose flood takes minutes there.
-    tool.args(["must", "should", "AFT", "ARC", "OPT", "SHL", "TTY"]);
+    tool.args(["--exclude", "WCH"]);
     let output = tool.output().await.unwrap();
     assert_passed(&output, 140);
     let failed = with_outcome(&output, "failed");

@@ -5,6 +5,7 @@ mod commands;
 mod conformance;
 mod cuts;
 mod dialects;
+mod example;
 mod kills;
 mod load;
 mod nginx;
@@ -14,6 +15,7 @@ mod rig;
 mod saving;
 mod secrets;
 mod shortages;
+mod verdicts;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -50,6 +52,8 @@ fn main() -> std::process::ExitCode {
     let mut suite = Suite::default();
     for add in [
         conformance::add,
+        verdicts::add,
+        example::add,
         boundary::add,
         dialects::add,
         planted::add,

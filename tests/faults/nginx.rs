@@ -38,11 +38,7 @@ struct Nginx {
 impl Nginx {
     /// `upstream` takes the place of both the daemon's address and the host's.
     async fn before(upstream: &str, scratch: Arc<Scratch>) -> Self {
-        let identity = "req -x509 -newkey ed25519 -nodes -subj /CN=a -keyout key.pem -out cert.pem \
-                        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
-        let mut openssl = Command::new("openssl");
-        let made = openssl.args(identity.split(' ')).current_dir(scratch.join("")).output().await;
-        assert!(made.unwrap().status.success());
+        scratch.make_certificate().await;
         // Nginx takes over a socket that this variable names, so no other test can take the port first.
         let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let port = socket.local_addr().unwrap().port();

@@ -56,6 +56,15 @@ impl Scratch {
         self.join(name)
     }
 
+    /// Writes `cert.pem` and `key.pem`, for 127.0.0.1.
+    pub(crate) async fn make_certificate(&self) {
+        let identity = "req -x509 -newkey ed25519 -nodes -subj /CN=a -keyout key.pem -out cert.pem \
+                        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
+        let mut openssl = Command::new("openssl");
+        let made = openssl.args(identity.split(' ')).current_dir(self.join("")).output().await;
+        assert!(made.unwrap().status.success());
+    }
+
     /// Adds to the config file.
     pub(crate) fn configure(&self, keys: Value) {
         let mut config: Value =
