@@ -28,7 +28,7 @@ pub(super) fn remove_unused() {
 }
 
 /// A copy is named `envd-HASH`, and perhaps has a suffix.
-fn hash_in(path: &Path) -> Option<String> {
+pub(super) fn hash_in(path: &Path) -> Option<String> {
     let hash = path.file_stem()?.to_str()?.strip_prefix("envd-")?;
     (hash.len() == 16 && hash.bytes().all(|it| it.is_ascii_hexdigit())).then(|| hash.into())
 }

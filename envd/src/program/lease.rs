@@ -77,9 +77,21 @@ async fn until_unused(folder: &Path, args: &IdleArgs) -> io::Result<()> {
 
 /// Whether there is any process but the daemon's own.
 fn runs_a_command() -> bool {
-    let is_ours = |program: &Path| {
-        let name = program.file_name().unwrap_or_default().as_encoded_bytes();
-        name.starts_with(b"envd") || name == b"docker-init"
-    };
     sys::programs().any(|program| !is_ours(&program))
+}
+
+fn is_ours(program: &Path) -> bool {
+    let names = ["envd", "envd-keeper", "envd-worker", "docker-init"];
+    names.iter().any(|name| program.ends_with(name)) || super::copies::hash_in(program).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_with_a_like_name_is_a_command() {
+        let programs = ["/.eip/envd", "/bin/envd-0123456789abcdef", "envdir", "/bin/envd-build"];
+        assert_eq!(programs.map(|it| is_ours(it.as_ref())), [true, true, false, false]);
+    }
 }
