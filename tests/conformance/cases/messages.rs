@@ -410,6 +410,16 @@ fn the_descriptors_list_known_methods_once(lab: &Lab) -> Check {
             )?;
         }
     }
+    for name in items(&device["available_methods"]) {
+        let is_a_sessions =
+            Method::from_name(&text(name)).is_some_and(|it| it.scope() == Scope::Session);
+        let is_listed = items(&session["available_methods"]).contains(name);
+        host.that(
+            is_listed == is_a_sessions,
+            format_args!("that the Session lists {name} too"),
+            &session["available_methods"],
+        )?;
+    }
     host.fit(session, json!({ "device_id": device["device_id"], "generation": device["generation"], "boundary": device["boundary"] }))
 }
 

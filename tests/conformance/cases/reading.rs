@@ -4,6 +4,7 @@ use super::prelude::*;
 
 cases! {
     "FILE-1" stat_describes_the_path_as_it_was_spelled,
+    "FILE-1" stat_and_a_listing_give_the_size_and_the_time,
     "FILE-2" a_patch_follows_a_link_and_a_walk_only_its_root,
     "FILE-2" each_method_follows_a_link_or_acts_on_it,
     "FILE-3" an_error_tells_what_kind_of_thing_went_wrong,
@@ -14,6 +15,19 @@ cases! {
     "READ-2" a_line_is_cut_by_code_point,
     "READ-3" only_what_is_up_to_the_end_of_the_page_must_be_text,
     "READ-3" a_file_that_states_no_size_is_read,
+}
+
+fn stat_and_a_listing_give_the_size_and_the_time(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    host.prepare("printf 12345 > f; TZ=UTC0 touch -t 200102030405.06 f")?;
+    let stat = host.ok("file.stat", host.at("f", json!({})))?;
+    let listing = host.ok("file.list", host.at("", json!({})))?;
+    for info in [&stat["info"], &listing["entries"][0]["info"]] {
+        host.fit(info, json!({ "kind": "file", "size_bytes": 5 }))?;
+        let is_then = text(&info["modified_at"]).starts_with("2001-02-03T04:05:06");
+        host.that(is_then, "the time 2001-02-03T04:05:06Z", info)?;
+    }
+    Ok(())
 }
 
 fn stat_describes_the_path_as_it_was_spelled(lab: &Lab) -> Check {

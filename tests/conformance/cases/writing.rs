@@ -4,6 +4,7 @@ use super::prelude::*;
 
 cases! {
     "WRT-1" each_mode_states_what_it_expects_to_find,
+    "WRT-1" a_write_and_a_copy_keep_every_byte,
     "WRT-2" a_reader_sees_the_old_content_or_the_new,
     "WRT-3" a_replacement_keeps_its_bits_and_a_copy_takes_them,
     "WRT-4" a_new_file_follows_the_umask_and_executable_follows_read,
@@ -17,6 +18,21 @@ cases! {
     "TREE-2" a_dangling_link_is_in_the_way_of_a_move,
     "TREE-2" a_move_through_the_replaced_folder_deletes_nothing_else,
     "TREE-3" remove_counts_first_and_follows_no_link,
+}
+
+fn a_write_and_a_copy_keep_every_byte(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    let odd = "\u{feff}a\r\nb\r\u{2028}e\u{301} \t\n\n no end ";
+    host.save("odd", odd)?;
+    host.holds("odd", odd)?;
+    let long: String = (0..40_000).map(|number| format!("{number}\r\n")).collect();
+    host.put("long", &long)?;
+    host.gives(
+        "file.copy",
+        host.pair("long", "copy", false),
+        json!({ "bytes_copied": long.len() }),
+    )?;
+    host.prepare("cmp long copy >&2").map(drop)
 }
 
 fn each_mode_states_what_it_expects_to_find(lab: &Lab) -> Check {
