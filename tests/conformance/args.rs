@@ -95,6 +95,14 @@ impl Args {
         Carrier::ALL.into_iter().filter(|it| self.carrier.is_empty() || self.carrier.contains(it))
     }
 
+    /// For a program that could not be reached on one carrier.
+    pub(crate) fn with_carrier_hint(&self, why: String) -> String {
+        match self.carrier.is_empty() {
+            true => format!("{why}; if it has only some carriers, name them with --carrier"),
+            false => why,
+        }
+    }
+
     /// A program with its arguments. It starts in another folder, so a file among them gets its whole path.
     pub(crate) fn command_line(&self, program: &std::path::Path) -> Vec<OsString> {
         let anchored = |word: &std::path::Path| match std::path::absolute(word) {

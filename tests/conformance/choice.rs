@@ -38,7 +38,7 @@ impl Filter {
         match all.iter().any(|case| filter.matches(case)) {
             true => Ok(filter),
             false => Err(format!(
-                "{text:?} matches no rule, group, profile or case; --list shows them all"
+                "{text:?} matches no rule, group, profile or case; --list shows them all, and with --client a client's"
             )),
         }
     }

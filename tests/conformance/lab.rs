@@ -57,10 +57,7 @@ impl Lab {
         let lab = |carrier, target| Self::new(args, carrier, target, token.clone());
         if let Some(program) = program {
             let launched = |carrier| lab(carrier, Target::Program(args.command_line(program)));
-            let hint = |why| match args.carrier.is_empty() {
-                true => format!("{why}; if it has only some carriers, name them with --carrier"),
-                false => why,
-            };
+            let hint = |why| args.with_carrier_hint(why);
             return args.carriers().map(launched).collect::<Result<_, _>>().map_err(hint);
         }
         let lab = if let Some(address) = args.listen {

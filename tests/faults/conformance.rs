@@ -140,7 +140,10 @@ async fn our_client_keeps_every_rule() {
     let mut tool = tool();
     tool.args(["--strict", "--timeout", "60", "--client"])
         .arg(envd().with_file_name("examples/tasks"));
-    assert_passed(&tool.output().await.unwrap(), 15);
+    assert_passed(&tool.output().await.unwrap(), 17);
+    let output = tool.args(["--carrier", "stdio", "CLI-3"]).output().await.unwrap();
+    assert_eq!(with_outcome(&output, "skipped")[0]["reason"], "it needs the carrier http");
+    assert_eq!(output.status.code(), Some(1));
 }
 
 async fn https_needs_a_trusted_certificate() {

@@ -17,7 +17,7 @@ use crate::args::Args;
 use crate::case::{Case, Job};
 use crate::choice::Choice;
 use crate::host::noise;
-use crate::verdict::Check;
+use crate::verdict::{Check, skip_unless};
 use crate::wire::Carrier;
 
 type Run = fn(&Setup) -> Check;
@@ -28,6 +28,7 @@ macro_rules! rows {
 
 const CASES: &[(&str, &str, Run)] = rows! {
     "CLI-1" a_sound_daemon_gets_sound_requests,
+    "CLI-1" a_sound_daemon_gets_sound_transfers,
     "CLI-2" replies_may_come_in_any_order,
     "CLI-3" a_mutation_whose_reply_is_lost_is_not_repeated,
     "CLI-4" a_mutation_is_not_sent_to_a_new_generation,
@@ -50,12 +51,13 @@ pub(crate) fn jobs<'a>(
     program: &Path,
 ) -> Result<Vec<Job<'a>>, String> {
     let mut jobs = Vec::new();
-    for carrier in args.carriers().filter(|&it| it != Carrier::Websocket) {
+    let carriers: Vec<_> = args.carriers().filter(|&it| it != Carrier::Websocket).collect();
+    for &carrier in &carriers {
         let patience = Duration::from_secs(args.timeout.into());
         let setup = Setup { command_line: args.command_line(program), carrier, patience };
-        setup
-            .connect(Fault::None)
-            .map_err(|why| format!("no Session over {}: {why}", carrier.name()))?;
+        setup.connect(Fault::None).map_err(|why| {
+            args.with_carrier_hint(format!("no Session over {}: {why}", carrier.name()))
+        })?;
         for (case, run) in all().into_iter().filter(|(case, _)| choice.takes(case)) {
             // HTTP has no order and no credit, and a daemon on stdio ends with its pipes.
             let only = match case.rule.id {
@@ -65,11 +67,13 @@ pub(crate) fn jobs<'a>(
                 _ => carrier,
             };
             let setup = setup.clone();
-            jobs.extend((only == carrier).then(|| Job {
-                case,
-                carrier,
-                run: Box::new(move || run(&setup)),
-            }));
+            let run = move || {
+                skip_unless(only == carrier, &format!("it needs the carrier {}", only.name()))?;
+                run(&setup)
+            };
+            if only == carrier || !carriers.contains(&only) {
+                jobs.push(Job { case, carrier, run: Box::new(run) });
+            }
         }
     }
     Ok(jobs)
@@ -107,7 +111,12 @@ fn a_sound_daemon_gets_sound_requests(setup: &Setup) -> Check {
     client.does(append())?;
     client.does(append())?;
     let applied = client.stage().applied;
-    client.that(applied == 2, "two appends for two tasks", applied)?;
+    client.has_kept("CLI-1")?;
+    client.that(applied == 2, "two appends, each under an id of its own", applied)
+}
+
+fn a_sound_daemon_gets_sound_transfers(setup: &Setup) -> Check {
+    let mut client = setup.connect(Fault::None)?;
     client.does(download(&client))?;
     client.that(
         std::fs::read(client.file())? == noise(DOWNLOAD_BYTES),
@@ -164,7 +173,11 @@ fn refuses_the_download(setup: &Setup, fault: Fault) -> Check {
     let mut client = setup.connect(fault)?;
     let answer = client.tries(download(&client))?;
     let has_sent = client.stage().has_sent_the_download;
-    client.that(has_sent, "that it starts the download", format_args!("{answer:?}"))?;
+    client.that(
+        has_sent,
+        "that it starts the download",
+        answer.as_ref().unwrap_or_else(|error| error),
+    )?;
     client.that(answer.is_err(), "an error", "success")
 }
 

@@ -105,11 +105,11 @@ impl Stage {
         let outcome = outcome.map(|result| envelope::params(None, &result));
         let reply =
             envelope::reply(Some(&request.id), request.session.as_deref(), outcome.as_deref());
-        self.note("←", &reply);
         if self.fault == Fault::Reorder && request.method == "file.stat" {
             self.held.insert(0, Message::Control(reply));
             return Ok(Vec::new());
         }
+        self.note("←", &reply);
         Ok(vec![Message::Control(reply)])
     }
 
@@ -119,7 +119,13 @@ impl Stage {
             self.fault = Fault::None;
         }
         self.uncredited = 0;
-        std::mem::take(&mut self.held)
+        let held = std::mem::take(&mut self.held);
+        for message in &held {
+            if let Message::Control(reply) = message {
+                self.note("←", reply);
+            }
+        }
+        held
     }
 
     fn is_cut(&mut self) -> bool {
