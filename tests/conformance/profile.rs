@@ -40,7 +40,11 @@ impl Profile {
     }
 
     pub(crate) fn is_offered_in(self, offered: &[String]) -> bool {
-        self.methods().any(|name| offered.iter().any(|it| it == name))
+        self.missing_from(offered).len() < self.methods().count()
+    }
+
+    pub(crate) fn missing_from(self, offered: &[String]) -> Vec<&'static str> {
+        self.methods().filter(|name| !offered.iter().any(|it| it == name)).collect()
     }
 
     /// `None` for a method that no profile demands.

@@ -9,7 +9,7 @@ use std::time::Instant;
 use eip_spec::rules::Level;
 
 use crate::args::Args;
-use crate::case::{Job, Outcome};
+use crate::case::{Case, Job, Outcome};
 use crate::choice::{Choice, Filter};
 use crate::exchange;
 use crate::profile::Profile;
@@ -140,21 +140,13 @@ impl Run {
         if !profile.is_offered_in(offered) {
             return Standing::NotOffered;
         }
-        let missing: Vec<_> =
-            profile.methods().filter(|name| !offered.iter().any(|it| it == name)).collect();
-        let own = || {
-            let is_own = |it: &&Outcome| {
-                it.case.rule.level != Level::Should
-                    && Profile::of_rule(&it.case.rule) == Some(profile)
-            };
-            self.outcomes.iter().filter(is_own)
-        };
+        let own = || self.deciding(profile);
         let failed = rules_of(own().filter(|it| it.has_failed()));
         let unchecked = rules_of(
             own().filter(|it| it.result.as_ref().is_err_and(|skip| skip.is_a_gap_in(profile))),
         );
         let faults = [
-            ("it lacks", missing.join(", ")),
+            ("it lacks", profile.missing_from(offered).join(", ")),
             ("it breaks", failed),
             ("nothing could check", unchecked),
         ];
@@ -192,16 +184,13 @@ impl Run {
             }
         }
         for &profile in &args.require {
-            let is_new = |it: &Outcome| {
-                it.word() == "failed"
-                    && it.case.rule.level != Level::Should
-                    && Profile::of_rule(&it.case.rule) == Some(profile)
-            };
             let has_methods =
-                profile.methods().all(|name| self.offered.iter().flatten().any(|it| it == name));
+                profile.missing_from(self.offered.as_deref().unwrap_or_default()).is_empty();
             let is_excused = match self.standing(profile) {
                 Standing::Met | Standing::Holds => true,
-                Standing::Broken(_) => has_methods && !self.outcomes.iter().any(is_new),
+                Standing::Broken(_) => {
+                    has_methods && !self.deciding(profile).any(|it| it.word() == "failed")
+                }
                 Standing::NotOffered | Standing::NotChecked => false,
             };
             objections.extend(
@@ -210,6 +199,13 @@ impl Run {
             );
         }
         objections
+    }
+
+    /// The outcomes on which a profile's standing rests.
+    fn deciding(&self, profile: Profile) -> impl Iterator<Item = &Outcome> {
+        self.outcomes.iter().filter(move |Outcome { case: Case { rule, .. }, .. }| {
+            rule.level != Level::Should && Profile::of_rule(rule) == Some(profile)
+        })
     }
 
     fn matching<'a>(&'a self, filter: &'a Filter) -> impl Iterator<Item = &'a Outcome> {
