@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::Cause;
 use crate::types::{ProcessInfo, ProcessOutput, ProcessStatus, Receipt};
 
 words! {
@@ -136,6 +137,23 @@ impl Error {
 
     pub fn kind(&self) -> ErrorType {
         self.data.error_type
+    }
+
+    /// The exact cause, if the daemon has named one.
+    pub fn cause(&self) -> Option<Cause> {
+        // A standard command method repeats the name of a missing program, which may be any word.
+        let is_a_name = self.data.field.as_deref() == Some("executable_spec")
+            && self.data.retry_hint == RetryHint::AfterRefresh;
+        Cause::from_word(self.data.safe_detail.as_deref().filter(|_| !is_a_name)?)
+    }
+
+    /// Makes `cause` the detail, if there is one.
+    #[must_use]
+    pub fn with_cause(self, cause: impl Into<Option<Cause>>) -> Self {
+        match cause.into() {
+            Some(cause) => self.with_detail(cause.to_string()),
+            None => self,
+        }
     }
 
     #[must_use]

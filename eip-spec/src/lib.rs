@@ -4,7 +4,8 @@
 //! types cannot state are in the crate's `spec/` folder.
 //!
 //! - [`Method`] is the one table of methods; [`types`] holds their params and results.
-//! - [`envelope`] reads and writes requests and replies; [`Error`] is what a failed one carries.
+//! - [`envelope`] reads and writes requests and replies; [`Error`] is what a failed one carries,
+//!   and [`Cause`] its exact cause.
 //! - [`frame`] and [`credit`] move file content; [`stdio`] delimits messages on a byte stream.
 //! - [`request_digest`] tells a repeated request from a different one.
 //!
@@ -22,6 +23,7 @@
 #[macro_use]
 mod object;
 
+mod cause;
 pub mod credit;
 mod digest;
 pub mod envelope;
@@ -39,6 +41,7 @@ mod token;
 mod tolerance;
 pub mod types;
 
+pub use cause::Cause;
 pub use digest::request_digest;
 pub use error::{DispatchStage, Error, ErrorData, ErrorType, RetryHint};
 pub use method::{Call, Class, Effect, Method, Needs, Pace, Repeat, Scope, WhenFull};

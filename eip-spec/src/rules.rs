@@ -1,6 +1,6 @@
 //! The rules of the written specification, for a tool that checks them.
 
-const PAGES: [&str; 8] = [
+const PAGES: [&str; 9] = [
     include_str!("../spec/messages.md"),
     include_str!("../spec/carriers.md"),
     include_str!("../spec/files.md"),
@@ -9,6 +9,7 @@ const PAGES: [&str; 8] = [
     include_str!("../spec/extensions/looking.md"),
     include_str!("../spec/extensions/changing.md"),
     include_str!("../spec/extensions/transfers.md"),
+    include_str!("../spec/extensions/causes.md"),
 ];
 
 words! {

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use eip_spec::ErrorType;
 use eip_spec::frame::Reset;
+use eip_spec::{Cause, ErrorType};
 
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -60,7 +60,7 @@ pub enum Error {
     },
     /// A file of the host's own could not be read or written.
     #[error("{0}")]
-    Local(String),
+    Local(String, Option<Cause>),
     /// The daemon broke the protocol.
     #[error("the daemon broke the protocol: {0}")]
     Protocol(String),
@@ -78,6 +78,20 @@ impl Error {
             Self::UnknownOutcome { .. } | Self::AfterStart { has_ended: false, .. } => {
                 Some(ErrorType::UnknownOutcome)
             }
+            _ => None,
+        }
+    }
+
+    /// What exactly was wrong with a file, a program or a user, where that is known.
+    ///
+    /// Another daemon may name none, and nor do the standard command methods. An outcome that is in
+    /// doubt has none.
+    pub fn cause(&self) -> Option<Cause> {
+        match self {
+            Self::Remote(error) => error.cause(),
+            Self::Local(_, cause) => *cause,
+            // A file that is too large is refused before it is sent.
+            Self::Reset(Reset::Limit) => Some(Cause::NoSpace),
             _ => None,
         }
     }
@@ -111,6 +125,9 @@ impl Error {
 /// The [`Error`] stays inside, for [`io::Error::downcast`].
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
+        if let Some(cause) = error.cause() {
+            return Self::new(cause.into(), error);
+        }
         let kind = match (&error, error.error_type()) {
             (Error::Connection(_), _) => io::ErrorKind::ConnectionAborted,
             (Error::Protocol(_), _) | (_, Some(ErrorType::IntegrityMismatch)) => {

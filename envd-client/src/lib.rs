@@ -61,7 +61,7 @@ pub use connection::host::{Admit, Host};
 pub use connection::session::Session;
 pub use credential::Credential;
 pub use eip_spec as spec;
-pub use eip_spec::{ErrorType, Token};
+pub use eip_spec::{Cause, ErrorType, Token};
 pub use endpoint::Endpoint;
 pub use error::{Error, Result};
 #[cfg(feature = "folders")]

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use eip_files::{Caller, in_words};
 use parking_lot::Mutex;
 
-use crate::Error;
+use crate::{Cause, Error};
 
 #[derive(Default)]
 pub(super) struct Here {
@@ -55,7 +55,8 @@ pub(super) async fn changing<T: Send + 'static>(
 /// Words a failure at a local path. An error of the connection stays as it is.
 pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| {
-        let local = |cause| Error::Local(format!("{path:?}: {}", in_words(&cause)));
+        let local =
+            |cause| Error::Local(format!("{path:?}: {}", in_words(&cause)), Cause::of(&cause));
         cause.downcast().unwrap_or_else(local)
     }
 }

@@ -6,7 +6,7 @@ use eip_spec::ErrorType;
 use eip_spec::types::{FileInfo, FileMove, FileOpenWriter, FilePath, WriteMode};
 
 use super::save::Source;
-use crate::{Error, Result, Session};
+use crate::{Cause, Error, Result, Session};
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -62,16 +62,15 @@ impl Session {
 
     /// Refuses a file that a standard write would do wrong by. Gives the path to write to.
     pub(super) async fn admit_plain_write(&self, path: &FilePath) -> Result<FilePath> {
-        let refuse =
-            |kind, why| Err(eip_spec::Error::new(kind, format!("{}: {why}", path.as_str())).into());
+        let refuse = |kind, why| eip_spec::Error::new(kind, format!("{}: {why}", path.as_str()));
         match self.examine(path).await? {
             Some(Examined { is_writable: false, .. }) => {
-                refuse(ErrorType::Denied, "Permission denied")
+                Err(refuse(ErrorType::Denied, "Permission denied").with_cause(Cause::PermissionDenied).into())
             }
-            Some(Examined { has_other_names: true, .. }) => refuse(
+            Some(Examined { has_other_names: true, .. }) => Err(refuse(
                 ErrorType::Unsupported,
                 "has other hard links, which this daemon would part it from; change it with a command",
-            ),
+            ).into()),
             Some(Examined { target: Some(target), .. }) => self.resolve(target),
             _ => Ok(path.clone()),
         }

@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncSeek, AsyncSeekExt, AsyncWri
 
 use super::again::Attempts;
 use super::{FileWriter, from_io};
-use crate::{Error, Result, Session};
+use crate::{Cause, Error, Result, Session};
 
 pub(super) trait Content: AsyncBufRead + AsyncSeek + Send + Unpin {}
 
@@ -133,5 +133,5 @@ impl Source<'_> {
 }
 
 fn unreadable(cause: io::Error) -> Error {
-    Error::Local(format!("cannot read the source: {}", cause.kind()))
+    Error::Local(format!("cannot read the source: {}", cause.kind()), Cause::of(&cause))
 }

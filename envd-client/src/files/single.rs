@@ -14,7 +14,7 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use super::FileReader;
 use super::here::{at, changing};
 use super::save::Source;
-use crate::{Error, Result, Session};
+use crate::{Cause, Error, Result, Session};
 
 impl Session {
     /// [Saves](Self::save) the rest of an open local file, which may be a pipe, on the Device.
@@ -33,7 +33,8 @@ impl Session {
         if metadata.is_file() && metadata.len() > limit {
             let path = open.path.as_str();
             let why = format!("{path}: would be larger than {limit} bytes (max_file_bytes)");
-            return Err(eip_spec::Error::new(ErrorType::QuotaExceeded, why).into());
+            let refusal = eip_spec::Error::new(ErrorType::QuotaExceeded, why);
+            return Err(refusal.with_cause(Cause::TooLarge).into());
         }
         if metadata.is_file() {
             open.permissions = metadata.mode() & 0o777;
@@ -93,10 +94,11 @@ async fn save(
 ) -> io::Result<()> {
     let start = changing(move |here| {
         if to.is_symlink() {
-            let dangling = |_| io::Error::other("is a link that leads to no file");
+            let dangling =
+                |cause: io::Error| io::Error::new(cause.kind(), "is a link that leads to no file");
             to = to.canonicalize().map_err(dangling)?;
         } else if to.as_os_str().as_encoded_bytes().ends_with(b"/") {
-            return Err(io::Error::other("is not a folder"));
+            return Err(io::Error::new(io::ErrorKind::NotADirectory, "is not a folder"));
         }
         let spot = Spot::at(&to)?;
         Ok((Draft::to_save(here, &spot, bits)?, spot))

@@ -19,7 +19,7 @@ use tokio_util::sync::PollSender;
 use super::again::Attempts;
 use crate::carrier::Upload;
 use crate::connection::transfer::Transfer;
-use crate::{Error, Result, Session, joined};
+use crate::{Cause, Error, Result, Session, joined};
 
 /// A file being uploaded, as [`AsyncWrite`].
 ///
@@ -176,8 +176,8 @@ impl AsyncWrite for FileWriter {
         if bytes.len() as u64 > this.limit - this.written {
             let why =
                 format!("the Device takes {} bytes for this file (max_file_bytes)", this.limit);
-            this.refusal =
-                Some(eip_spec::Error::new(eip_spec::ErrorType::QuotaExceeded, why).into());
+            let refusal = eip_spec::Error::new(eip_spec::ErrorType::QuotaExceeded, why);
+            this.refusal = Some(refusal.with_cause(Cause::TooLarge).into());
         }
         if let Some(refusal) = &this.refusal {
             return Poll::Ready(Err(refusal.clone().into()));

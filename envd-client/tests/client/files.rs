@@ -43,6 +43,29 @@ async fn the_conveniences_act_like_std_fs() {
 }
 
 #[tokio::test]
+async fn a_cause_is_exact_on_either_side_and_decides_the_io_kind() {
+    use envd_client::Cause;
+    let config = Config::default().limit("max_file_bytes", 4);
+    let rig = Rig::with(Carrier::Pipe, config, Duration::ZERO).await;
+    let (session, folders) = (&rig.session, rig.session.folder_copy());
+    session.create_dir_all("d").await.unwrap();
+    session.write("d/f", "x").await.unwrap();
+    for (outcome, cause) in [
+        (session.read("d").await.map(drop), Cause::IsADirectory),
+        (session.save("d/f/g", "").await.map(drop), Cause::NotADirectory),
+        (session.save("big", [0; 5]).await.map(drop), Cause::TooLarge),
+        (session.download("d/f", rig.local("absent/f"), |_| {}).await, Cause::NotFound),
+        (session.download("d/f", rig.local("d"), |_| {}).await, Cause::IsADirectory),
+        (folders.upload(rig.local("absent"), "e").await.map(drop), Cause::NotFound),
+        (folders.download("d", rig.local("d/f")).await.map(drop), Cause::AlreadyExists),
+    ] {
+        let error = outcome.unwrap_err();
+        assert_eq!(error.cause(), Some(cause), "{error}");
+        assert_eq!(std::io::Error::from(error).kind(), cause.into());
+    }
+}
+
+#[tokio::test]
 async fn a_dropped_transfer_changes_nothing_and_frees_its_slot() {
     for carrier in CARRIERS {
         let config = Config::full_control().limit("max_concurrent_file_transfers", 1);

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use eip_spec::types::{Access, Grant};
-use eip_spec::{Error, ErrorType};
+use eip_spec::{Cause, Error, ErrorType};
 use serde::{Deserialize, Serialize};
 
 use crate::sys;
@@ -132,23 +132,28 @@ impl Fence {
         path.extend(name);
         let innermost = (roots.iter().filter(|(root, _)| real.starts_with(root)))
             .max_by_key(|(root, _)| root.as_os_str().len());
-        let refuse = |kind, why| Err(io::Error::other(Error::new(kind, why)));
+        let refuse = |kind, cause: Cause, why| {
+            Err(io::Error::other(Error::new(kind, why).with_cause(cause)))
+        };
+        let deny = |why| refuse(ErrorType::Denied, Cause::PermissionDenied, why);
         let has_left = own_root.is_some_and(|root| !real.starts_with(root));
         let holds_hidden =
             access == Access::ReadWrite && hidden.iter().any(|path| path.starts_with(&real));
         match (innermost, access) {
-            _ if has_left => refuse(ErrorType::Denied, "a link leads out of the mount"),
+            _ if has_left => deny("a link leads out of the mount"),
             _ if holds_hidden || hidden.iter().any(|path| real.starts_with(path)) => {
-                refuse(ErrorType::Denied, "the daemon's own files are there")
+                deny("the daemon's own files are there")
             }
-            (None, _) => {
-                refuse(ErrorType::NotFoundOrDenied, "the path leads outside the allowed folders")
-            }
+            (None, _) => refuse(
+                ErrorType::NotFoundOrDenied,
+                Cause::NotFound,
+                "the path leads outside the allowed folders",
+            ),
             (Some((_, Access::ReadOnly)), Access::ReadWrite) => {
-                refuse(ErrorType::Denied, "the folder is read-only")
+                refuse(ErrorType::Denied, Cause::ReadOnlyFilesystem, "the folder is read-only")
             }
             (_, Access::ReadWrite) if roots.iter().any(|(root, _)| root.starts_with(&real)) => {
-                refuse(ErrorType::Denied, "an allowed folder itself cannot be changed")
+                deny("an allowed folder itself cannot be changed")
             }
             _ => Ok(Pinned { path, anchor: Some(anchor.into()) }),
         }

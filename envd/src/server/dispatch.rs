@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::base::answer::{Admission, Answer, Work, answer, read, unsupported};
 use eip_spec::envelope::{self, Id, Request};
 use eip_spec::types::*;
-use eip_spec::{Class, DispatchStage, Effect, Error, ErrorType, Method, Scope};
+use eip_spec::{Cause, Class, DispatchStage, Effect, Error, ErrorType, Method, Scope};
 use serde::Serialize;
 use tracing::Instrument;
 
@@ -96,7 +96,8 @@ fn route(
     let method = method.ok_or_else(|| unknown_method(&request.method))?;
     let denied = |why| {
         Err(Error::new(ErrorType::Denied, format!("this token is read-only, {why}"))
-            .with_field("token"))
+            .with_field("token")
+            .with_cause(Cause::PermissionDenied))
     };
     if caller.is_read_only && matches!(method.effect(), Effect::Changes | Effect::Starts) {
         return denied(format!("and may not call `{method}`"));

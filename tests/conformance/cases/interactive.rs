@@ -10,6 +10,7 @@ cases! {
     "OPT-3" a_full_spool_ends_no_command_that_keeps_its_newest_bytes,
     "OPT-5" many_arguments_are_taken,
     "OPT-6" leftovers_leave_room_to_kill_them,
+    "OPT-7" a_program_is_sought_in_the_requests_path,
     "AFT-1" any_signal_is_named,
     "AFT-2" saved_output_is_private_and_goes_with_the_session,
     "TTY-1" a_terminal_takes_typing_and_control_characters,
@@ -32,6 +33,28 @@ const LATER_RULES: &str = "x.process.explain";
 fn start(host: &mut Host, source: &str, manner: Value) -> Check<Value> {
     let params = with(host.script_with(source, json!({ "keep_stdin_open": true })), manner);
     Ok(host.ok("x.process.start", params)?["process"].take())
+}
+
+fn a_program_is_sought_in_the_requests_path(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    host.prepare(
+        "mkdir a b; : > a/tool; printf '#!/bin/sh\\necho mine' > b/tool; chmod +x b/tool",
+    )?;
+    let within = |path: &str, name| {
+        with(argv(name, &[]), json!({ "request": { "environment": { "set": { "PATH": path } } } }))
+    };
+    for path in [&host.spelled("b"), "absent:a:b"] {
+        let process = host.ok("x.process.start", within(path, "tool"))?["process"].take();
+        let ended = host.finish(&process)?;
+        host.same(preview(&ended["output"]["stdout"]), "mine\n")?;
+    }
+    host.refuses(
+        "x.process.start",
+        within("a", "tool"),
+        json!({ "safe_detail": "permission_denied" }),
+    )?;
+    host.refuses("x.process.start", within("b", "sh"), json!({ "safe_detail": "not_found" }))
+        .map(drop)
 }
 
 fn both_streams_can_be_one(lab: &Lab) -> Check {

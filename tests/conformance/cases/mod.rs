@@ -8,6 +8,7 @@ macro_rules! cases {
 }
 
 mod carriers;
+mod causes;
 mod commands;
 mod folders;
 mod frames;
@@ -46,6 +47,7 @@ type Row = (&'static str, &'static str, Run);
 
 const TABLES: &[&[Row]] = &[
     carriers::CASES,
+    causes::CASES,
     commands::CASES,
     folders::CASES,
     frames::CASES,

@@ -20,7 +20,7 @@ use super::{FolderCopy, Skipped, blocking};
 use crate::files::here::at;
 use crate::files::plain::PATIENCE;
 use crate::files::save;
-use crate::{Error, Result, Session};
+use crate::{Cause, Error, Result, Session};
 
 const SCRIPT_BYTES: usize = 32 << 10;
 
@@ -126,7 +126,12 @@ async fn make_folder(session: &Session, path: FilePath, is_root: bool) -> Result
     match session.call(FileStat { path: path.clone(), follow_symlinks: is_root }).await {
         Ok(found) if found.info.kind == FileKind::Directory => Ok(false),
         // A link to a folder would lead out.
-        Ok(_) => Err(Error::Invalid(format!("{} is not a folder", path.as_str()))),
+        Ok(_) => {
+            let why = format!("{} is not a folder", path.as_str());
+            Err(eip_spec::Error::new(ErrorType::Denied, why)
+                .with_cause(Cause::NotADirectory)
+                .into())
+        }
         Err(_) => session.call(FileMkdir::new(path)).await.map(|_| true),
     }
 }

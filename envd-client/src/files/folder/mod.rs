@@ -130,7 +130,8 @@ impl FolderCopy {
         let root = to.to_owned();
         let unpack = changing(move |here| {
             spool.rewind()?;
-            eip_files::unpack(here, spool, &root, u64::MAX).map_err(io::Error::other)
+            eip_files::unpack(here, spool, &root, u64::MAX)
+                .map_err(|stopped| io::Error::new(stopped.cause.kind(), stopped))
         });
         let mut outcome = unpack.await.map_err(at(to));
         if !has_archives && !self.session.has_shell() {

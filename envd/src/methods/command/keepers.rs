@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eip_settings::in_words;
-use eip_spec::{Error, ErrorType};
+use eip_spec::{Cause, Error, ErrorType};
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
@@ -190,7 +190,7 @@ pub(super) fn not_started(launch: &Launch, cause: &io::Error) -> Error {
         io::ErrorKind::WouldBlock => "the environment is at its limit of processes".into(),
         _ => in_words(cause),
     };
-    Error::new(kind, format!("cannot start {program}: {why}"))
+    Error::new(kind, format!("cannot start {program}: {why}")).with_cause(Cause::of(cause))
 }
 
 pub(super) fn never_started(ending: Ending) -> Error {

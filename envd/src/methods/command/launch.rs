@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::keepers::{Started, never_started, not_started};
 use super::memory::KillCount;
-use super::plan::{Plan, plan};
+use super::plan::{Plan, Rules, plan};
 use super::process::{Ending, Process};
 use super::stdin::Feed;
 use super::supervisor::Supervisor;
@@ -96,10 +96,10 @@ impl Slot {
 }
 
 /// Plans on another thread, which a hung filesystem may keep.
-pub(super) async fn plan_in_time(op: &Op, request: CommandRequest) -> Outcome<Plan> {
+pub(super) async fn plan_in_time(op: &Op, request: CommandRequest, rules: Rules) -> Outcome<Plan> {
     let patience = millis(request.limits.wall_time_ms.unwrap_or(u64::MAX)).max(LOOKUP_PATIENCE);
     let resources = op.resources.clone();
-    let planned = op.unless_interrupted(blocking(move || plan(&resources, request)));
+    let planned = op.unless_interrupted(blocking(move || plan(&resources, request, rules)));
     timeout(patience, planned).await.map_err(|_| never_started(Ending::TimedOut))??
 }
 
@@ -113,7 +113,7 @@ pub(super) fn ending_for(op: &Op, interruption: &Error) -> Ending {
 }
 
 pub(super) async fn launch(op: &Op, plan: Plan, wiring: Wiring, manner: Manner) -> Outcome<Lease> {
-    let Plan { mut launch, wall_time, feed } = plan;
+    let Plan { mut launch, wall_time, feed, rules } = plan;
     let resources = &op.resources;
     if resources.terminating.is_cancelled() {
         return Err(Error::new(
@@ -135,15 +135,15 @@ pub(super) async fn launch(op: &Op, plan: Plan, wiring: Wiring, manner: Manner) 
         wiring => Ends::of_pipes(wiring, &feed),
     };
     let Ends { stdin, output, terminal, theirs } =
-        opened.map_err(|cause| not_started(&launch, &cause))?;
+        opened.map_err(|cause| rules.censor(not_started(&launch, &cause)))?;
     let kills_before = KillCount::now();
     let deadline = Instant::now() + wall_time;
     let cut_short = async {
         let waited = op.unless_interrupted(sleep_until(deadline)).await;
         waited.map_or_else(|interruption| ending_for(op, &interruption), |()| Ending::TimedOut)
     };
-    let Started { keeper, pid, forced } =
-        resources.common.keepers.launch(&launch, theirs, cut_short).await?;
+    let started = resources.common.keepers.launch(&launch, theirs, cut_short).await;
+    let Started { keeper, pid, forced } = started.map_err(|error| rules.censor(error))?;
 
     let (process, requests) =
         Process::new(resources, &feed, manner, (pid, kills_before), output, terminal);

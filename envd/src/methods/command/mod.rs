@@ -25,6 +25,7 @@ use tokio::time::Instant;
 pub(crate) use self::endings::{Awaited, Ended, Endings};
 pub(crate) use self::keepers::Keepers;
 use self::launch::{Manner, Wiring, command_line, ending_for, launch, plan_in_time};
+use self::plan::Rules;
 use self::process::Ending;
 pub(crate) use self::process::Process;
 pub(crate) use self::saved::save_output;
@@ -39,7 +40,7 @@ use crate::methods::Op;
 pub(crate) async fn exec(op: Op, params: ShellExec) -> Outcome<ShellExecResult> {
     plan::check_standard_bounds(&params.request.command)?;
     let manner = Manner { command_line: command_line(&params.request.command), ..Manner::EXEC };
-    let plan = plan_in_time(&op, params.request).await?;
+    let plan = plan_in_time(&op, params.request, Rules::Standard).await?;
     let process = launch(&op, plan, Wiring::Pipes, manner).await?;
     if let Err(interruption) = op.unless_interrupted(process.settled()).await {
         process.stop(ending_for(&op, &interruption));
@@ -64,10 +65,14 @@ pub(crate) async fn exec(op: Op, params: ShellExec) -> Outcome<ShellExecResult> 
 
 pub(crate) async fn start(op: Op, params: ProcessStart) -> Outcome<ProcessChangeResult> {
     plan::check_standard_bounds(&params.request.command)?;
-    start_with(op, XProcessStart::new(params.request)).await
+    start_under(Rules::Standard, op, XProcessStart::new(params.request)).await
 }
 
 pub(crate) async fn start_with(op: Op, params: XProcessStart) -> Outcome<ProcessChangeResult> {
+    start_under(Rules::Extended, op, params).await
+}
+
+async fn start_under(rules: Rules, op: Op, params: XProcessStart) -> Outcome<ProcessChangeResult> {
     let XProcessStart {
         mut request,
         terminal,
@@ -94,7 +99,7 @@ pub(crate) async fn start_with(op: Op, params: XProcessStart) -> Outcome<Process
         overflow,
         keeps_descendants: keep_descendants,
     };
-    let process = launch(&op, plan_in_time(&op, request).await?, wiring, manner).await?;
+    let process = launch(&op, plan_in_time(&op, request, rules).await?, wiring, manner).await?;
     op.pin_to(&process);
     let receipt = op.conclude(ReceiptStage::ExecConfirmed, ReceiptOutcome::Succeeded);
     Ok(ProcessChangeResult { process: process.info(&op.resources)?, receipt })

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use eip_settings::in_words;
 use eip_spec::types::*;
-use eip_spec::{Error, ErrorType, RetryHint};
+use eip_spec::{Cause, Error, ErrorType, RetryHint};
 
 use super::stdin::Feed;
 use crate::base::environment;
@@ -29,6 +29,24 @@ pub(super) struct Plan {
     pub(super) launch: Launch,
     pub(super) wall_time: Duration,
     pub(super) feed: Feed,
+    pub(super) rules: Rules,
+}
+
+/// Whose rules a start follows.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rules {
+    /// Those of EIP 0.3: an error repeats the name of what is missing.
+    Standard,
+    /// Those of `x.process.start`: an error has a cause, and the request's `PATH` counts.
+    Extended,
+}
+
+impl Rules {
+    /// Takes the cause out of the kernel's refusal, if these rules give none.
+    pub(super) fn censor(self, mut error: Error) -> Error {
+        error.data.safe_detail.take_if(|_| self == Self::Standard);
+        error
+    }
 }
 
 /// A person reads `why`, and so it does not name the `field`.
@@ -36,16 +54,25 @@ fn invalid(field: &str, why: impl std::fmt::Display) -> Error {
     Error::new(ErrorType::InvalidParams, why.to_string()).with_field(field)
 }
 
-/// Something that the request names is not there.
-fn absent(field: &str, as_sent: &str, cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorType::Denied, format!("{as_sent:.512}: {cause}"))
-        .with_hint(RetryHint::AfterRefresh)
-        .with_field(field)
-        .with_detail(format!("{as_sent:.1024}"))
+/// Something that the request names is not there, or cannot be used.
+fn unusable(
+    rules: Rules,
+    field: &str,
+    as_sent: &str,
+    cause: Option<Cause>,
+    why: impl std::fmt::Display,
+) -> Error {
+    let error = Error::new(ErrorType::Denied, format!("{as_sent:.512}: {why}")).with_field(field);
+    match rules {
+        Rules::Standard => {
+            error.with_hint(RetryHint::AfterRefresh).with_detail(format!("{as_sent:.1024}"))
+        }
+        Rules::Extended => error.with_cause(cause),
+    }
 }
 
 /// Looks at the filesystem, so it may block.
-pub(super) fn plan(resources: &Resources, request: CommandRequest) -> Outcome<Plan> {
+pub(super) fn plan(resources: &Resources, request: CommandRequest, rules: Rules) -> Outcome<Plan> {
     let execution = (resources.common.settings.execution.as_ref())
         .ok_or_else(|| Error::new(ErrorType::Unsupported, "this Device runs no commands"))?;
     let CommandRequest { command, cwd, environment, limits, initial_stdin, keep_stdin_open } =
@@ -66,9 +93,18 @@ pub(super) fn plan(resources: &Resources, request: CommandRequest) -> Outcome<Pl
         return Err(Error::new(ErrorType::Denied, why).with_field("environment"));
     }
 
+    let directory = find_directory(resources, cwd.as_ref(), rules);
+    let mut own_path = None;
+    if rules == Rules::Extended {
+        // A bad folder is told first, since a program may be missing only because of it.
+        let directory = directory.as_ref().map_err(Error::clone)?;
+        own_path = (environment.set.get("PATH").filter(|_| execution.full_control))
+            .map(|path| path.split(':').map(|folder| directory.join(folder)).collect::<Vec<_>>());
+    }
     let (arguments, profile) = match command {
         CommandSpec::Argv { executable_spec, arguments } => {
-            let program = find_program(execution, &executable_spec)?.into_os_string();
+            let roots = own_path.as_ref().unwrap_or(&execution.roots);
+            let program = find_program(execution, roots, &executable_spec, rules)?.into_os_string();
             ([program].into_iter().chain(arguments.into_iter().map(OsString::from)).collect(), None)
         }
         CommandSpec::Shell { profile_id, script, login } => {
@@ -76,17 +112,7 @@ pub(super) fn plan(resources: &Resources, request: CommandRequest) -> Outcome<Pl
             (shell_arguments(profile, &script, login)?, Some(profile))
         }
     };
-    let asked = cwd.as_ref().map_or(resources.working_directory.as_str(), FilePath::as_str);
-    // The trailing slash makes a file an error.
-    let directory = resources.fence.target(&Path::new(asked).join(""));
-    let directory =
-        directory.and_then(|directory| fs::canonicalize(&*directory)).map_err(|cause| {
-            absent(
-                "cwd",
-                asked,
-                format_args!("not a usable working directory: {}", in_words(cause)),
-            )
-        })?;
+    let directory = directory?;
     let launch = Launch {
         environment: variables(execution, profile, &directory, &environment)?,
         directory: c_string("cwd", directory.into_os_string())?,
@@ -98,7 +124,23 @@ pub(super) fn plan(resources: &Resources, request: CommandRequest) -> Outcome<Pl
         has_terminal: false,
     };
     let feed = Feed { initial, keep_open: keep_stdin_open, limit: limits.stdin_bytes };
-    Ok(Plan { launch, wall_time: millis(limits.wall_time_ms.unwrap_or(longest)), feed })
+    Ok(Plan { launch, wall_time: millis(limits.wall_time_ms.unwrap_or(longest)), feed, rules })
+}
+
+fn find_directory(resources: &Resources, cwd: Option<&FilePath>, rules: Rules) -> Outcome<PathBuf> {
+    let asked = cwd.map_or(resources.working_directory.as_str(), FilePath::as_str);
+    // Either ending makes a file an error. The dot does so for a closed folder too.
+    let inside = Path::new(asked).join(if rules == Rules::Extended { "." } else { "" });
+    let found = resources.fence.target(&inside).and_then(|directory| {
+        fs::metadata(&*directory)?;
+        fs::canonicalize(&*directory)
+    });
+    found.map_err(|failure| {
+        let refusal = failure.get_ref().and_then(|inner| inner.downcast_ref::<Error>());
+        let cause = refusal.map_or_else(|| Cause::of(&failure), Error::cause);
+        let why = format_args!("not a usable working directory: {}", in_words(&failure));
+        unusable(rules, "cwd", asked, cause, why)
+    })
 }
 
 fn c_string(field: &str, text: OsString) -> Outcome<CString> {
@@ -167,8 +209,15 @@ pub(super) fn check_standard_bounds(command: &CommandSpec) -> Outcome<()> {
 }
 
 /// The path is not resolved: a virtual environment's `python` finds its home by that spelling.
-fn find_program(execution: &Execution, executable: &Executable) -> Outcome<PathBuf> {
+fn find_program(
+    execution: &Execution,
+    roots: &[PathBuf],
+    executable: &Executable,
+    rules: Rules,
+) -> Outcome<PathBuf> {
     const FIELD: &str = "executable_spec";
+    const NOT_EXECUTABLE: &str = "is not executable; `chmod +x` makes it so";
+    let forbidden = |asked, why| unusable(rules, FIELD, asked, Some(Cause::PermissionDenied), why);
     if let Some(allowed) = &execution.allowed_executables {
         let real = |path: &Path| fs::canonicalize(path).ok();
         let (asked, found) = match executable {
@@ -190,20 +239,19 @@ fn find_program(execution: &Execution, executable: &Executable) -> Outcome<PathB
         };
         return found
             .cloned()
-            .ok_or_else(|| absent(FIELD, asked, "not one of the allowed executables"));
+            .ok_or_else(|| forbidden(asked, "not one of the allowed executables"));
     }
     match executable {
         Executable::Path { path } if is_executable_file(path.as_str().as_ref()) => {
             Ok(path.as_str().into())
         }
-        Executable::Path { path } => {
-            let cause = match fs::metadata(path.as_str()) {
-                Ok(info) if info.is_dir() => "is a folder, and not a program".into(),
-                Ok(_) => "is not executable; `chmod +x` makes it so".into(),
-                Err(cause) => in_words(cause),
-            };
-            Err(absent(FIELD, path.as_str(), cause))
-        }
+        Executable::Path { path } => Err(match fs::metadata(path.as_str()) {
+            Ok(info) if info.is_dir() => forbidden(path.as_str(), "is a folder, and not a program"),
+            Ok(_) => forbidden(path.as_str(), NOT_EXECUTABLE),
+            Err(failure) => {
+                unusable(rules, FIELD, path.as_str(), Cause::of(&failure), in_words(&failure))
+            }
+        }),
         Executable::Name { name } => {
             if matches!(&**name, "" | "." | "..") || name.contains(['/', '\\', ':', '\0']) {
                 return Err(invalid(
@@ -217,13 +265,19 @@ fn find_program(execution: &Execution, executable: &Executable) -> Outcome<PathB
                 let resolved = fs::canonicalize(program).ok().zip(fs::canonicalize(root).ok());
                 resolved.is_some_and(|(program, root)| program.starts_with(root))
             };
-            (execution.roots.iter().map(|root| (root.join(name), root)))
-                .find(|(program, root)| {
-                    is_executable_file(program)
-                        && (execution.full_control || stays_inside(program, root))
+            let mut files = roots
+                .iter()
+                .filter_map(|root| {
+                    let file = root.join(name);
+                    (file.is_file() && (execution.full_control || stays_inside(&file, root)))
+                        .then_some(file)
                 })
-                .map(|(program, _)| program)
-                .ok_or_else(|| absent(FIELD, name, "command not found"))
+                .peekable();
+            let is_there = files.peek().is_some();
+            files.find(|file| is_executable_file(file)).ok_or_else(|| match rules {
+                Rules::Extended if is_there => forbidden(name, NOT_EXECUTABLE),
+                _ => unusable(rules, FIELD, name, Some(Cause::NotFound), "command not found"),
+            })
         }
     }
 }

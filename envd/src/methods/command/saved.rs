@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use eip_settings::in_words;
 use eip_spec::types::{Access, XOutputSave, XOutputSaveResult};
-use eip_spec::{DevicePath, Error, ErrorType};
+use eip_spec::{Cause, DevicePath, Error, ErrorType};
 
 use super::output::Output;
 use crate::base::Outcome;
@@ -135,5 +135,5 @@ fn not_saved(folder: &Path, cause: &io::Error) -> Error {
         _ => ErrorType::Denied,
     };
     let why = format!("cannot write in {}: {}", folder.display(), in_words(cause));
-    Error::new(kind, why).with_field("folder")
+    Error::new(kind, why).with_field("folder").with_cause(Cause::of(cause))
 }

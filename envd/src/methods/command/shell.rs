@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::conversation::{Conversation, Report};
 use super::keepers::not_started;
 use super::launch::{Manner, Wiring, launch, plan_in_time};
-use super::plan::Plan;
+use super::plan::{Plan, Rules};
 use super::process::Ending;
 use super::table::Lease;
 use crate::base::Outcome;
@@ -147,7 +147,7 @@ impl Shell {
             cwd: params.cwd.clone(),
             ..CommandRequest::new(command)
         };
-        let mut planned = plan_in_time(op, request).await?;
+        let mut planned = plan_in_time(op, request, Rules::Standard).await?;
         // Without `-c` and a script, a shell reads its stdin.
         let arguments = &mut planned.launch.arguments;
         arguments.pop();

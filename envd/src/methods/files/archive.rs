@@ -94,7 +94,9 @@ pub(crate) fn unpack(op: &Op, archive: File, destination: &Operand) -> Outcome<M
         let at =
             entry.map(|entry| format!("{:.300}: ", entry.to_string_lossy())).unwrap_or_default();
         let error = match cause.downcast::<Error>() {
-            Ok(refusal) => destination.refuse(refusal.kind(), format!("{at}{}", refusal.message)),
+            Ok(refusal) => destination
+                .refuse(refusal.kind(), format!("{at}{}", refusal.message))
+                .with_cause(refusal.cause()),
             Err(cause) if cause.kind() == io::ErrorKind::Other => {
                 destination.refuse(ErrorType::InvalidParams, format!("{at}{cause}"))
             }

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use eip_spec::types::{Access, FileInfo, FileKind, FilePath};
-use eip_spec::{DevicePath, Error, ErrorType, RetryHint};
+use eip_spec::{Cause, DevicePath, Error, ErrorType, RetryHint};
 
 use crate::base::Outcome;
 use crate::base::fence::{Fence, Pinned};
@@ -52,9 +52,9 @@ impl Operand {
             .and_then(|link| fs::canonicalize(link.path()).map_err(|cause| link.failed(cause)));
         let real = real.map_err(|error| match error.kind() {
             // Behind a fence, that would tell what exists beyond it.
-            ErrorType::NotFoundOrDenied if op.fence().rules().is_none() => {
-                entry.refuse(ErrorType::Denied, "is a link that leads to no file")
-            }
+            ErrorType::NotFoundOrDenied if op.fence().rules().is_none() => entry
+                .refuse(ErrorType::Denied, "is a link that leads to no file")
+                .with_cause(error.cause()),
             _ => error,
         })?;
         Self::new(op.fence().entry(&real, Access::ReadWrite), field, spelled, false)
@@ -119,14 +119,13 @@ impl Operand {
     }
 
     pub(super) fn expect_file(&self, metadata: Metadata) -> Outcome<Metadata> {
-        match kind(metadata.file_type()) {
-            FileKind::File => Ok(metadata),
-            FileKind::Other => Err(self.refuse(ErrorType::Denied, "is not a regular file")),
-            kind => {
-                let cause = format_args!("is {}, not a regular file", in_words(kind));
-                Err(self.refuse(ErrorType::Denied, cause))
-            }
-        }
+        let found = kind(metadata.file_type());
+        let why = match found {
+            FileKind::File => return Ok(metadata),
+            FileKind::Other => "is not a regular file".into(),
+            kind => format!("is {}, not a regular file", in_words(kind)),
+        };
+        Err(self.refuse(ErrorType::Denied, why).with_cause(mismatch(found, FileKind::File)))
     }
 
     /// The path with every link followed.
@@ -176,7 +175,7 @@ pub(super) fn failure(field: &str, spelled: &FilePath, cause: io::Error) -> Erro
             if error.data.field.is_none()
                 && matches!(error.kind(), ErrorType::Denied | ErrorType::NotFoundOrDenied) =>
         {
-            return refusal(field, spelled, error.kind(), error.message);
+            return refusal(field, spelled, error.kind(), &error.message).with_cause(error.cause());
         }
         Ok(error) => return error,
         Err(cause) => cause,
@@ -201,7 +200,17 @@ pub(super) fn failure(field: &str, spelled: &FilePath, cause: io::Error) -> Erro
         }
         _ => ErrorType::ProviderUnavailable,
     };
-    refusal(field, spelled, kind, eip_files::in_words(&cause))
+    refusal(field, spelled, kind, eip_files::in_words(&cause)).with_cause(Cause::of(&cause))
+}
+
+/// The cause, when an entry is not of the kind that was expected.
+pub(super) fn mismatch(found: FileKind, expected: FileKind) -> Option<Cause> {
+    match (found, expected) {
+        (FileKind::Directory, _) => Some(Cause::IsADirectory),
+        (_, FileKind::Directory) => Some(Cause::NotADirectory),
+        (_, FileKind::File) => Some(Cause::NotARegularFile),
+        _ => None,
+    }
 }
 
 pub(super) fn kind(file_type: FileType) -> FileKind {

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use eip_files::{Caller, Draft, Spot, Way, in_words};
 use eip_spec::types::{ContentDigest, WriteMode};
-use eip_spec::{Error, ErrorType};
+use eip_spec::{Cause, Error, ErrorType};
 
 use super::Operand;
 use super::guard::Guard;
@@ -63,7 +63,9 @@ pub(super) fn existing(file: &Operand, mode: WriteMode) -> Outcome<Option<Metada
         Err(cause) => return Err(file.failed(cause)),
     };
     match mode {
-        WriteMode::Create => Err(file.refuse(ErrorType::Conflict, "exists already")),
+        WriteMode::Create => {
+            Err(file.refuse(ErrorType::Conflict, "exists already").with_cause(Cause::AlreadyExists))
+        }
         _ => Ok(Some(found)),
     }
 }
@@ -82,6 +84,7 @@ pub(super) fn too_large(file: &Operand, limit: u64) -> Error {
         ErrorType::QuotaExceeded,
         format_args!("would be larger than {limit} bytes (max_file_bytes)"),
     )
+    .with_cause(Cause::TooLarge)
 }
 
 /// Makes a rename of `file`, which is at `path`, durable.
@@ -219,7 +222,9 @@ impl Staged {
         if len > self.room() {
             return Err(too_large(&self.destination, self.max_len));
         }
-        self.bytes.grow(len).map_err(|limit| limit.into_error(ErrorType::QuotaExceeded))?;
+        self.bytes.grow(len).map_err(|limit| {
+            limit.into_error(ErrorType::QuotaExceeded).with_cause(Cause::NoSpace)
+        })?;
         self.len += len;
         Ok(())
     }

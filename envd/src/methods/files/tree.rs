@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use eip_spec::types::*;
-use eip_spec::{ErrorType, RetryHint};
+use eip_spec::{Cause, ErrorType, RetryHint};
 
 use super::stage::{folder_of, sync_folder};
 use super::turn::Turn;
@@ -86,7 +86,8 @@ pub(crate) fn rename(op: &Op, params: FileMove) -> Outcome<FileMoveResult> {
     renamed.map_err(|cause| match cause.kind() {
         ErrorKind::InvalidInput => destination.refuse(ErrorType::Denied, "is inside the source"),
         ErrorKind::CrossesDevices => destination
-            .refuse(ErrorType::Unsupported, "is on another filesystem; copy, then remove"),
+            .refuse(ErrorType::Unsupported, "is on another filesystem; copy, then remove")
+            .with_cause(Cause::CrossesDevices),
         _ => destination.failed(cause),
     })?;
     sync_folder(&destination, to)?;
@@ -135,24 +136,26 @@ fn exchange(op: &Op, from: &Path, to: &Path) -> io::Result<()> {
 pub(crate) fn remove(op: &Op, params: FileRemove) -> Outcome<FileRemoveResult> {
     let FileRemove { path, expected_kind, recursive, max_entries } = params;
     let root = Operand::to_change(op, "path", path)?;
-    if max_entries == 0 || root.spelled().path.file_name().is_none() {
-        let cause = if max_entries == 0 {
-            "the call allows no entry to be removed (max_entries)"
-        } else {
-            "is the root of the filesystem"
-        };
-        return Err(root.refuse(ErrorType::Denied, cause));
+    if max_entries == 0 {
+        let why = "the call allows no entry to be removed (max_entries)";
+        return Err(root.refuse(ErrorType::Denied, why));
+    }
+    if root.spelled().path.file_name().is_none() {
+        let refusal = root.refuse(ErrorType::Denied, "is the root of the filesystem");
+        return Err(refusal.with_cause(Cause::PermissionDenied));
     }
     let kind = operand::kind(root.link_metadata()?.file_type());
     if kind != expected_kind {
-        return Err(root.refuse(
-            ErrorType::Conflict,
-            format_args!(
-                "is {}, not {}",
-                operand::in_words(kind),
-                operand::in_words(expected_kind)
-            ),
-        ));
+        return Err(root
+            .refuse(
+                ErrorType::Conflict,
+                format_args!(
+                    "is {}, not {}",
+                    operand::in_words(kind),
+                    operand::in_words(expected_kind)
+                ),
+            )
+            .with_cause(operand::mismatch(kind, expected_kind)));
     }
     let is_dir = kind == FileKind::Directory;
     if !(is_dir && recursive) {

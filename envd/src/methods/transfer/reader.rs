@@ -4,9 +4,9 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use eip_spec::ErrorType;
 use eip_spec::frame::{Kind, Reset};
 use eip_spec::types::*;
+use eip_spec::{Cause, ErrorType};
 use sha2::{Digest, Sha256};
 
 use super::state::{Direction, Phase, Transfer};
@@ -45,7 +45,8 @@ pub(crate) async fn open_reader(op: Op, params: FileOpenReader) -> Outcome<FileO
         let cause = format_args!(
             "is more than {limit} bytes to download (max_staged_file_bytes); read it in ranges"
         );
-        return Err(with_opening_hint(source.refuse(ErrorType::QuotaExceeded, cause)));
+        let refusal = source.refuse(ErrorType::QuotaExceeded, cause).with_cause(Cause::TooLarge);
+        return Err(with_opening_hint(refusal));
     }
     // A given length reads past the stated size, which is 0 for a file in /proc.
     let end = offset.saturating_add(length.unwrap_or(stated)).min(i64::MAX.cast_unsigned());
