@@ -35,7 +35,8 @@
 //!
 //! # Map
 //! `carrier` moves messages and knows no method. `connection` has the Device and its Sessions, and decides
-//! what may be sent again. `files` and `command` are conveniences over [`Session::call`]. Nothing here knows how a Device came to exist.
+//! what may be sent again. `files` and `command` are conveniences over [`Session::call`]. `relay` offers a
+//! Device to other hosts. Nothing here knows how a Device came to exist.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
@@ -49,6 +50,7 @@ mod endpoint;
 mod error;
 mod files;
 mod mending;
+mod relay;
 #[cfg(feature = "tools")]
 pub mod tools;
 mod tunnel;
@@ -68,6 +70,7 @@ pub use error::{Error, Result};
 pub use files::FolderCopy;
 pub use files::{FileReader, FileWriter, Pages, Skips, Watch};
 pub use mending::{Entry, Loss, MendingSession};
+pub use relay::Relay;
 pub use tunnel::Tunnel;
 
 /// Starts clean-up from a `Drop`. With no runtime left, the daemon's own timeouts do it.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use eip_spec::frame::Message;
 use eip_spec::stdio;
-use futures_util::{Stream, StreamExt, TryStreamExt};
+use futures_util::{Sink, Stream, StreamExt, TryStreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tokio_util::codec::{Decoder, Encoder, FramedRead, FramedWrite};
@@ -56,7 +56,21 @@ pub(super) fn start(
     output: impl AsyncWrite + Send + 'static,
     wind_up: impl Future<Output = ()> + Send + 'static,
 ) -> Framed {
-    Framed::start(incoming, FramedWrite::new(output, Writing), wind_up)
+    Framed::start(incoming, write(output), wind_up)
+}
+
+pub(crate) fn write(output: impl AsyncWrite) -> impl Sink<Message, Error = io::Error> {
+    FramedWrite::new(output, Writing)
+}
+
+/// Takes the limits on a request and on a data frame.
+pub(crate) fn read_from_host(
+    input: impl AsyncRead,
+    limits: [usize; 2],
+) -> impl Stream<Item = Result<Message>> {
+    let [request, frame] = limits.map(|limit| limit.min(MAX_MESSAGE_BYTES));
+    FramedRead::new(input, Reading(stdio::Decoder::new(request, frame)))
+        .map_err(|cause| Error::Connection(format!("cannot read from the host: {cause}")))
 }
 
 fn read(input: impl AsyncRead) -> impl Stream<Item = Result<Message>> {

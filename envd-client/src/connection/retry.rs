@@ -47,14 +47,17 @@ impl<'a> Exchange<'a> {
         params: &impl Serialize,
     ) -> Self {
         let operation_id = context.map(|context| &*context.operation_id);
-        Self {
-            device,
-            session: None,
-            method,
-            operation_id,
-            params: envelope::params(context, params),
-            waits_for_room: false,
-        }
+        Self::raw(device, method, operation_id, envelope::params(context, params))
+    }
+
+    /// `params` have their context already.
+    pub(crate) fn raw(
+        device: &'a Device,
+        method: &'a str,
+        operation_id: Option<&'a str>,
+        params: Box<RawValue>,
+    ) -> Self {
+        Self { device, session: None, method, operation_id, params, waits_for_room: false }
     }
 
     pub(crate) fn within(self, session: &'a Binding) -> Self {

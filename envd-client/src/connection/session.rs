@@ -38,6 +38,8 @@ struct Owner {
     binding: Arc<Binding>,
     descriptor: SessionDescriptor,
     defaults: Mutex<Defaults>,
+    /// A relay leaves that to its host.
+    closes: bool,
 }
 
 /// What this client gives the Session's commands, unless they say otherwise.
@@ -88,8 +90,38 @@ impl Session {
         Ok(Self::owning(binding, descriptor).kept_alive())
     }
 
+    /// One that a relay has opened for its host, who must make it ready, keep it alive and close it.
+    pub(crate) fn unattended(
+        device: Device,
+        descriptor: SessionDescriptor,
+        link: &Arc<Link>,
+    ) -> Self {
+        let binding = Binding::new(device, descriptor.session_id.clone(), Arc::downgrade(link));
+        Self::unowned(binding, descriptor)
+    }
+
+    pub(crate) async fn attach_unattended(device: Device, id: String) -> Result<Self> {
+        let binding = Binding::new(device, id, Weak::new());
+        let SessionResult { descriptor } = decode(&binding.send(None, &SessionAttach {}).await?)?;
+        Ok(Self::unowned(binding, descriptor))
+    }
+
+    /// The daemon sees this process as present for as long as the Session is held here.
+    fn unowned(binding: Arc<Binding>, descriptor: SessionDescriptor) -> Self {
+        let is_http = binding.device.last_link().is_ok_and(|link| matches!(*link, Link::Http(_)));
+        let session = Self::with_owner(binding, descriptor, false);
+        if is_http {
+            session.end_with_host();
+        }
+        session
+    }
+
     fn owning(binding: Arc<Binding>, descriptor: SessionDescriptor) -> Self {
-        let owner = Owner { binding, descriptor, defaults: Defaults::none().into() };
+        Self::with_owner(binding, descriptor, true)
+    }
+
+    fn with_owner(binding: Arc<Binding>, descriptor: SessionDescriptor, closes: bool) -> Self {
+        let owner = Owner { binding, descriptor, defaults: Defaults::none().into(), closes };
         Self { owner: Arc::new(owner), waits_for_room: false }
     }
 
@@ -154,7 +186,7 @@ impl Session {
         keepalive.within(&self.owner.binding).once().await
     }
 
-    async fn run(&self, exchange: Exchange<'_>) -> Result<(Box<RawValue>, Arc<Link>)> {
+    pub(crate) async fn run(&self, exchange: Exchange<'_>) -> Result<(Box<RawValue>, Arc<Link>)> {
         exchange.within(&self.owner.binding).waiting_for_room(self.waits_for_room).run().await
     }
 
@@ -227,8 +259,14 @@ impl Session {
         Ok((decode(&result)?, Route { session: self.clone(), link, is_resumable }))
     }
 
+    /// For a transfer that was opened by `link`.
+    pub(crate) async fn route(&self, link: Arc<Link>) -> Result<Route> {
+        let is_resumable = self.device().offers(Method::XTransferEnd).await?;
+        Ok(Route { session: self.clone(), link, is_resumable })
+    }
+
     /// A live connection that has this Session. It makes one attempt to get one, if need be.
-    pub(super) async fn attached_link(&self) -> Result<Arc<Link>, Fault> {
+    pub(crate) async fn attached_link(&self) -> Result<Arc<Link>, Fault> {
         let link = self.device().link().await?;
         self.owner.binding.attach_to(&link).await.map(|()| link)
     }
@@ -262,8 +300,9 @@ impl Session {
 impl Drop for Owner {
     fn drop(&mut self) {
         let binding = self.binding.clone();
-        if !binding.released.is_cancelled() {
-            binding.released.cancel();
+        let closes = self.closes && !binding.released.is_cancelled();
+        binding.released.cancel();
+        if closes {
             // Not `close`: a Session that another connection has taken over is no longer ours.
             in_background(async move { binding.send(None, &SessionClose {}).await });
         }

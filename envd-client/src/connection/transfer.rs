@@ -52,6 +52,10 @@ impl Transfer {
         &self.route.session
     }
 
+    pub(crate) fn address(&self) -> &Address {
+        &self.address
+    }
+
     pub(crate) fn handle(&self) -> &str {
         self.address.handle()
     }
@@ -120,6 +124,15 @@ impl Transfer {
         if is_resumable {
             let end = XTransferEnd::new(self.handle().into());
             crate::in_background(async move { session.call(end).await });
+        }
+    }
+
+    /// Like [`Self::leave`], and waits until the daemon has its capacity back, if the daemon will say.
+    pub(crate) async fn end(&self) {
+        match self.is_resumable() {
+            // A transfer that is not ended expires.
+            true => _ = self.session().call(XTransferEnd::new(self.handle().into())).await,
+            false => self.leave(),
         }
     }
 

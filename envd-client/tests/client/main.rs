@@ -6,6 +6,7 @@ mod files;
 mod lost_replies;
 mod recovery;
 mod relay;
+mod relaying;
 mod rig;
 mod saving;
 mod searches;

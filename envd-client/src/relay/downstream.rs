@@ -1,0 +1,169 @@
+//! One host's connection.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use eip_spec::envelope::{self, Malformed, Request};
+use eip_spec::frame::Message;
+use eip_spec::types::{Initialize, InitializeResult, Software};
+use eip_spec::{ErrorType, Method, PROTOCOL_VERSION};
+use futures_util::future::join_all;
+use futures_util::{Stream, TryStreamExt};
+
+use super::Shared;
+use super::calls::{Calls, raw};
+use super::outbox::Outbox;
+use super::sessions::Holder;
+use super::transfers::Transfers;
+use crate::carrier::Fault;
+use crate::{Error, Result, in_background};
+
+const INITIALIZE_TIMEOUT: Duration = Duration::from_secs(30);
+const REDIAL_PAUSE: Duration = Duration::from_millis(250);
+
+/// Dropping it ends its transfers, and starts the disconnect grace of its Sessions.
+pub(super) struct Downstream {
+    relay: Arc<Shared>,
+    holder: Holder,
+    outbox: Outbox,
+    transfers: Arc<Transfers>,
+    calls: Arc<Calls>,
+}
+
+impl Downstream {
+    pub(super) fn new(relay: Arc<Shared>, outbox: Outbox) -> Self {
+        let (holder, transfers) = (Holder::new(), Arc::new(Transfers::new(outbox.clone())));
+        let calls = Calls::new(relay.clone(), holder, outbox.clone(), &transfers).into();
+        Self { relay, holder, outbox, transfers, calls }
+    }
+
+    pub(super) async fn serve(&self, incoming: impl Stream<Item = Result<Message>>) -> Result<()> {
+        tokio::select! {
+            ended = self.read(incoming) => ended,
+            cause = self.follow_device() => Err(cause),
+        }
+    }
+
+    pub(super) async fn close_sessions(&self) {
+        self.relay.sessions.close(|holder| holder == self.holder).await;
+    }
+
+    async fn read(&self, incoming: impl Stream<Item = Result<Message>>) -> Result<()> {
+        let mut incoming = pin!(incoming);
+        let first = tokio::time::timeout(INITIALIZE_TIMEOUT, incoming.try_next()).await;
+        let late = |_| Error::Connection("the host sent no `initialize` within 30 s".into());
+        let Some(first) = first.map_err(late)?? else { return Ok(()) };
+        if !self.greet(first).await {
+            let why = "the host's first message was not a successful `initialize`";
+            return Err(Error::Connection(why.into()));
+        }
+        while let Some(message) = incoming.try_next().await? {
+            match message {
+                Message::Control(text) => {
+                    if let Some(request) = self.parse(&text).await {
+                        self.calls.receive(request).await;
+                    }
+                }
+                Message::Data(frame) => {
+                    let has_session = self.relay.sessions.has(frame.address.session(), self.holder);
+                    self.transfers.receive(frame, has_session).await;
+                }
+            }
+            // A host that does not read gets no more of its requests read either.
+            self.outbox.has_room().await;
+        }
+        Ok(())
+    }
+
+    /// Answers what is no request.
+    async fn parse<'a>(&self, text: &'a str) -> Option<Request<'a>> {
+        let Malformed { id, error, .. } = match Request::parse(text) {
+            Ok(request) => return Some(request),
+            Err(malformed) => malformed,
+        };
+        self.outbox.send(Message::Control(envelope::reply(id.as_ref(), None, Err(&error)))).await;
+        None
+    }
+
+    /// Tells whether the first message was a successful `initialize`.
+    async fn greet(&self, first: Message) -> bool {
+        let Message::Control(text) = first else { return false };
+        let Some(request) = self.parse(&text).await else { return false };
+        let outcome = self.initialize(&request).map(|result| raw(&result));
+        let reply =
+            envelope::reply(Some(&request.id), request.session.as_deref(), outcome.as_deref());
+        self.outbox.send(Message::Control(reply)).await;
+        outcome.is_ok()
+    }
+
+    fn initialize(&self, request: &Request) -> Result<InitializeResult, eip_spec::Error> {
+        let refuse = |kind, why: &str| Err(eip_spec::Error::new(kind, why));
+        if request.method != Method::Initialize.name() {
+            return refuse(ErrorType::NotInitialized, "the first request must be `initialize`");
+        }
+        if request.session.is_some() {
+            return refuse(ErrorType::InvalidRequest, "`initialize` takes no `eip_session`");
+        }
+        let incompatible = |field, why| {
+            refuse(ErrorType::ProtocolIncompatible, why).map_err(|error| error.with_field(field))
+        };
+        let other_version = || {
+            let why = "this relay speaks only EIP 0.3; for Python, install a13n-envd-client>=0.5";
+            incompatible("supported_protocol_versions", why)
+        };
+        let params = match request.params::<Initialize>() {
+            Ok((_, params)) => params,
+            Err(_) if request.params.get().contains("\"expected_environment_id\"") => {
+                return other_version();
+            }
+            Err(error) => return Err(error),
+        };
+        let descriptor = self.relay.terms.describe(self.relay.device.descriptor().clone());
+        if !params.supported_protocol_versions.iter().any(|version| version == PROTOCOL_VERSION) {
+            return other_version();
+        }
+        if params.expected_device_id.is_some_and(|id| id != descriptor.device_id) {
+            return incompatible("expected_device_id", "this is another Device");
+        }
+        // The published client accepts no other name.
+        let server = Software::new("a13n-envd".into(), env!("CARGO_PKG_VERSION").into());
+        Ok(InitializeResult { protocol_version: PROTOCOL_VERSION.into(), server, descriptor })
+    }
+
+    /// Takes the Sessions to each new connection at once, because the daemon's grace is short. Returns
+    /// when there will be no other.
+    async fn follow_device(&self) -> Error {
+        let device = &self.relay.device;
+        loop {
+            match device.link().await {
+                Ok(link) => {
+                    let sessions = self.relay.sessions.of(self.holder);
+                    // The host learns of a Session that has ended at its next call.
+                    join_all(sessions.iter().map(|session| session.attached_link())).await;
+                    drop(sessions);
+                    link.lost().await;
+                }
+                Err(Fault::Refused(cause)) => return cause,
+                Err(Fault::Unsent(_) | Fault::Unanswered(_)) => {
+                    tokio::time::sleep(REDIAL_PAUSE).await;
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Downstream {
+    fn drop(&mut self) {
+        let (relay, holder) = (self.relay.clone(), self.holder);
+        let has_calls = Arc::strong_count(&self.calls) > 1;
+        if !has_calls && relay.sessions.of(holder).is_empty() {
+            return;
+        }
+        let grace = Duration::from_millis(relay.device.descriptor().lifecycle.disconnect_grace_ms);
+        in_background(async move {
+            tokio::time::sleep(grace).await;
+            relay.sessions.close(|it| it == holder).await;
+        });
+    }
+}

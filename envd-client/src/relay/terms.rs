@@ -1,0 +1,91 @@
+//! What a relay adds to its hosts' requests: a folder, variables and a timeout.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use eip_spec::envelope::{self, Request};
+use eip_spec::types::*;
+use eip_spec::{Call, DevicePath, Method};
+use serde_json::value::RawValue;
+
+use crate::{Error, Result, Session, millis};
+
+#[derive(Default)]
+pub(super) struct Terms {
+    directory: Option<DevicePath>,
+    variables: BTreeMap<String, String>,
+    timeout: Option<Duration>,
+}
+
+impl Terms {
+    pub(super) fn of(model: &Session) -> Result<Self> {
+        if model.descriptor().egress.is_some() {
+            let why = "a Session's egress policy cannot be relayed, because a host could open one without it";
+            return Err(Error::Invalid(why.into()));
+        }
+        let (directory, defaults) = (&model.descriptor().working_directory, model.defaults());
+        let is_default = *directory == model.device().descriptor().default_working_directory;
+        Ok(Self {
+            directory: (!is_default).then(|| directory.clone()),
+            variables: defaults.environment.set.clone(),
+            timeout: defaults.timeout,
+        })
+    }
+
+    /// The Device, as hosts see it.
+    pub(super) fn describe(&self, mut descriptor: DeviceDescriptor) -> DeviceDescriptor {
+        if let Some(directory) = &self.directory {
+            descriptor.default_working_directory = directory.clone();
+        }
+        descriptor
+    }
+
+    /// The params to send on. Those that do not fit their method are left for the daemon to refuse.
+    pub(super) fn params(&self, method: Option<Method>, request: &Request) -> Box<RawValue> {
+        let has_variables = !self.variables.is_empty();
+        let edited = match method {
+            Some(Method::SessionOpen) if self.directory.is_some() => {
+                edit(request, |open: &mut SessionOpen| {
+                    open.working_directory =
+                        open.working_directory.take().or(self.directory.clone());
+                })
+            }
+            Some(Method::ShellExec) if has_variables || self.timeout.is_some() => {
+                edit(request, |ShellExec { request }| {
+                    self.add_variables(&mut request.environment);
+                    let limit = &mut request.limits.wall_time_ms;
+                    *limit = limit.or(self.timeout.map(millis));
+                })
+            }
+            Some(Method::ProcessStart) if has_variables => {
+                edit(request, |ProcessStart { request }| {
+                    self.add_variables(&mut request.environment);
+                })
+            }
+            Some(Method::XProcessStart) if has_variables => {
+                edit(request, |start: &mut XProcessStart| {
+                    self.add_variables(&mut start.request.environment);
+                })
+            }
+            Some(Method::XShellRun) if has_variables => {
+                edit(request, |run: &mut XShellRun| self.add_variables(&mut run.environment))
+            }
+            _ => None,
+        };
+        edited.unwrap_or_else(|| request.params.to_owned())
+    }
+
+    fn add_variables(&self, environment: &mut CommandEnvironment) {
+        for (name, value) in &self.variables {
+            if !environment.unset.contains(name) {
+                environment.set.entry(name.clone()).or_insert_with(|| value.clone());
+            }
+        }
+    }
+}
+
+fn edit<P: Call>(request: &Request, change: impl FnOnce(&mut P)) -> Option<Box<RawValue>> {
+    let (context, mut params) = request.params().ok()?;
+    change(&mut params);
+    Some(envelope::params(context.as_ref(), &params))
+}
