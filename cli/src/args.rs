@@ -172,6 +172,8 @@ pub(crate) enum Action {
     },
     /// Serve the tools of an agent to an MCP client, on stdin and stdout
     Mcp(Tools),
+    /// Serve the environment as an EIP daemon, on stdin and stdout
+    Stdio,
     /// Describe the environment
     Info,
     /// Call any EIP method

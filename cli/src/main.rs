@@ -22,6 +22,7 @@ mod run;
 mod sessions;
 mod shell;
 mod signals;
+mod stdio;
 mod watch;
 
 use std::io::{self, Write as _};
@@ -173,6 +174,7 @@ async fn act(
     let work = match action {
         // It passes signals on.
         Action::Run(args) if !args.detach => return run::run(target, session, args, signals).await,
+        Action::Stdio => return stdio::serve(session, signals).await,
         Action::Run(args) => detached::start(target, session, args).boxed_local(),
         Action::Shell { command } => shell::shell(session, command).boxed_local(),
         Action::Forward { ports } => forward::forward(session, ports).boxed_local(),

@@ -22,6 +22,13 @@ pub(crate) fn add(suite: &mut Suite) {
             async move || every_level_holds(carrier, "false").await,
         );
     }
+    for upstream in ["stdio", "http"] {
+        suite.add(
+            format_args!("conformance::and_through_a_relay_to_{upstream}"),
+            true,
+            async move || every_level_holds_through_a_relay(upstream).await,
+        );
+    }
     suite.add(
         "conformance::gvisor_costs_only_what_it_lacks",
         has_gvisor(),
@@ -95,6 +102,29 @@ async fn every_level_holds(carrier: &str, allows_sudo: &str) {
         std::fs::read_to_string(scratch.join("report.xml")).unwrap().matches("<skipped ").count(),
         skipped.len()
     );
+}
+
+async fn every_level_holds_through_a_relay(upstream: &str) {
+    const TO_HTTP: &str = r#"
+        export A13N_ENVD_TRANSPORT=http A13N_ENVD_HTTP_BIND=127.0.0.1:0 A13N_ENVD_HTTP_PLAINTEXT_SCOPE=loopback
+        export A13N_ENVD_HTTP_CREDENTIAL_FILE=$(realpath ../token)
+        rm -f ../log-pipe; mkfifo ../log-pipe
+        setpriv --pdeathsig TERM "$programs/envd" "$@" 2> ../log-pipe > /dev/null &
+        exec 3< ../log-pipe; read -r said <&3
+        [[ $said =~ 127.0.0.1:[0-9]+ ]] || { echo "$said" >&2; exit 1; }
+        exec "$programs/eip" --on "http://$BASH_REMATCH" --token-file ../token stdio"#;
+    const TO_STDIO: &str = r#"exec "$programs/eip" --on "stdio:${programs@Q}/envd ${*@Q}" stdio"#;
+    let (scratch, mut tool) = (Scratch::new(json!({})), tool());
+    let script = if upstream == "http" { TO_HTTP } else { TO_STDIO };
+    let launcher = format!("#!/bin/bash\nprograms={:?}\n{script}", eip_testing::programs());
+    tool.arg("--daemon").arg(scratch.program("launcher", &launcher).await);
+    tool.args(["--strict", "--timeout", "60", "--carrier", "stdio"]);
+    if upstream == "http" {
+        // HTTP has one status for every reset, so the relay can only say *cancelled*.
+        std::fs::write(scratch.join("known"), "a transfer that expires says so").unwrap();
+        tool.arg("--expect-failures").arg(scratch.join("known"));
+    }
+    assert_passed(&tool.output().await.unwrap(), 190);
 }
 
 /// The other runs have bash. Busybox brings all of the tools as well.

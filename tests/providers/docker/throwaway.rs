@@ -16,6 +16,7 @@ pub(super) fn add(suite: &mut Suite) {
     cases!(suite, [Kind::Docker] =>
         a_throw_away_goes_with_a_killed_host_and_waits_for_a_sleeping_one,
         a_throw_away_outlasts_a_cut_and_a_restart,
+        a_relay_carries_the_options_and_removes_its_throw_away,
     );
 }
 
@@ -64,4 +65,16 @@ async fn a_throw_away_outlasts_a_cut_and_a_restart(rig: &mut Rig) {
 
     docker(&["kill", &name(rig)]);
     assert_eq!(rig.enter().await.arrival(), Arrival::Replaced);
+}
+
+async fn a_relay_carries_the_options_and_removes_its_throw_away(rig: &mut Rig) {
+    let script = format!(
+        r#"mkdir shared; head -c 3000000 /dev/urandom > blob
+        relay="stdio:eip --on docker:{} --mount shared:/shared --var WHO=noor stdio"
+        eip --on "$relay" cp blob :copy; cmp blob shared/copy
+        eip --on "$relay" run -c 'hostname; echo $WHO $PWD' > said
+        docker ps -aq --filter id=$(head -1 said); tail -1 said"#,
+        engine::image()
+    );
+    assert_eq!(ok(rig, &script).await, "noor /shared\n");
 }
