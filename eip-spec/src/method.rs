@@ -23,7 +23,7 @@ pub enum Effect {
     /// It opens a download.
     Fetches,
     Changes,
-    /// It starts a command or a tunnel.
+    /// It starts a command, a tunnel, or a Session as another user.
     Starts,
 }
 
@@ -86,6 +86,8 @@ pub enum Needs {
     Monitoring,
     /// A life beyond its connection.
     Parking,
+    /// Full control, and no boundary that another user would undo.
+    Users,
 }
 
 /// The params of a method, apart from their `context`.
@@ -228,6 +230,7 @@ methods! {
     "computer.write_clipboard"   Session Changes Replayed Replayed Works  Refused Desktop    ComputerWriteClipboard -> ComputerWriteClipboardResult;
     "x.describe"                 Device  Looks   Exempt   Harmless Prompt Refused Nothing    XDescribe -> XDescribeResult;
     "x.log.read"                 Device  Looks   Exempt   Harmless Works  Refused Log        XLogRead -> XLogReadResult;
+    "x.session.open"             Device  Starts  Exempt   Opens    Prompt Refused Users      XSessionOpen -> SessionResult;
     "x.session.list"             Device  Looks   Exempt   Harmless Prompt Refused Parking    XSessionList -> XSessionListResult;
     "x.device.cgroup"            Device  Looks   Exempt   Harmless Works  Refused Nothing    XDeviceCgroup -> XDeviceCgroupResult;
     "x.session.survey"           Device  Looks   Exempt   Harmless Works  Refused Nothing    XSessionSurvey -> XSessionSurveyResult;

@@ -1,6 +1,6 @@
 //! The rules of the written specification, for a tool that checks them.
 
-const PAGES: [&str; 9] = [
+const PAGES: [&str; 10] = [
     include_str!("../spec/messages.md"),
     include_str!("../spec/carriers.md"),
     include_str!("../spec/files.md"),
@@ -10,6 +10,7 @@ const PAGES: [&str; 9] = [
     include_str!("../spec/extensions/changing.md"),
     include_str!("../spec/extensions/transfers.md"),
     include_str!("../spec/extensions/causes.md"),
+    include_str!("../spec/extensions/users.md"),
 ];
 
 words! {

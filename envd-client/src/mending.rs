@@ -129,6 +129,10 @@ impl MendingSession {
                 Entry { session, has_lost_files: false }
             }
         };
+        let session = match last.user() {
+            Some(user) if session.user() != Some(user) => open_like(last, session.device()).await?,
+            _ => session,
+        };
         let [now, before] = [&session, last].map(|session| session.descriptor().generation);
         let cause = if now == before { "the connection was lost" } else { "it has restarted" };
         if now == before && !has_ended {
@@ -140,10 +144,16 @@ impl MendingSession {
     }
 }
 
-/// In the same folder, or at the root if a command has removed that.
+/// As the same user. It is in the same folder, or at the root if a command has removed that.
 async fn open_like(last: &Session, device: &Device) -> Result<Session> {
-    match device.open_session_in(last.descriptor().working_directory.as_str()).await {
-        Err(error) if error.is(ErrorType::NotFoundOrDenied) => device.open_session_in("/").await,
+    let open_in = |directory: String| async move {
+        match last.user() {
+            Some(user) => device.open_session_as_in(user, directory).await,
+            None => device.open_session_in(directory).await,
+        }
+    };
+    match open_in(last.descriptor().working_directory.to_string()).await {
+        Err(error) if error.is(ErrorType::NotFoundOrDenied) => open_in("/".into()).await,
         opened => opened,
     }
 }

@@ -30,7 +30,7 @@ use crate::rig::*;
 
 const NOBODY: u32 = 65534;
 /// The daemon is copied, since that user may not be able to reach it.
-const AS_NOBODY: &str = r#"cp "$1" envd; shift; chown -R 65534:65534 .; exec setpriv --reuid 65534 --regid 65534 --clear-groups ./envd"#;
+pub(crate) const AS_NOBODY: &str = r#"cp "$1" envd; shift; chown -R 65534:65534 .; exec setpriv --reuid 65534 --regid 65534 --clear-groups ./envd"#;
 
 /// The machine is asked, and not the daemon, whose fault would otherwise skip every case.
 pub(crate) fn can_confine() -> bool {

@@ -67,7 +67,7 @@ pub(crate) fn assert_passed(output: &std::process::Output, at_least: usize) {
     assert!(with_outcome(output, "passed").len() >= at_least);
 }
 
-/// Forbidding sudo puts each Session in a worker, and changes nothing else that a case can see.
+/// Forbidding sudo puts each Session in a worker, and withdraws `x.session.open`. A case sees no more of it.
 async fn every_level_holds(carrier: &str, allows_sudo: &str) {
     let (scratch, mut tool) = (Scratch::new(json!({})), tool());
     let launcher = format!("#!/bin/sh\nexec {:?} --allow-sudo {allows_sudo} \"$@\"", envd());
@@ -91,7 +91,9 @@ async fn every_level_holds(carrier: &str, allows_sudo: &str) {
         "`x.session.park`",
     ];
     let skipped = with_outcome(&output, "skipped");
-    let excuses = &excuses[..excuses.len() - usize::from(carrier != "stdio")];
+    let mut excuses = excuses[..excuses.len() - usize::from(carrier != "stdio")].to_vec();
+    excuses.extend((allows_sudo == "false").then_some("`x.session.open`"));
+    excuses.extend((!nix::unistd::geteuid().is_root()).then_some("only root"));
     assert!(
         skipped.iter().all(|case| excuses
             .iter()

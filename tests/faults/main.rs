@@ -15,6 +15,7 @@ mod rig;
 mod saving;
 mod secrets;
 mod shortages;
+mod users;
 mod verdicts;
 
 use libtest_mimic::{Arguments, Trial};
@@ -66,6 +67,7 @@ fn main() -> std::process::ExitCode {
         shortages::add,
         resident::add,
         secrets::add,
+        users::add,
     ] {
         add(&mut suite);
     }

@@ -148,7 +148,28 @@ impl Device {
             PROTOCOL_VERSION.into(),
         );
         adjust(&mut open);
-        Session::open(self.clone(), open).await
+        Session::open(self.clone(), open, None).await
+    }
+
+    /// Opens a Session whose commands and file calls run as `user`: a name or a uid, perhaps with `:` and
+    /// a group. It needs the extension `x.session.open`, and for another user a daemon that is root.
+    pub async fn open_session_as(&self, user: &str) -> Result<Session> {
+        self.open_session_as_in(user, self.descriptor().default_working_directory.as_str()).await
+    }
+
+    /// Like [`open_session_as`](Self::open_session_as), in `directory`.
+    pub async fn open_session_as_in(
+        &self,
+        user: &str,
+        directory: impl AsRef<str>,
+    ) -> Result<Session> {
+        let descriptor = self.descriptor();
+        let mut open = XSessionOpen::new(user.into());
+        open.working_directory =
+            Some(resolve(&descriptor.default_working_directory, directory.as_ref())?);
+        open.expected_device_id = Some(self.id().into());
+        open.expected_generation = Some(descriptor.generation);
+        Session::open(self.clone(), open, Some(user.into())).await
     }
 
     /// The Sessions that were left with [`Session::park`]. Dropping one leaves it parked.

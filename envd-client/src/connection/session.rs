@@ -37,6 +37,8 @@ pub struct Session {
 struct Owner {
     binding: Arc<Binding>,
     descriptor: SessionDescriptor,
+    /// The user that it was opened as, if that was asked for.
+    user: Option<String>,
     defaults: Mutex<Defaults>,
     /// A relay leaves that to its host.
     closes: bool,
@@ -69,14 +71,18 @@ pub(crate) struct Binding {
 }
 
 impl Session {
-    pub(crate) async fn open(device: Device, open: SessionOpen) -> Result<Self> {
+    pub(crate) async fn open(
+        device: Device,
+        open: impl Call<Result = SessionResult>,
+        user: Option<String>,
+    ) -> Result<Self> {
         uninterrupted(async move {
             let (result, link) = Exchange::typed(&device, None, &open).run().await?;
             let SessionResult { descriptor } = decode(&result)?;
             let binding =
                 Binding::new(device, descriptor.session_id.clone(), Arc::downgrade(&link));
             // From here on, a failure closes it.
-            let session = Self::owning(binding, descriptor);
+            let session = Self::owning(binding, descriptor, user);
             session.owner.binding.check_ready().await.map(|()| session.kept_alive())
         })
         .await
@@ -87,7 +93,11 @@ impl Session {
         let SessionResult { descriptor } = decode(&binding.send(None, &SessionAttach {}).await?)?;
         // Until it is handed over, a failure leaves the Session and its commands alone.
         binding.check_ready().await?;
-        Ok(Self::owning(binding, descriptor).kept_alive())
+        let identity = descriptor.boundary.identity.as_ref();
+        let other =
+            identity.filter(|_| identity != binding.device.descriptor().boundary.identity.as_ref());
+        let user = other.map(|Identity { uid, gid }| format!("{uid}:{gid}"));
+        Ok(Self::owning(binding, descriptor, user).kept_alive())
     }
 
     /// One that a relay has opened for its host, who must make it ready, keep it alive and close it.
@@ -109,19 +119,24 @@ impl Session {
     /// The daemon sees this process as present for as long as the Session is held here.
     fn unowned(binding: Arc<Binding>, descriptor: SessionDescriptor) -> Self {
         let is_http = binding.device.last_link().is_ok_and(|link| matches!(*link, Link::Http(_)));
-        let session = Self::with_owner(binding, descriptor, false);
+        let session = Self::with_owner(binding, descriptor, None, false);
         if is_http {
             session.end_with_host();
         }
         session
     }
 
-    fn owning(binding: Arc<Binding>, descriptor: SessionDescriptor) -> Self {
-        Self::with_owner(binding, descriptor, true)
+    fn owning(binding: Arc<Binding>, descriptor: SessionDescriptor, user: Option<String>) -> Self {
+        Self::with_owner(binding, descriptor, user, true)
     }
 
-    fn with_owner(binding: Arc<Binding>, descriptor: SessionDescriptor, closes: bool) -> Self {
-        let owner = Owner { binding, descriptor, defaults: Defaults::none().into(), closes };
+    fn with_owner(
+        binding: Arc<Binding>,
+        descriptor: SessionDescriptor,
+        user: Option<String>,
+        closes: bool,
+    ) -> Self {
+        let owner = Owner { binding, descriptor, user, defaults: Defaults::none().into(), closes };
         Self { owner: Arc::new(owner), waits_for_room: false }
     }
 
@@ -156,6 +171,10 @@ impl Session {
     /// The Session's directory, methods, limits and shells.
     pub fn descriptor(&self) -> &SessionDescriptor {
         &self.owner.descriptor
+    }
+
+    pub(crate) fn user(&self) -> Option<&str> {
+        self.owner.user.as_deref()
     }
 
     pub(crate) fn defaults(&self) -> parking_lot::MutexGuard<'_, Defaults> {

@@ -67,6 +67,13 @@ impl Trial<'_> {
         self.call("directory.list", json!(listing)).await;
         self.call("operation.cancel", json!({ "target_operation_id": "none" })).await;
         self.call("x.session.end", json!({ "session_id": "none" })).await;
+        let own = device.descriptor().boundary.identity.as_ref().unwrap().uid.to_string();
+        self.losing("x.session.open", device.open_session_as(&own))
+            .await
+            .unwrap()
+            .close()
+            .await
+            .unwrap();
         let other = self.losing("session.open", device.open_session()).await.unwrap();
         self.losing("x.session.park", other.park()).await.unwrap();
         self.losing("session.attach", device.attach_session(other.id())).await.unwrap().detach();

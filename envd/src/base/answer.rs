@@ -61,6 +61,10 @@ pub(crate) fn read<P: Call>(params: &RawValue) -> Outcome<P> {
 }
 
 pub(crate) fn unsupported(method: Method) -> Error {
-    let remedy = if method.needs() == Needs::Commands { " (full_control)" } else { "" };
+    let remedy = match method.needs() {
+        Needs::Commands => " (full_control)",
+        Needs::Users => "; it needs full_control, and no boundary or fixed user",
+        _ => "",
+    };
     Error::new(ErrorType::Unsupported, format!("this Device does not offer `{method}`{remedy}"))
 }

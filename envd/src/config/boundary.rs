@@ -37,6 +37,10 @@ pub(crate) struct ExecutionKeys {
 }
 
 impl ExecutionKeys {
+    pub(super) fn fixes_user(&self) -> bool {
+        self.uid.is_some()
+    }
+
     pub(super) fn is_set(&self) -> bool {
         json!(self) != json!(Self::default())
     }
@@ -66,7 +70,7 @@ pub(crate) struct EgressKeys {
 #[derive(Debug)]
 pub(crate) struct Confined {
     confinement: Confinement,
-    /// The configuration, without what the daemon itself sees to.
+    pub(crate) boundary: Boundary,
     pub(crate) keys: Value,
     pub(crate) variables: BTreeMap<String, OsString>,
     /// While a granted folder is open, no other can get its inode number.
@@ -122,26 +126,35 @@ pub(super) fn resolve(
     let needs_worker = confinement.has_namespaces()
         || confinement.blocks_privilege_gain
         || confinement.identity.is_some();
-    let confined = needs_worker.then(|| Confined {
-        variables: variables(&confinement, identity.uid),
-        keys: json!(Keys {
-            device_id: Some("worker".into()),
-            default_working_directory: Some(directory.as_str().into()),
-            execution: ExecutionKeys::default(),
-            installation_state_directory: None,
-            allowed_folders: None,
-            sandbox: None,
-            egress: None,
-            monitoring: None,
-            mounts: None,
-            root_mount_id: None,
-            ..keys.clone()
-        }),
-        confinement,
+    let variables = needs_worker.then(|| variables(&confinement, identity.uid));
+    let boundary = Boundary { identity: Some(identity), ..boundary }.sealed();
+    let confined = variables.map(|variables| Confined {
         _granted: held.unwrap_or_default(),
-        hidden: Vec::new(),
+        ..Confined::new(
+            confinement,
+            boundary.clone(),
+            &keys_for_a_worker(keys, directory),
+            variables,
+        )
     });
-    Ok((Boundary { identity: Some(identity), ..boundary }.sealed(), confined))
+    Ok((boundary, confined))
+}
+
+/// The configuration, without what the daemon itself sees to.
+pub(super) fn keys_for_a_worker(keys: &Keys, directory: &DevicePath) -> Keys {
+    Keys {
+        device_id: Some("worker".into()),
+        default_working_directory: Some(directory.as_str().into()),
+        execution: ExecutionKeys::default(),
+        installation_state_directory: None,
+        allowed_folders: None,
+        sandbox: None,
+        egress: None,
+        monitoring: None,
+        mounts: None,
+        root_mount_id: None,
+        ..keys.clone()
+    }
 }
 
 /// Also gives the user to become, if that is another.
@@ -316,6 +329,16 @@ fn variables(confinement: &Confinement, uid: u32) -> BTreeMap<String, OsString> 
 }
 
 impl Confined {
+    pub(super) fn new(
+        confinement: Confinement,
+        boundary: Boundary,
+        keys: &Keys,
+        variables: BTreeMap<String, OsString>,
+    ) -> Self {
+        let keys = json!(keys);
+        Self { confinement, boundary, keys, variables, _granted: Vec::new(), hidden: Vec::new() }
+    }
+
     /// `private` holds the real paths of the daemon's files, and `named` those that it was given.
     pub(crate) fn hide(&mut self, private: &[PathBuf], named: &[PathBuf]) -> Result<(), Error> {
         for grant in self.confinement.grants.iter().flatten() {

@@ -10,6 +10,7 @@ mod prepared;
 mod reference;
 mod shell;
 pub(crate) mod tokens;
+mod user;
 
 use std::path::{Path, PathBuf};
 

@@ -16,6 +16,7 @@ impl Common {
             Needs::Log => self.settings.log_file.is_some(),
             Needs::Monitoring => self.settings.monitoring.is_some(),
             Needs::Parking => !self.settings.ends_with_connection,
+            Needs::Users => self.settings.offers_users(),
             _ => false,
         }
     }

@@ -103,9 +103,12 @@ async fn carry_out(
         Task::ListDirectories(params) => {
             began(methods::list_directories(common.clone(), params).await.map(Beginning::Listed));
         }
-        Task::Serve { session_id, directory } => {
+        Task::Serve { session_id, directory, is_resolved } => {
             let fence = common.settings.fence.clone();
-            let directory = methods::working_directory(&fence, &directory);
+            let directory = match is_resolved {
+                true => Ok(directory),
+                false => methods::working_directory(&fence, &directory),
+            };
             began(directory.clone().map(Beginning::Serving));
             let Ok(directory) = directory else { return };
             let closing = CancellationToken::new();

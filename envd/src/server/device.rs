@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use eip_spec::types::{SessionOpen, SessionResult};
+use eip_spec::types::{SessionOpen, SessionResult, XSessionOpen};
 use eip_spec::{Error, ErrorType, PROTOCOL_VERSION};
 
 use super::audit::Audit;
@@ -77,8 +77,25 @@ impl Device {
         Ok(self
             .sessions
             .clone()
-            .open(Some(origin), caller, params.working_directory, fence)
+            .open(Some(origin), caller, params.working_directory, fence, None)
             .await?
             .describe())
+    }
+
+    pub(super) async fn open_session_as(
+        self: Arc<Self>,
+        origin: Origin,
+        caller: Caller,
+        params: XSessionOpen,
+    ) -> Outcome<SessionResult> {
+        self.common.expect(
+            params.expected_device_id.as_ref().unwrap_or(&self.settings().device_id),
+            params.expected_generation.unwrap_or(self.common.generation),
+        )?;
+        let device = self.clone();
+        let user = blocking(move || device.settings().as_user(&params.user)).await?;
+        let (sessions, fence) = (self.sessions.clone(), self.settings().fence.clone());
+        let session = sessions.open(Some(origin), caller, params.working_directory, fence, user);
+        Ok(session.await?.describe())
     }
 }

@@ -179,6 +179,10 @@ fn admit_to_device(
             device,
             device.clone().open_session(origin.clone(), caller.clone(), read(request.params)?),
         ),
+        Method::XSessionOpen => in_slot(
+            device,
+            device.clone().open_session_as(origin.clone(), caller.clone(), read(request.params)?),
+        ),
         Method::DirectoryList => {
             in_slot(device, device.sessions.clone().list_directories(read(request.params)?))
         }

@@ -1,11 +1,12 @@
-//! Where a Session's methods run: in this process, or in a worker behind the execution boundary.
+//! Where a Session's methods run: in this process, or in a worker, which is behind the execution boundary
+//! or is another user.
 //!
 //! Nothing else asks which. Every operation here takes and gives only what a socket can carry.
 
 use std::sync::Arc;
 
 use eip_spec::frame::{Address, Frame, Kind, Reset};
-use eip_spec::types::{DirectoryList, DirectoryListResult, ProcessSummary};
+use eip_spec::types::{Boundary, DirectoryList, DirectoryListResult, ProcessSummary};
 use eip_spec::{DevicePath, Method};
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
@@ -19,9 +20,9 @@ use crate::base::fence::Fence;
 use crate::base::outbox::Outbox;
 use crate::base::quota::Account;
 use crate::base::threads::blocking;
-use crate::config::Settings;
+use crate::config::{Confined, Settings};
 use crate::methods::{self, Common, Resources};
-use crate::sys::Shared;
+use crate::sys::{self, Shared};
 
 #[derive(Debug)]
 pub(super) enum Backend {
@@ -38,15 +39,19 @@ pub(super) enum News {
 
 /// Claims the runtime directory, and tries the boundary if there is one.
 pub(super) fn prepare(settings: Settings) -> Result<Common, Error> {
-    let counters = settings.confined.as_ref().map(|_| Shared::new()).transpose();
-    let mut common =
-        Common::new(settings, counters.map_err(Error::during("cannot share memory"))?)?;
+    let counters = match settings.confined {
+        Some(_) => Some(Shared::new().map_err(Error::during("cannot share memory"))?),
+        // Without them, only a Session as another user fails.
+        None if settings.offers_users() && sys::identity().uid == 0 => Shared::new().ok(),
+        None => None,
+    };
+    let mut common = Common::new(settings, counters)?;
     common.settings.private_files.push(common.runtime.path().into());
     let private = common.settings.real_private_files();
     if let Some(confined) = &mut common.settings.confined {
         confined.hide(&private, &common.settings.private_files)?;
-        worker::probe(&common)?;
     }
+    common.settings.confined.iter().try_for_each(|confined| worker::probe(&common, confined))?;
     Ok(common)
 }
 
@@ -70,6 +75,7 @@ impl Backend {
         session_id: String,
         directory: DevicePath,
         fence: Fence,
+        user: Option<Confined>,
         closing: CancellationToken,
     ) -> Outcome<Self> {
         if common.settings.confined.is_some() {
@@ -79,6 +85,10 @@ impl Backend {
         }
         let within = fence.clone();
         let directory = blocking(move || methods::working_directory(&within, &directory)).await?;
+        if let Some(user) = user {
+            let worker = Worker::open_as(user, common, tasks, session_id, directory.clone(), fence);
+            return Ok(Self::Worker(worker.await?, directory));
+        }
         let account = Account::for_session(&common.account, None);
         Ok(Self::Local(Resources::new(common, session_id, directory, fence, account, closing)))
     }
@@ -87,6 +97,14 @@ impl Backend {
         match self {
             Self::Local(resources) => &resources.working_directory,
             Self::Worker(_, directory) => directory,
+        }
+    }
+
+    /// `None` stands for the Device's.
+    pub(super) fn boundary(&self) -> Option<&Boundary> {
+        match self {
+            Self::Local(_) => None,
+            Self::Worker(worker, _) => Some(&worker.boundary),
         }
     }
 

@@ -58,7 +58,12 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn describe(&self) -> SessionResult {
-        self.siblings.common.describe_session(&self.id, self.backend.working_directory())
+        let mut described =
+            self.siblings.common.describe_session(&self.id, self.backend.working_directory());
+        if let Some(boundary) = self.backend.boundary() {
+            described.descriptor.boundary.clone_from(boundary);
+        }
+        described
     }
 
     pub(crate) fn is_attached_to(&self, origin: &Origin) -> bool {

@@ -15,17 +15,25 @@ pub(crate) fn identity() -> Identity {
 #[derive(Clone, Debug)]
 pub(crate) struct Account {
     pub(crate) name: String,
+    pub(crate) uid: u32,
+    pub(crate) gid: u32,
     pub(crate) home: String,
     pub(crate) shell: String,
 }
 
 impl Account {
     pub(crate) fn of(uid: u32) -> Option<Self> {
-        table("/etc/passwd").into_iter().find_map(|row| match &row[..] {
-            [name, _, id, _, _, home, shell] if id.parse() == Ok(uid) => {
-                Some(Self { name: name.clone(), home: home.clone(), shell: shell.clone() })
-            }
-            _ => None,
+        Self::all().find(|account| account.uid == uid)
+    }
+
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::all().find(|account| account.name == name)
+    }
+
+    fn all() -> impl Iterator<Item = Self> {
+        table("/etc/passwd").into_iter().filter_map(|row| {
+            let [name, _, uid, gid, _, home, shell] = row.try_into().ok()?;
+            Some(Self { name, uid: uid.parse().ok()?, gid: gid.parse().ok()?, home, shell })
         })
     }
 
@@ -38,6 +46,13 @@ impl Account {
         });
         groups.collect()
     }
+}
+
+pub(crate) fn group_named(name: &str) -> Option<u32> {
+    table("/etc/group").into_iter().find_map(|row| match &row[..] {
+        [found, _, id, _] if found == name => id.parse().ok(),
+        _ => None,
+    })
 }
 
 fn table(path: &str) -> Vec<Vec<String>> {

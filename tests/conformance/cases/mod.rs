@@ -22,6 +22,7 @@ mod searches;
 mod sessions;
 mod streams;
 mod transfers;
+mod users;
 mod watches;
 mod writing;
 
@@ -61,6 +62,7 @@ const TABLES: &[&[Row]] = &[
     sessions::CASES,
     streams::CASES,
     transfers::CASES,
+    users::CASES,
     watches::CASES,
     writing::CASES,
 ];

@@ -10,6 +10,16 @@ extension_params! {
     /// Reads the newest part of the daemon's own log.
     struct XLogRead {}
 
+    /// Opens a Session whose commands and file calls run as another user.
+    struct XSessionOpen {
+        /// A name or a uid, and perhaps `:` and a group's name or gid.
+        user: String [1..=512],
+    } optional {
+        working_directory: Option<DevicePath> = None,
+        expected_device_id: Option<String> [1..] = None,
+        expected_generation: Option<u64> [1..] = None,
+    }
+
     /// Lists the parked Sessions.
     struct XSessionList {}
 

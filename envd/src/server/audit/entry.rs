@@ -13,7 +13,7 @@ use crate::base::Caller;
 
 const VERSION: u64 = 1;
 const PATHS: [&str; 5] = ["path", "source", "destination", "root", "cwd"];
-const PARAMS: [&str; 9] = [
+const PARAMS: [&str; 10] = [
     "port",
     "handle",
     "signal",
@@ -23,6 +23,7 @@ const PARAMS: [&str; 9] = [
     "script",
     "setup",
     "session_id",
+    "user",
 ];
 const RESULTS: [&str; 3] = ["writer", "exit_code", "timed_out"];
 
@@ -108,6 +109,7 @@ impl Entry {
             entry = entry.with("path", result.inner("info").inner("path").scalar("path"));
         }
         entry = entry.with("handle", result.inner("process").scalar("handle"));
+        entry = entry.with("session", result.inner("descriptor").scalar("session_id"));
         result.get("status").iter().fold(entry, Self::with_status)
     }
 

@@ -38,6 +38,8 @@ pub(crate) enum Task {
     Serve {
         session_id: String,
         directory: DevicePath,
+        /// Whether the daemon has resolved the folder, which the worker's user may be unable to enter.
+        is_resolved: bool,
     },
 }
 

@@ -1,4 +1,4 @@
-//! The daemon's end of a Session behind the execution boundary.
+//! The daemon's end of a Session behind the execution boundary, or as another user.
 //!
 //! A worker is a process that confines itself, and then runs the Session's methods. Calls and frames pass
 //! through to it. It charges the Device's limits itself, through shared counters.
@@ -8,6 +8,7 @@ mod process;
 mod transfers;
 
 use std::collections::HashMap;
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,8 +16,8 @@ use std::time::Duration;
 
 use eip_spec::frame::Message;
 use eip_spec::stdio::Decoder;
-use eip_spec::types::{DirectoryList, DirectoryListResult, ProcessSummary, Sandbox};
-use eip_spec::{Class, DevicePath, Error, ErrorType, Method};
+use eip_spec::types::{Boundary, DirectoryList, DirectoryListResult, ProcessSummary, Sandbox};
+use eip_spec::{Cause, Class, DevicePath, Error, ErrorType, Method};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
@@ -36,6 +37,7 @@ use crate::base::outbox::{Outbox, Outgoing, outbox};
 use crate::base::quota::Account;
 use crate::base::threads::blocking;
 use crate::base::{Outcome, size};
+use crate::config::Confined;
 use crate::methods::{CLOSE_PATIENCE, Common};
 
 /// A worker that has this much unread has been stopped by a command.
@@ -52,6 +54,7 @@ pub(super) struct Worker {
     link: Arc<Link>,
     /// The Session's, which only the worker charges.
     pub(super) account: Arc<Account>,
+    pub(super) boundary: Box<Boundary>,
     tasks: TaskTracker,
 }
 
@@ -89,7 +92,8 @@ impl Worker {
         fence: Fence,
     ) -> Outcome<(Self, DevicePath)> {
         let is_restricted = matches!(common.settings.boundary.sandbox, Sandbox::Restricted { .. });
-        match Self::start(common, tasks, fence, Task::Serve { session_id, directory }).await {
+        let task = Task::Serve { session_id, directory, is_resolved: false };
+        match Self::start(common, None, tasks, fence, task).await {
             Ok((worker, Beginning::Serving(directory))) => Ok((worker, directory)),
             Ok(_) => Err(panicked()),
             Err(mut error) => {
@@ -101,28 +105,46 @@ impl Worker {
         }
     }
 
+    /// The `directory` is a real one.
+    pub(super) async fn open_as(
+        user: Confined,
+        common: Arc<Common>,
+        tasks: &TaskTracker,
+        session_id: String,
+        directory: DevicePath,
+        fence: Fence,
+    ) -> Outcome<Self> {
+        let task = Task::Serve { session_id, directory, is_resolved: true };
+        Self::start(common, Some(user), tasks, fence, task).await.map(|(worker, _)| worker)
+    }
+
     pub(super) async fn list_directories(
         common: Arc<Common>,
         tasks: &TaskTracker,
         params: DirectoryList,
     ) -> Outcome<DirectoryListResult> {
         let fence = common.settings.fence.clone();
-        match Self::start(common, tasks, fence, Task::ListDirectories(params)).await? {
+        match Self::start(common, None, tasks, fence, Task::ListDirectories(params)).await? {
             (_, Beginning::Listed(page)) => Ok(page),
             _ => Err(panicked()),
         }
     }
 
+    /// Without a `user`, it is behind the Device's boundary.
     async fn start(
         common: Arc<Common>,
+        user: Option<Confined>,
         tasks: &TaskTracker,
         fence: Fence,
         task: Task,
     ) -> Outcome<(Self, Beginning)> {
         let (limits, starting) = (common.settings.limits.clone(), common.clone());
+        let boundary =
+            user.as_ref().map_or(&common.settings.boundary, |it| &it.boundary).clone().into();
         let start = move || {
-            Process::start(&starting, &fence, task)
-                .map_err(|cause| Error::new(ErrorType::Busy, cause.to_string()))
+            let confined =
+                user.as_ref().or(starting.settings.confined.as_ref()).ok_or_else(panicked)?;
+            Process::start(&starting, confined, &fence, task).map_err(|cause| not_started(&cause))
         };
         let (process, socket) = blocking(start).await?;
         let (outbox, outgoing) = outbox();
@@ -139,8 +161,12 @@ impl Worker {
             dismissed: CancellationToken::new(),
             ended: CancellationToken::new(),
         });
-        let worker =
-            Self { link: link.clone(), account: process.account.clone(), tasks: tasks.clone() };
+        let worker = Self {
+            link: link.clone(),
+            account: process.account.clone(),
+            boundary,
+            tasks: tasks.clone(),
+        };
         let most = size(limits.max_response_bytes).saturating_add(ANSWER_SLACK_BYTES);
         tasks.spawn(link.serve(process, socket, outgoing, most));
         Ok((worker, beginning.await.map_err(|_| panicked())??))
@@ -283,6 +309,18 @@ impl Link {
                 self.dismissed.cancel();
             }
         }
+    }
+}
+
+fn not_started(cause: &io::Error) -> Error {
+    let why = format!("cannot start a worker: {}", eip_settings::in_words(cause));
+    match cause.kind() {
+        // An id that this user namespace lacks is invalid.
+        io::ErrorKind::PermissionDenied | io::ErrorKind::InvalidInput => {
+            Error::new(ErrorType::Denied, why).with_cause(Cause::PermissionDenied)
+        }
+        io::ErrorKind::Unsupported => Error::new(ErrorType::Unsupported, why),
+        _ => Error::new(ErrorType::Busy, why),
     }
 }
 

@@ -15,6 +15,7 @@ use super::channel::{Assignment, Task};
 use crate::base::fence::Fence;
 use crate::base::quota::Account;
 use crate::base::runtime_dir::private_folder;
+use crate::config::Confined;
 use crate::methods::Common;
 use crate::sys::Shared;
 use crate::sys::confine::Confinement;
@@ -45,8 +46,10 @@ impl Drop for Private {
 }
 
 /// Confines one worker, so that a boundary that cannot be enforced stops the start.
-pub(in crate::session) fn probe(common: &Common) -> Result<(), Error> {
-    let (process, mut socket) = Process::start(common, &common.settings.fence, Task::Probe)?;
+pub(in crate::session) fn probe(common: &Common, confined: &Confined) -> Result<(), Error> {
+    let (process, mut socket) =
+        Process::start(common, confined, &common.settings.fence, Task::Probe)
+            .map_err(Error::during("cannot start a worker"))?;
     let holds = socket.read_exact(&mut [0]).is_ok();
     drop(socket);
     let complaint = process.finish();
@@ -58,52 +61,44 @@ pub(in crate::session) fn probe(common: &Common) -> Result<(), Error> {
 impl Process {
     pub(super) fn start(
         common: &Common,
+        confined: &Confined,
         fence: &Fence,
         task: Task,
-    ) -> Result<(Self, UnixStream), Error> {
-        let start = || {
-            let (confined, counters) = common
-                .settings
-                .confined
-                .as_ref()
-                .zip(common.account.shared())
-                .ok_or(io::ErrorKind::Unsupported)?;
-            let confinement = confined.confinement();
-            let private = Private(common.runtime.spool_path(&crate::sys::random_name()));
-            for folder in Confinement::PRIVATE.map(|name| private.0.join(name)) {
-                private_folder().recursive(true).create(&folder)?;
-                confinement
-                    .identity
-                    .iter()
-                    .try_for_each(|user| chown(&folder, Some(user.uid), Some(user.gid)))?;
-            }
-            let assignment = serde_json::to_vec(&Assignment {
-                confinement,
-                keys: confined.keys.clone(),
-                fence: fence.rules().cloned(),
-                private: private.0.clone(),
-                device_id: common.settings.device_id.clone(),
-                generation: common.generation,
-                boundary: common.settings.boundary.clone(),
-                first_serial: common.next_serial() * SERIALS,
-                task,
-            })?;
-            let ((mut near, far), own_counters) = (UnixStream::pair()?, Shared::new()?);
-            let pages = [counters, &own_counters].map(|page| page.as_fd().as_raw_fd());
-            sys::keeper::send_with(&near, &assignment.len().to_ne_bytes(), &pages)?;
-            let child =
-                sys::own_program(common.settings.helper.as_deref(), "envd-worker", sys::WORKER)
-                    .envs(&confined.variables)
-                    .stdin(OwnedFd::from(far.try_clone()?))
-                    .stdout(OwnedFd::from(far))
-                    .stderr(Stdio::piped())
-                    .spawn()?;
-            // A worker that has failed is found out by whoever reads from it.
-            _ = near.write_all(&assignment);
-            let account = Account::for_session(&common.account, Some(own_counters));
-            io::Result::Ok((Self { child, account, _private: private }, near))
-        };
-        start().map_err(Error::during("cannot start a worker"))
+    ) -> io::Result<(Self, UnixStream)> {
+        let counters = common.account.shared().ok_or(io::ErrorKind::Unsupported)?;
+        let confinement = confined.confinement();
+        let private = Private(common.runtime.spool_path(&crate::sys::random_name()));
+        for folder in Confinement::PRIVATE.map(|name| private.0.join(name)) {
+            private_folder().recursive(true).create(&folder)?;
+            confinement
+                .identity
+                .iter()
+                .try_for_each(|user| chown(&folder, Some(user.uid), Some(user.gid)))?;
+        }
+        let assignment = serde_json::to_vec(&Assignment {
+            confinement,
+            keys: confined.keys.clone(),
+            fence: fence.rules().cloned(),
+            private: private.0.clone(),
+            device_id: common.settings.device_id.clone(),
+            generation: common.generation,
+            boundary: confined.boundary.clone(),
+            first_serial: common.next_serial() * SERIALS,
+            task,
+        })?;
+        let ((mut near, far), own_counters) = (UnixStream::pair()?, Shared::new()?);
+        let pages = [counters, &own_counters].map(|page| page.as_fd().as_raw_fd());
+        sys::keeper::send_with(&near, &assignment.len().to_ne_bytes(), &pages)?;
+        let child = sys::own_program(common.settings.helper.as_deref(), "envd-worker", sys::WORKER)
+            .envs(&confined.variables)
+            .stdin(OwnedFd::from(far.try_clone()?))
+            .stdout(OwnedFd::from(far))
+            .stderr(Stdio::piped())
+            .spawn()?;
+        // A worker that has failed is found out by whoever reads from it.
+        _ = near.write_all(&assignment);
+        let account = Account::for_session(&common.account, Some(own_counters));
+        Ok((Self { child, account, _private: private }, near))
     }
 
     /// For a worker that will not leave by itself. All that it ran goes with it.

@@ -5,7 +5,8 @@
 //!                  ╰ namespaces                ╰─ keeper ── command
 //! ```
 //!
-//! A boundary that only changes the identity needs no namespace, and there the daemon's child is the worker.
+//! A boundary that only changes the identity needs no namespace, and there the daemon's child is the worker,
+//! unless its user may not run the daemon's program.
 
 mod disarm;
 mod filters;
@@ -32,11 +33,12 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
-use nix::unistd::{ForkResult, dup2_stdin, dup2_stdout, fork};
+use nix::unistd::{AccessFlags, ForkResult, dup2_stdin, dup2_stdout, fork};
 use serde::{Deserialize, Serialize};
 
 use self::guards::Guards;
 pub use self::mount_guards::MountGuards;
+pub(crate) use self::privilege::why_no_other_user;
 pub(crate) use self::repositories::GitUser;
 pub(crate) use self::view::{HOME, PROGRAMS, SYSTEM_FOLDERS};
 use super::keeper;
@@ -85,6 +87,20 @@ impl Confinement {
     /// The folders that a worker's private one holds.
     pub(crate) const PRIVATE: [&str; 4] = ["runtime", "tmp", "home", "root"];
 
+    /// Another identity, and nothing more.
+    pub(crate) fn only_as(user: User) -> Self {
+        Self {
+            identity: Some(user),
+            blocks_privilege_gain: false,
+            denies_network: false,
+            grants: None,
+            unguarded: Vec::new(),
+            git_user: GitUser::from_env(),
+            hidden: Vec::new(),
+            working_directory: "/".into(),
+        }
+    }
+
     pub(crate) fn has_namespaces(&self) -> bool {
         self.denies_network || self.grants.is_some()
     }
@@ -98,8 +114,17 @@ impl Confinement {
         if !self.has_namespaces() {
             let runtime =
                 File::open(private.join("runtime")).map_err(Error::during("runtime directory"))?;
+            let oom_score = keeper::oom_score();
             privilege::change_identity(self)?;
-            return Ok(Inside { runtime, keepers_parent: None });
+            let mut keepers_parent = None;
+            // The keepers' parent cannot be started later from a program that only root may run.
+            if nix::unistd::access("/proc/self/exe", AccessFlags::X_OK) == Err(Errno::EACCES) {
+                keepers_parent =
+                    Some(self.leave_a_parent(oom_score).map_err(Error::during("cannot fork"))?);
+                // The daemon kills a worker by killing its own child.
+                prctl::set_pdeathsig(Signal::SIGKILL).map_err(Error::during("prctl"))?;
+            }
+            return Ok(Inside { runtime, keepers_parent });
         }
         let sockets = sockets::to_hide(self)?;
         let is_privileged = self.unshare().map_err(Error::during(why_no_namespaces()))?;

@@ -22,6 +22,20 @@ const ORDINARY: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::NET_BIND_SERVICE)
     .union(CapabilitySet::AUDIT_WRITE);
 
+/// What keeps this process from starting a worker as another user, and from clearing up after it.
+pub(crate) fn why_no_other_user() -> Option<&'static str> {
+    const NEEDED: CapabilitySet = CapabilitySet::CHOWN
+        .union(CapabilitySet::DAC_OVERRIDE)
+        .union(CapabilitySet::KILL)
+        .union(CapabilitySet::SETGID)
+        .union(CapabilitySet::SETUID);
+    if crate::sys::identity().uid != 0 {
+        return Some("the daemon is not root");
+    }
+    (capabilities(None).is_ok_and(|own| !own.effective.contains(NEEDED)))
+        .then_some("the daemon needs the capabilities CHOWN, DAC_OVERRIDE, KILL, SETGID and SETUID")
+}
+
 pub(super) fn change_identity(confinement: &Confinement) -> Result<(), Error> {
     if let Some(user) = &confinement.identity {
         let groups: Vec<_> = user.groups.iter().copied().map(Gid::from_raw).collect();
