@@ -52,7 +52,10 @@ impl RuntimeDir {
             if !path.is_absolute() {
                 return Err(io::Error::other("it must be an absolute path"));
             }
-            private_folder().recursive(true).create(path)?;
+            // gVisor refuses to make a worker's, which is a name in /proc, although it is there.
+            if !path.is_dir() {
+                private_folder().recursive(true).create(path)?;
+            }
             Self::claim(path.into(), false)
         };
         claim().map_err(Error::during(format_args!("runtime directory {path:?}")))
