@@ -83,7 +83,10 @@ impl Child {
         self.wait_for(WaitCondition::InitialTerminal).await
     }
 
-    async fn wait_for(&self, condition: WaitCondition) -> Result<(ExitStatus, ProcessOutput)> {
+    pub(super) async fn wait_for(
+        &self,
+        condition: WaitCondition,
+    ) -> Result<(ExitStatus, ProcessOutput)> {
         loop {
             match self.owner.session.call(ProcessWait::new(self.handle().into(), condition)).await {
                 // The Device bounds every call, and that one has reached the bound.
@@ -98,27 +101,23 @@ impl Child {
         (ExitStatus::explained(&self.owner.session, status, &output.stdout.reference).await, output)
     }
 
-    /// Waits, and gives all that has been printed by then.
-    pub(super) async fn collect(mut self, keeps_descendants: bool) -> Result<Output> {
-        let condition = if keeps_descendants {
-            WaitCondition::InitialTerminal
-        } else {
-            WaitCondition::TreeCleaned
-        };
-        let (status, output) = self.wait_for(condition).await.map_err(Error::while_running)?;
-        self.owner.kills_on_drop = false;
+    /// Gives the last `kept` bytes of each stream, as they stood in `output`.
+    pub(super) async fn collect(
+        self,
+        status: ExitStatus,
+        output: ProcessOutput,
+        kept: u64,
+    ) -> Result<Output> {
+        let printed = printed(&output);
         let so_far = |stream: OutputInfo| {
-            OutputStream::of_range(
-                self.owner.session.clone(),
-                stream.reference,
-                0..stream.retained_bytes,
-                stream.preview.0,
-            )
-            .all()
+            let range = stream.retained_bytes.saturating_sub(kept)..stream.retained_bytes;
+            let preview = if range.start == 0 { stream.preview.0 } else { Default::default() };
+            OutputStream::of_range(self.owner.session.clone(), stream.reference, range, preview)
+                .all()
         };
         let (stdout, stderr) = tokio::try_join!(so_far(output.stdout), so_far(output.stderr))
             .map_err(Error::after_running)?;
-        Ok(Output { status, stdout, stderr })
+        Ok(Output::of(status, stdout, stderr, printed))
     }
 
     /// Changes the size of the command's terminal.
@@ -152,9 +151,10 @@ impl Child {
     /// Closes stdin, waits, and collects the output.
     pub async fn wait_with_output(mut self) -> Result<Output> {
         self.stdin = None;
-        let (status, stdout, stderr) =
-            tokio::try_join!(self.wait(), self.stdout().all(), self.stderr().all())?;
-        Ok(Output { status, stdout, stderr })
+        let ending = self.wait_for(WaitCondition::TreeCleaned);
+        let ((status, output), stdout, stderr) =
+            tokio::try_join!(ending, self.stdout().all(), self.stderr().all())?;
+        Ok(Output::of(status, stdout, stderr, printed(&output)))
     }
 
     /// Signals the command's process group. Tells whether the command was still running.
@@ -188,6 +188,10 @@ impl Child {
         }
         Ok(())
     }
+}
+
+fn printed(output: &ProcessOutput) -> u64 {
+    output.stdout.produced_bytes.saturating_add(output.stderr.produced_bytes)
 }
 
 impl Drop for Owner {

@@ -23,6 +23,7 @@ use crate::{Error, Result, Session, millis};
 
 /// The standard methods take no more arguments than this, in number and in bytes.
 const STANDARD_ARGUMENTS: (usize, usize) = (1024, 1 << 20);
+const MAX_INLINE_INPUT: usize = 1 << 20;
 
 impl Session {
     /// A command that runs `program`, with no shell between. A name is sought where the daemon looks
@@ -64,6 +65,12 @@ impl Session {
         }
     }
 
+    /// Whether any of those, or anything that it started, still runs.
+    pub async fn has_live_commands(&self) -> Result<bool> {
+        let all = self.processes().await?;
+        Ok(all.iter().any(|process| process.status.cleanup == Cleanup::Pending))
+    }
+
     /// Takes up a command that was spawned earlier, by its handle. Its stdin is left alone.
     pub async fn child(&self, handle: impl Into<String>) -> Result<Child> {
         let process = self.call(ProcessInspect::new(handle.into())).await?.process;
@@ -101,6 +108,7 @@ pub struct Command {
     merges_stderr: bool,
     keeps_descendants: bool,
     overflow: Option<Overflow>,
+    kept_bytes: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -127,6 +135,7 @@ impl Command {
             merges_stderr: false,
             keeps_descendants: false,
             overflow: None,
+            kept_bytes: None,
         }
     }
 
@@ -185,7 +194,8 @@ impl Command {
         self
     }
 
-    /// Sends these bytes to stdin. They must fit in one request; for more, use [`Self::pipe_stdin`].
+    /// Sends these bytes to stdin. To [`spawn`](Self::spawn) with more than fits in one request, use
+    /// [`Self::pipe_stdin`].
     pub fn input(&mut self, bytes: impl Into<Bytes>) -> &mut Self {
         self.input = Some(bytes.into());
         self
@@ -246,6 +256,12 @@ impl Command {
         self
     }
 
+    /// Has [`output`](Self::output) fetch only the end of each stream, and lets no flood end the command.
+    pub fn keep_last(&mut self, bytes: u64) -> &mut Self {
+        self.kept_bytes = Some(bytes);
+        self.overflow(Overflow::KeepNewest)
+    }
+
     async fn is_standard(&self) -> Result<bool> {
         if self.merges_stderr || self.keeps_descendants || self.overflow.is_some() {
             return Ok(false);
@@ -262,26 +278,22 @@ impl Command {
 
     /// Runs the command to its end, and collects its output.
     pub async fn output(&self) -> Result<Output> {
-        if !self.is_standard().await? {
-            return self.spawn_to_finish().await?.collect(self.keeps_descendants).await;
+        if self.large_input().is_some() || !self.is_standard().await? {
+            let (child, status, output) = self.run_as_child().await?;
+            return child.collect(status, output, self.kept_bytes.unwrap_or(u64::MAX)).await;
         }
         let ShellExecResult { status, output, .. } = self.session.call(self.exec()?).await?;
         let status = ExitStatus::explained(&self.session, status, &output.stdout.reference).await;
         let collect = |stream| output::collect_and_release(&self.session, stream);
         let (stdout, stderr) = tokio::try_join!(collect(output.stdout), collect(output.stderr))
             .map_err(Error::after_running)?;
-        Ok(Output { status, stdout, stderr })
+        Ok(Output { status, stdout, stderr, dropped_bytes: 0 })
     }
 
     /// Runs the command to its end, and leaves its output unread.
     pub async fn status(&self) -> Result<ExitStatus> {
-        if !self.is_standard().await? {
-            let mut child = self.spawn_to_finish().await?;
-            let ended =
-                if self.keeps_descendants { child.exited().await } else { child.wait().await };
-            let status = ended.map_err(Error::while_running)?;
-            child.set_kill_on_drop(false);
-            return Ok(status);
+        if self.large_input().is_some() || !self.is_standard().await? {
+            return Ok(self.run_as_child().await?.1);
         }
         let ShellExecResult { status, output, .. } = self.session.call(self.exec()?).await?;
         Ok(ExitStatus::explained(&self.session, status, &output.stdout.reference).await)
@@ -299,15 +311,41 @@ impl Command {
         CommandLimits { wall_time_ms: self.limits.wall_time_ms.or(usual), ..self.limits.clone() }
     }
 
+    /// The input, if it is too much for one request.
+    fn large_input(&self) -> Option<&Bytes> {
+        let room = crate::size(self.session.descriptor().limits.max_request_bytes / 2);
+        self.input.as_ref().filter(|input| input.len() > room.min(MAX_INLINE_INPUT))
+    }
+
     /// Nobody reads or types while such a command runs.
-    async fn spawn_to_finish(&self) -> Result<Child> {
+    async fn run_as_child(&self) -> Result<(Child, ExitStatus, ProcessOutput)> {
         let overflow = self.overflow.map(|overflow| {
             if overflow == Overflow::Pace { Overflow::KeepNewest } else { overflow }
         });
         let limits = self.limits_to_finish();
-        Self { overflow, limits, pipes_stdin: false, kills_on_drop: true, ..self.clone() }
-            .spawn()
-            .await
+        let fed = self.large_input();
+        let (input, pipes_stdin) = (self.input.clone().filter(|_| fed.is_none()), fed.is_some());
+        let command =
+            Self { overflow, limits, input, pipes_stdin, kills_on_drop: true, ..self.clone() };
+        let mut child = command.spawn().await?;
+        let stdin = child.stdin.take();
+        let feeding = async {
+            if let Some((stdin, input)) = stdin.zip(fed) {
+                stdin.feed(input).await?;
+            }
+            std::future::pending().await
+        };
+        let condition = match self.keeps_descendants {
+            true => WaitCondition::InitialTerminal,
+            false => WaitCondition::TreeCleaned,
+        };
+        let ended = tokio::select! {
+            ended = child.wait_for(condition) => ended,
+            failed = feeding => failed,
+        };
+        let (status, output) = ended.map_err(Error::while_running)?;
+        child.set_kill_on_drop(false);
+        Ok((child, status, output))
     }
 
     /// Starts the command.

@@ -26,10 +26,19 @@ const LONG_POLL_MS: u64 = 25_000;
 pub struct Output {
     /// How it ended.
     pub status: ExitStatus,
-    /// All of its standard output.
+    /// Its standard output.
     pub stdout: Vec<u8>,
-    /// All of its standard error.
+    /// Its standard error.
     pub stderr: Vec<u8>,
+    /// How many bytes it printed that the two lack.
+    pub dropped_bytes: u64,
+}
+
+impl Output {
+    pub(super) fn of(status: ExitStatus, stdout: Vec<u8>, stderr: Vec<u8>, printed: u64) -> Self {
+        let dropped_bytes = printed.saturating_sub((stdout.len() + stderr.len()) as u64);
+        Self { status, stdout, stderr, dropped_bytes }
+    }
 }
 
 /// One stream of a command's output, as [`AsyncRead`] or as a [`Stream`] of chunks.

@@ -23,6 +23,7 @@ use crate::{Error, Result, Session, millis};
 pub struct Shell {
     session: Session,
     name: String,
+    directory: Option<String>,
 }
 
 /// What one call of a [`Shell`] left.
@@ -48,11 +49,17 @@ pub struct ShellOutput {
 impl Session {
     /// The lasting shell with this name. It starts with its first call, and ends with the Session.
     pub fn lasting_shell(&self, name: impl Into<String>) -> Shell {
-        Shell { session: self.clone(), name: name.into() }
+        Shell { session: self.clone(), name: name.into(), directory: None }
     }
 }
 
 impl Shell {
+    /// Has it start in this folder, whenever a call has to start it.
+    #[must_use]
+    pub fn starting_in(self, directory: impl Into<String>) -> Self {
+        Self { directory: Some(directory.into()), ..self }
+    }
+
     /// Runs a script. Running out of time, like dropping this future, ends the script and what it has
     /// started. Only a shell that cannot be interrupted is killed with it.
     pub async fn run(&self, script: impl Into<String>, timeout: Duration) -> Result<ShellOutput> {
@@ -60,6 +67,9 @@ impl Shell {
         context.timeout_ms = Some(millis(timeout));
         let mut run = XShellRun::new(self.name.clone(), script.into());
         run.environment = self.session.defaults().environment.clone();
+        let cwd = self.directory.as_ref().map(|it| self.session.resolve(it)).transpose()?;
+        // An older daemon takes no folder.
+        run.cwd = cwd.filter(|cwd| cwd.path != self.session.descriptor().working_directory);
         let ran = self.session.call_with(context, run).await?;
         let len = |slice: &OutputSlice| {
             slice.dropped_bytes.saturating_add(slice.end_offset.saturating_sub(slice.start_offset))

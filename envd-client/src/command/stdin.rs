@@ -9,9 +9,10 @@ use bytes::{Buf, Bytes};
 use eip_spec::types::{ProcessCloseStdin, ProcessWriteStdin};
 use eip_spec::{Call, Data, ErrorType};
 use futures_util::FutureExt;
-use tokio::io::AsyncWrite;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::task::JoinHandle;
 
+use crate::files::from_io;
 use crate::{Session, size};
 
 /// What a pipe holds, so that a write seldom waits for the command.
@@ -40,6 +41,22 @@ impl ChildStdin {
     /// Lets go without closing it, so that the command does not take a failure here for the end of its input.
     pub fn leave_open(mut self) {
         self.is_closed = true;
+    }
+
+    /// Writes all of `input`, and closes. The command need not read it all.
+    pub(super) async fn feed(self, input: &[u8]) -> crate::Result<()> {
+        /// A part must not pass for the whole, so only the end of the input closes it.
+        struct Open(ChildStdin);
+        impl Drop for Open {
+            fn drop(&mut self) {
+                self.0.is_closed = true;
+            }
+        }
+        let Open(stdin) = &mut Open(self);
+        match async { stdin.write_all(input).await.and(stdin.shutdown().await) }.await {
+            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(from_io(cause)),
+            _ => Ok(()),
+        }
     }
 
     fn close(&mut self) -> impl Future<Output = io::Result<()>> + use<> {

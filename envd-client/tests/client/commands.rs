@@ -135,3 +135,20 @@ async fn a_command_that_ran_is_never_reported_as_unreached() {
         assert!(matches!(error, Error::AfterStart { has_ended: true, .. }), "{error}");
     }
 }
+
+#[tokio::test]
+async fn input_may_be_larger_than_a_request_and_need_not_be_read() {
+    let (rig, input) = (Rig::new(Carrier::Pipe).await, vec![b'x'; 20 << 20]);
+    let counted = rig.session.shell("wc -c").input(input.clone()).output().await.unwrap();
+    assert_eq!(counted.stdout, b"20971520\n");
+    assert!(rig.session.command("true").input(input).status().await.unwrap().success());
+}
+
+#[tokio::test]
+async fn the_end_of_the_output_comes_with_a_count_of_the_rest() {
+    let rig = Rig::new(Carrier::Pipe).await;
+    let mut command = rig.session.shell("seq 200000; echo no >&2");
+    let output = command.keep_last(7).output().await.unwrap();
+    assert_eq!((&*output.stdout, &*output.stderr), (&b"200000\n"[..], &b"no\n"[..]));
+    assert_eq!(output.dropped_bytes, 1_288_895 - 7);
+}
