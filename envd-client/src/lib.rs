@@ -49,6 +49,7 @@ mod credential;
 mod endpoint;
 mod error;
 mod files;
+mod forward;
 mod mending;
 mod relay;
 #[cfg(feature = "tools")]
@@ -69,6 +70,7 @@ pub use error::{Error, Result};
 #[cfg(feature = "folders")]
 pub use files::FolderCopy;
 pub use files::{FileReader, FileWriter, Pages, Skips, Watch};
+pub use forward::Forward;
 pub use mending::{Entry, Loss, MendingSession};
 pub use relay::Relay;
 pub use tunnel::Tunnel;
