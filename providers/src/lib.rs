@@ -45,6 +45,8 @@ mod catalog;
 mod checkout;
 mod claim;
 mod document;
+#[cfg(feature = "direct-local")]
+mod engine;
 mod envelope;
 mod environment;
 mod error;

@@ -130,6 +130,8 @@ settings! {
         allowed_variables: Option<Vec<String>> = "any";
         /// The folders that file calls stay inside, each with a path and an access; commands are not confined
         allowed_folders: Option<Vec<Grant>> = "any";
+        /// Files and folders that no sandbox may show and no mount may serve, beside the daemon's own
+        private_paths: Vec<PathBuf> = "";
         /// The only ports that a request may name
         allowed_ports: Option<Vec<u16>> = "any";
         /// A Session closes after this long without a request
@@ -176,6 +178,7 @@ pub(super) const PATHS: &[&str] = &[
     "monitoring.cgroup_v2_directory",
     "monitoring.filesystems.*",
     "mounts.*.native_root",
+    "private_paths.*",
     "sandbox.grants.*.path",
     "shell_profiles.*.executable_search_roots.*",
     "shell_profiles.*.native_executable",

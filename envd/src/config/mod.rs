@@ -220,6 +220,7 @@ impl Config {
         let (boundary, confined) = boundary::resolve(&keys, &working_directory, mounts.as_ref())?;
         private_files.extend(keys.installation_state_directory.clone());
         private_files.extend(keys.audit_log.clone());
+        private_files.append(&mut keys.private_paths);
         let texts = [("name", &keys.name, 256), ("description", &keys.description, 4096)];
         for (key, text, most) in texts {
             if text.as_ref().is_some_and(|text| text.chars().count() > most) {

@@ -1,6 +1,7 @@
 //! The daemon that is put in guests.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 use object::elf::{EM_AARCH64, EM_X86_64, FileHeader64, PT_INTERP};
@@ -13,6 +14,8 @@ use crate::{Category, Error, Result};
 const VARIABLE: &str = "EIP_GUEST_DAEMON";
 /// Every build of our daemon holds this name for its folder. One for another processor cannot be asked.
 const MARK: &[u8] = b".envd-resident-";
+
+static CHOSEN: OnceLock<PathBuf> = OnceLock::new();
 
 pub(super) struct Daemon {
     pub(super) content: Bytes,
@@ -27,6 +30,18 @@ pub(crate) fn on_path(name: &str) -> Option<PathBuf> {
         .into_iter()
         .map(|folder| folder.join(name))
         .find(|path| path.is_absolute() && path.is_file())
+}
+
+/// Names the `envd` of this release, for a host that is a library in another's program, such as Python.
+///
+/// It is put in guests, unless `EIP_GUEST_DAEMON` names another. It also serves `local` and `direct-local`
+/// as a child process, so that the program may fork. Only the first call counts.
+pub fn use_daemon(envd: PathBuf) {
+    CHOSEN.get_or_init(|| envd);
+}
+
+pub(crate) fn chosen_daemon() -> Option<&'static Path> {
+    CHOSEN.get().map(PathBuf::as_path)
 }
 
 /// Finds the `envd` that would be put in a guest, and checks that it can run there.
@@ -50,6 +65,7 @@ impl Daemon {
                 .filter(|path| path.is_file())
         };
         let named = std::env::var_os(VARIABLE).map(crate::settings::host_path).transpose()?;
+        let named = named.or_else(|| CHOSEN.get().cloned());
         let path = (named.or_else(beside).or_else(|| on_path("envd"))).ok_or_else(|| {
             Error::lacks(format_args!("there is no `envd` to put in the guest; install it beside this program or on PATH, or set {VARIABLE}"))
         })?;

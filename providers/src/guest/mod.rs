@@ -21,8 +21,8 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader}
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use self::daemon::Daemon;
-pub use self::daemon::check_daemon;
-pub(crate) use self::daemon::on_path;
+pub use self::daemon::{check_daemon, use_daemon};
+pub(crate) use self::daemon::{chosen_daemon, on_path};
 use crate::{Connection, Error, Result};
 
 /// A place where files can be put and programs started.

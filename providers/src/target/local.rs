@@ -1,4 +1,4 @@
-//! `local`: the engine, in this process and its current folder.
+//! `local`: an engine on this machine, in the current folder.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,9 @@ use crate::{Connection, Error, Place, Result, checkout};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Local {
-    /// Whether they see only the current folder, the paths below, and the system's programs.
+    /// Where they start, if not in the current folder.
+    pub folder: Option<PathBuf>,
+    /// Whether they see only that folder, the paths below, and the system's programs.
     pub is_sandboxed: bool,
     /// More folders for a sandbox to read.
     pub readable: Vec<PathBuf>,
@@ -30,28 +32,21 @@ pub struct Local {
 impl Place for Local {
     #[cfg(feature = "direct-local")]
     async fn connect(&self) -> Result<Connection> {
-        use eip_envd::{Config, Engine};
-        use envd_client::{Device, Endpoint};
         use futures_util::future::OptionFuture;
 
-        let store = crate::Store::for_user().ok().filter(|_| self.is_sandboxed);
-        let private = store.iter().flat_map(crate::Store::trusted_folders);
-        let engine = Config::from_json(self.keys()?).and_then(|config| {
-            Engine::start(private.fold(config.without_parking(), Config::private_file))
-        });
-        let engine = engine.map_err(|error| match error.setting() {
-            Some(("sandbox", why)) => Error::spec(why).within("--sandbox"),
-            _ => Error::spec(error),
-        })?;
-        let device = Device::connect(Endpoint::pipe(engine.connect())).await?;
+        let opening = crate::engine::open(self.keys()?);
         let files =
-            OptionFuture::from(self.is_sandboxed.then(|| checkout::home_files(".".as_ref())));
-        let (session, files) = tokio::join!(device.open_session(), files);
-        let session = session?;
-        checkout::furnish_home(&session, "/run/home", files.unwrap_or_default()).await?;
-        Ok(Connection::new(session).then(async move {
+            OptionFuture::from(self.is_sandboxed.then(|| checkout::home_files(self.here())));
+        let (connection, files) = tokio::join!(opening, files);
+        let mut connection = connection?;
+        checkout::furnish_home(connection.session(), "/run/home", files.unwrap_or_default())
+            .await?;
+        let ending = OptionFuture::from(connection.wind_up.take());
+        Ok(connection.then(async {
             // Closing the Session has said what could not be ended.
-            engine.shutdown().await.unwrap_or_else(|error| tracing::debug!("{error}"));
+            if let Some(Err(error)) = ending.await {
+                tracing::debug!("{error}");
+            }
             Ok(())
         }))
     }
@@ -76,6 +71,10 @@ impl Grants {
 }
 
 impl Local {
+    fn here(&self) -> &Path {
+        self.folder.as_deref().unwrap_or(".".as_ref())
+    }
+
     pub(super) fn grants(&self) -> Result<Grants> {
         let readable = self.readable.iter().map(|path| real(path)).collect::<Result<Vec<_>>>()?;
         let mut asked = self.writable.iter().map(|path| real(path)).collect::<Result<Vec<_>>>()?;
@@ -85,18 +84,21 @@ impl Local {
                 || readable.iter().any(|it| it.starts_with(repository))
         };
         asked.extend(
-            checkout::repository_elsewhere(&real(".".as_ref())?).filter(|it| !is_settled(it)),
+            checkout::repository_elsewhere(&real(self.here())?).filter(|it| !is_settled(it)),
         );
-        let (writable, unguarded) = sort_writable(&asked)?;
+        let (writable, unguarded) = sort_writable(&asked, real(self.here())?)?;
         Ok(Grants { writable, readable, unguarded })
     }
 
     fn keys(&self) -> Result<Value> {
         let mut keys = json!({ "full_control": true, "device_id": "local" });
+        if let Some(folder) = &self.folder {
+            keys["default_working_directory"] = real(folder)?.to_string_lossy().into();
+        }
         if self.is_sandboxed {
             let grants = self.grants()?;
             let hidden =
-                hiding::matches(&self.hidden, &real(".".as_ref())?, &Vec::from_iter(grants.all()))?;
+                hiding::matches(&self.hidden, &real(self.here())?, &Vec::from_iter(grants.all()))?;
             let hidden = serde_json::to_value(hidden)
                 .map_err(|_| Error::spec("--hide matches a name that is not UTF-8"))?;
             let Grants { writable, readable, unguarded } = grants;
@@ -105,12 +107,16 @@ impl Local {
                 .map(|(path, access)| json!({ "path": path, "access": access }));
             keys["sandbox"] = json!({ "mode": "restricted", "grants": grants.collect::<Vec<_>>() });
             keys["execution"] = json!({ "unguarded_paths": unguarded, "hidden_paths": hidden });
+            if let Ok(store) = crate::Store::for_user() {
+                keys["private_paths"] = serde_json::to_value(store.trusted_folders())
+                    .map_err(|_| Error::spec("the folders of `eip` must have UTF-8 names"))?;
+            }
         }
         if self.has_no_network {
             keys["egress"] = json!({ "mode": "deny" });
         }
         if self.has_metrics {
-            let here = std::env::current_dir().map_err(Error::lacks)?;
+            let here = real(self.here())?;
             keys["monitoring"] = json!({ "filesystems": { "work": here.to_string_lossy() } });
         }
         Ok(keys)
@@ -118,9 +124,8 @@ impl Local {
 }
 
 /// Gives the folders to grant, the current one among them, and the paths that lie inside those.
-fn sort_writable(asked: &[PathBuf]) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+fn sort_writable(asked: &[PathBuf], here: PathBuf) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     let mut paths = asked.iter().map(|path| real(path)).collect::<Result<Vec<_>>>()?;
-    let here = real(".".as_ref())?;
     paths.push(here.clone());
     // Naming a folder above the current one is no wish to lift all of its guards.
     let is_inside = |path: &PathBuf| {

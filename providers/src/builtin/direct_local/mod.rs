@@ -3,14 +3,10 @@
 mod config;
 
 use async_trait::async_trait;
-use eip_envd::Engine;
-use envd_client::{Device, Endpoint};
 use serde_json::Value;
 
 use self::config::Config;
-use crate::{
-    Category, Connection, Error, Options, Place, Provider, Result, Spec, Status, settings,
-};
+use crate::{Connection, Error, Options, Place, Provider, Result, Spec, Status, settings};
 
 pub(crate) struct DirectLocal;
 
@@ -50,17 +46,9 @@ impl Place for Folder {
                 "`configuration.root`: {root:?} is not a folder"
             )));
         }
-        let config = eip_envd::Config::from_json(self.config.engine_keys()).map_err(Error::spec)?;
-        let engine = Engine::start(config.device_id(&self.environment_id).without_parking())
-            .map_err(Error::spec)?;
-        let session =
-            Device::connect(Endpoint::pipe(engine.connect())).await?.open_session().await?;
-        Ok(Connection { has_variables: true, ..Connection::new(session) }.then(async move {
-            engine
-                .shutdown()
-                .await
-                .map_err(|cause| Error::new(Category::Cleanup, "provider_cleanup_failed", cause))
-        }))
+        let mut keys = self.config.engine_keys();
+        keys["device_id"] = self.environment_id.clone().into();
+        Ok(Connection { has_variables: true, ..crate::engine::open(keys).await? })
     }
 
     async fn reconcile(&self) -> Result<Status> {

@@ -1,0 +1,74 @@
+//! An engine on this machine, for one entry.
+
+use std::io::{self, Read, Seek};
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use eip_envd::{Config, Engine};
+use envd_client::{Device, Endpoint};
+use serde_json::Value;
+use tokio::process::Command;
+
+use crate::{Category, Connection, Error, Result};
+
+/// A daemon takes up to five seconds to end its commands.
+const EXIT_PATIENCE: Duration = Duration::from_secs(6);
+
+/// Opens a Session on a new engine, which ends when that is closed. `keys` must say which commands may run.
+pub(crate) async fn open(keys: Value) -> Result<Connection> {
+    let config = Config::from_json(keys.clone()).map_err(refusal)?;
+    if let Some(envd) = crate::guest::chosen_daemon() {
+        return open_in_child(envd, &keys).await;
+    }
+    let engine = Engine::start(config.without_parking()).map_err(refusal)?;
+    let session = Device::connect(Endpoint::pipe(engine.connect())).await?.open_session().await?;
+    Ok(Connection::new(session).then(async move { engine.shutdown().await.map_err(left_behind) }))
+}
+
+async fn open_in_child(envd: &Path, keys: &Value) -> Result<Connection> {
+    let start = || {
+        // Unlike a pipe, a socket can be ended while a fork of this process still has it open.
+        let ((near, far), log) = (UnixStream::pair()?, tempfile::tempfile()?);
+        let mut command = Command::new(envd);
+        let names = std::env::vars_os().map(|(name, _)| name);
+        for name in names.filter(|name| name.as_encoded_bytes().starts_with(b"A13N_ENVD_")) {
+            command.env_remove(name);
+        }
+        command.args(["--log-level", "error", "stdio"]);
+        command.env("A13N_ENVD_CONFIG_JSON", keys.to_string());
+        command.stdin(OwnedFd::from(far.try_clone()?)).stdout(OwnedFd::from(far));
+        // Out of reach of the terminal's Ctrl-C.
+        let child = command.stderr(log.try_clone()?).process_group(0).spawn()?;
+        near.set_nonblocking(true)?;
+        io::Result::Ok((child, tokio::net::UnixStream::from_std(near.try_clone()?)?, near, log))
+    };
+    let (mut child, stream, socket, mut log) =
+        start().map_err(|cause| Error::lacks(format_args!("cannot run {envd:?}: {cause}")))?;
+    let device = Device::connect(Endpoint::pipe(stream)).await.map_err(|error| {
+        let mut said = String::new();
+        match log.rewind().and_then(|()| log.read_to_string(&mut said)) {
+            Ok(1..) => Error::spec(said.trim().trim_start_matches("envd: ")),
+            _ => error.into(),
+        }
+    })?;
+    Ok(Connection::new(device.open_session().await?).then(async move {
+        // It fails only if the daemon has gone already.
+        _ = socket.shutdown(Shutdown::Both);
+        let exit = tokio::time::timeout(EXIT_PATIENCE, child.wait()).await;
+        exit.map(drop).map_err(|_| left_behind("the daemon has not exited"))
+    }))
+}
+
+fn refusal(error: eip_envd::Error) -> Error {
+    match error.setting() {
+        Some(("sandbox", why)) => Error::spec(why).within("--sandbox"),
+        _ => Error::spec(error),
+    }
+}
+
+fn left_behind(cause: impl std::fmt::Display) -> Error {
+    Error::new(Category::Cleanup, "provider_cleanup_failed", cause)
+}
