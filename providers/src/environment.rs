@@ -12,11 +12,13 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use eip_spec::Method;
-use eip_spec::types::{Cleanup, EnvironmentReadiness};
-use envd_client::{ErrorType, Session};
+use eip_spec::types::EnvironmentReadiness;
+use envd_client::{Cause, Device, ErrorType, Session};
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 use crate::backoff::Backoff;
+use crate::provider::AsRoot;
 use crate::{
     Arrival, Category, Certainty, Connection, Error, Options, Place, Recovery, Result, Site, State,
     Status,
@@ -61,8 +63,14 @@ impl Environment {
         if !connection.has_variables {
             self.options.variables.iter().for_each(|(name, value)| session.set_env(name, value));
         }
-        let loss = connection.loss.clone();
-        Entered { environment: self, session, arrival, loss, connection: Some(connection).into() }
+        Entered {
+            environment: self,
+            session,
+            arrival,
+            loss: connection.loss.clone(),
+            root: connection.as_root.clone().map(|reach| (reach, OnceCell::new())),
+            connection: Some(connection).into(),
+        }
     }
 
     /// Looks for the target, and records it in the state. It changes nothing else.
@@ -109,6 +117,8 @@ pub struct Entered {
     session: Session,
     arrival: Arrival,
     loss: Option<String>,
+    /// The way to root's daemon, and that daemon once it has been needed.
+    root: Option<(AsRoot, OnceCell<Device>)>,
     /// The lock only makes this `Sync`.
     connection: Mutex<Option<Connection>>,
 }
@@ -117,6 +127,22 @@ impl Entered {
     /// Files and commands.
     pub fn session(&self) -> &Session {
         &self.session
+    }
+
+    /// Opens another Session, whose commands and file calls are those of `user`, as `docker exec --user`
+    /// takes it. That needs a daemon that runs as root, or a Docker container, where one is started.
+    pub async fn session_as(&self, user: &str) -> envd_client::Result<Session> {
+        let session = match (self.session.device().open_session_as(user).await, &self.root) {
+            (Err(error), Some((reach, root))) if error.cause() == Some(Cause::PermissionDenied) => {
+                let root = root.get_or_try_init(|| reach()).await;
+                let root =
+                    root.map_err(|error| envd_client::Error::Connection(error.to_string()))?;
+                root.open_session_as(user).await?
+            }
+            (opened, _) => opened?,
+        };
+        self.options.variables.iter().for_each(|(name, value)| session.set_env(name, value));
+        Ok(session)
     }
 
     /// Whether the target was found, resumed, created or replaced.
@@ -179,6 +205,9 @@ impl Entered {
         let Some(connection) = self.connection.lock().take() else { return Ok(()) };
         // A caller that leaves must not cost the commands.
         let closed = tokio::spawn(close(connection)).await;
+        if let Some(root) = self.root.as_ref().and_then(|(_, root)| root.get()) {
+            root.close().await;
+        }
         self.noted("close", closed.unwrap_or_else(|cause| Err(Error::failure(cause))))
     }
 }
@@ -189,10 +218,8 @@ async fn close(connection: Connection) -> Result<()> {
         if session.is_detached() {
             return Ok(());
         }
-        let is_live =
-            |process: &eip_spec::types::ProcessSummary| process.status.cleanup == Cleanup::Pending;
         let parks = parks && session.device().offers(Method::XSessionPark).await?;
-        match parks && session.processes().await?.iter().any(is_live) {
+        match parks && session.has_live_commands().await? {
             true => session.park().await,
             false => session.close().await,
         }

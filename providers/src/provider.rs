@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
-use envd_client::Session;
+use envd_client::{Device, Session};
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -110,6 +110,9 @@ pub enum Arrival {
     Replaced,
 }
 
+/// Reaches a second daemon in the same place, which runs as root.
+pub(crate) type AsRoot = Arc<dyn Fn() -> BoxFuture<'static, Result<Device>> + Send + Sync>;
+
 /// An open Session, and what closing it involves.
 pub struct Connection {
     pub(crate) session: Session,
@@ -120,6 +123,7 @@ pub struct Connection {
     pub(crate) shares_device: bool,
     /// Whether the daemon itself gives commands [`Options::variables`].
     pub(crate) has_variables: bool,
+    pub(crate) as_root: Option<AsRoot>,
     pub(crate) wind_up: Option<BoxFuture<'static, Result<()>>>,
 }
 
@@ -133,6 +137,7 @@ impl Connection {
             parks: false,
             shares_device: false,
             has_variables: false,
+            as_root: None,
             wind_up: None,
         }
     }
@@ -147,6 +152,14 @@ impl Connection {
     #[must_use]
     pub fn keeping_commands(self) -> Self {
         Self { parks: true, ..self }
+    }
+
+    /// For a backend that can start a program as root, whoever the place's own user is.
+    pub(crate) fn with_root<F>(self, reach: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Device>> + Send + 'static,
+    {
+        Self { as_root: Some(Arc::new(move || Box::pin(reach()))), ..self }
     }
 
     /// Has closing end with `wind_up`.

@@ -42,9 +42,14 @@ impl Place for BorrowedContainer {
         let directory =
             found.config.and_then(|config| config.working_dir).filter(|it| !it.is_empty());
         let (id, image) = (found.id.unwrap_or_default(), found.image.unwrap_or_default());
-        let guest = Scripted::survey(Container { engine, id, image, phase }, BORROWED_HOME).await?;
+        let container = Container::new(engine, id, image, phase);
         let settings = json!({ "default_working_directory": directory.unwrap_or("/".into()), "login_profile": true });
-        guest::open(guest.resident(settings).await?).await
+        let reach = move |container| {
+            let settings = settings.clone();
+            async { Scripted::survey(container, BORROWED_HOME).await?.resident(settings).await }
+        };
+        let connection = guest::open(reach(container.clone()).await?).await?;
+        Ok(connection.with_root(move || reach(container.as_root())))
     }
 }
 

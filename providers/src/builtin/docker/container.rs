@@ -27,6 +27,8 @@ pub(super) struct Container {
     pub(super) id: String,
     pub(super) image: String,
     pub(super) phase: Phase,
+    /// Whether programs are started as root, and not as the container's user.
+    pub(super) is_root: bool,
 }
 
 enum Entry<'a> {
@@ -39,6 +41,14 @@ enum Entry<'a> {
 const ROOT: (u32, u32) = (0, 0);
 
 impl Container {
+    pub(super) fn new(engine: Engine, id: String, image: String, phase: Phase) -> Self {
+        Self { engine, id, image, phase, is_root: false }
+    }
+
+    pub(super) fn as_root(&self) -> Self {
+        Self { is_root: true, ..self.clone() }
+    }
+
     /// Holds what is known of its set-up. It bears the container's id, because `docker commit` copies it
     /// into an image. A container of the first release, or of the published Python provider, has none.
     pub(super) fn marks_folder(&self) -> String {
@@ -219,6 +229,7 @@ impl Guest for Container {
     async fn start(&self, argv: &[String]) -> Result<Pipes> {
         let exec = ExecConfig {
             cmd: Some(argv.into()),
+            user: self.is_root.then(|| "0".into()),
             // A command may have removed the workspace.
             working_dir: Some("/".into()),
             attach_stdin: Some(true),

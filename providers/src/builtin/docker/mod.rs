@@ -171,6 +171,9 @@ impl Place for Managed {
         let watching = checkouts.map(|checkouts| checkouts.watch(container.clone()));
         init::once(&container, &marks, connection.session(), &self.config, &self.claim.options)
             .await?;
+        let connection = connection.with_root(move || {
+            guest::resident(container.as_root(), program.clone(), settings.clone(), None)
+        });
         Ok(watching.into_iter().fold(connection.arrived(arrival), Connection::then))
     }
 
@@ -260,12 +263,12 @@ impl Managed {
                 .adopt(&id, LABELS.map(|label| labels.get(label)))
                 .map_err(|error| error.within(format_args!("container {name:.64}")))?;
             let phase = found.state.and_then(|state| state.status).unwrap_or(Phase::EMPTY);
-            return Ok(Some(Container {
-                engine: engine.clone(),
+            return Ok(Some(Container::new(
+                engine.clone(),
                 id,
-                image: found.image.unwrap_or_default(),
+                found.image.unwrap_or_default(),
                 phase,
-            }));
+            )));
         }
         Ok(None)
     }
@@ -327,12 +330,7 @@ impl Managed {
         {
             Ok(created) => {
                 self.claim.adopt_created(&created.id)?;
-                return Ok(Container {
-                    engine: engine.clone(),
-                    id: created.id,
-                    image,
-                    phase: Phase::CREATED,
-                });
+                return Ok(Container::new(engine.clone(), created.id, image, Phase::CREATED));
             }
             Err(cause) => cause,
         };
