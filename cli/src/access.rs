@@ -7,9 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use eip_providers::{
-    Access, Category, Definition, Image, Local, Operator, Progress, Target, async_trait,
-};
+use eip_providers::{Access, Category, Definition, Operator, Progress, Setup, Target, async_trait};
 use envd_client::{Credential, Token};
 use indicatif::{BinaryBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -17,48 +15,27 @@ use crate::args::{Action, Connection};
 use crate::output::{confirm, show};
 
 impl Connection {
-    pub(crate) fn container(&self, image: &str) -> Image {
-        let mut image = Image::new(image);
-        image.mounts = self.mounts.clone();
-        image.unguarded = self.allow_write.clone();
-        image.uses_entrypoint = self.entrypoint;
-        image
+    pub(crate) fn setup(&self) -> Setup {
+        let mut setup = Setup::default();
+        setup.mounts = self.mounts.clone();
+        setup.uses_entrypoint = self.entrypoint;
+        setup.local.is_sandboxed = self.sandbox;
+        setup.local.readable = self.allow_read.clone();
+        setup.local.writable = self.allow_write.clone();
+        setup.local.hidden = self.hide.clone();
+        setup.local.has_no_network = self.no_network;
+        setup
     }
 
     /// `action` is what it will be used for, if that is only one thing.
     pub(crate) fn target(&self, action: Option<&Action>) -> Result<Target> {
-        ensure!(
-            self.sandbox || !self.mounts.is_empty() || self.allow_write.is_empty(),
-            "--allow-write needs --sandbox or --mount"
+        let (mut setup, mut access) = (self.setup(), self.access()?);
+        setup.local.has_metrics = matches!(action, Some(Action::Info));
+        access.overrides.starts_nothing = matches!(
+            action,
+            Some(Action::Ps | Action::Logs { .. } | Action::Kill { .. } | Action::Sessions { .. })
         );
-        if let Some(name) = self.on.strip_prefix("docker:") {
-            return Ok(Target::image(self.container(name), self.access()?)?);
-        }
-        ensure!(
-            self.mounts.is_empty() && !self.entrypoint,
-            "--mount and --entrypoint are for `--on docker:IMAGE`; a name has its own in its manifest"
-        );
-        if self.on != "local" {
-            let mut access = self.access()?;
-            access.overrides.starts_nothing = matches!(
-                action,
-                Some(
-                    Action::Ps
-                        | Action::Logs { .. }
-                        | Action::Kill { .. }
-                        | Action::Sessions { .. }
-                )
-            );
-            return Ok(Target::new(&self.on, access)?);
-        }
-        let mut local = Local::default();
-        local.is_sandboxed = self.sandbox;
-        local.readable = self.allow_read.clone();
-        local.writable = self.allow_write.clone();
-        local.hidden = self.hide.clone();
-        local.has_no_network = self.no_network;
-        local.has_metrics = matches!(action, Some(Action::Info));
-        Ok(Target::local(local, self.access()?)?)
+        Ok(setup.target(&self.on, access)?)
     }
 
     pub(crate) fn access(&self) -> Result<Access> {

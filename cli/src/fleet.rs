@@ -16,7 +16,7 @@ pub(crate) async fn create(store: &Store, connection: &Connection, args: Create)
         connection.variables.is_empty(),
         "--var is not stored, because it may be a secret; give it to each use, or put it in a manifest"
     );
-    let container = connection.container(image);
+    let container = connection.setup().image(image);
     let mut recipe = match &*args.provider.to_lowercase() {
         "docker" => Recipe::new(container.spec()?),
         key => {

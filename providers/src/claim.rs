@@ -144,6 +144,12 @@ impl Claim {
             ));
         }
         self.check_gone()?;
+        if self.options.creates_nothing {
+            return Err(Error::missing(format_args!(
+                "the environment {} does not exist, or has been destroyed",
+                self.options.environment_id
+            )));
+        }
         if self.options.starts_nothing {
             return Err(Error::not_running("absent"));
         }

@@ -83,7 +83,7 @@ pub use status::Status;
 pub use store::{
     Access, Definition, Download, Inventory, Named, Operator, Overrides, Recipe, Store,
 };
-pub use target::{Detached, Image, Local, Target};
+pub use target::{Detached, Image, Local, Setup, Target};
 
 fn random_name() -> String {
     format!("{:016x}", getrandom::u64().expect("the system supplies random bytes"))

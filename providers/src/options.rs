@@ -41,6 +41,8 @@ pub struct Options {
     pub idle_limit: Option<Duration>,
     /// Entering then fails, with `provider_target_not_running`, where it would create or start the target.
     pub starts_nothing: bool,
+    /// Entering then fails, with the category `Missing`, where it would create the target.
+    pub creates_nothing: bool,
     pub(crate) secrets: BTreeMap<String, SecretString>,
     /// A connect-only provider then needs no state.
     pub(crate) takes_any_device: bool,
@@ -129,6 +131,7 @@ impl Options {
             ttl: None,
             idle_limit: None,
             starts_nothing: false,
+            creates_nothing: false,
             secrets: BTreeMap::new(),
             takes_any_device: false,
             lease: None,

@@ -131,12 +131,7 @@ impl Server {
         };
         let mut reply =
             toolbox.call(&request.name, request.arguments.unwrap_or_default().into()).await;
-        // A pipeline exits with 0 whatever has failed in it.
-        if (reply.is_error || reply.exit_code.is_some())
-            && let Some(advice) = self.workplace.target.advice(&reply.text)
-        {
-            reply.text += &format!("\n[To the user: {advice}]");
-        }
+        self.workplace.target.advise(&mut reply);
         if std::mem::take(&mut *self.is_untold.lock().await) {
             let instructions = toolbox.instructions();
             reply.text +=

@@ -4,13 +4,19 @@ mod advice;
 mod daemon;
 mod detached;
 mod hiding;
+mod lasting;
 mod local;
+mod setup;
 mod throwaway;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use eip_spec::Method;
+use envd_client::tools::Reply;
 use envd_client::{Entry, MendingSession, Session};
+use futures_util::future::join_all;
+use futures_util::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -18,7 +24,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::daemon::Daemon;
 pub use self::detached::Detached;
+use self::lasting::Lasting;
 pub use self::local::Local;
+pub use self::setup::Setup;
 pub use self::throwaway::Image;
 use self::throwaway::Throwaway;
 use crate::{
@@ -57,6 +65,7 @@ enum Kind {
     Local(Local),
     Named(Box<Named>),
     Throwaway(Box<Throwaway>),
+    Lasting(Box<Lasting>),
     /// The two halves of `container:NAME` or `pod:NAME`.
     Borrowed(String, String),
     Ssh(Spec),
@@ -68,6 +77,8 @@ struct Stay {
     entered: Arc<Entered>,
     /// As it was then.
     state: Option<State>,
+    /// Sessions of other users, for the sake of their commands.
+    kept: Vec<Session>,
     /// Keeps a sandbox from expiring under a long command.
     _keeping_alive: AbortOnDropHandle<()>,
 }
@@ -114,6 +125,13 @@ impl Target {
         Self::of(Kind::Throwaway(Throwaway::new(&image)?.into()), access)
     }
 
+    /// The target that a spec and its options describe. It outlives this, until it is destroyed.
+    ///
+    /// Only the first entry creates it: one that has gone since is an error of the category `Missing`.
+    pub fn lasting(spec: Spec, options: Options, access: Access) -> Result<Self> {
+        Self::of(Kind::Lasting(Lasting::new(spec, options, &access)?.into()), access)
+    }
+
     fn of(kind: Kind, access: Access) -> Result<Self> {
         let is_changed = access.overrides.image.is_some() || access.overrides.url.is_some();
         if is_changed && !matches!(kind, Kind::Named(_)) {
@@ -140,6 +158,16 @@ impl Target {
         }
     }
 
+    /// Adds that advice to what a tool has replied.
+    pub fn advise(&self, reply: &mut Reply) {
+        // A pipeline exits with 0 whatever has failed in it.
+        if (reply.is_error || reply.exit_code.is_some())
+            && let Some(advice) = self.advice(&reply.text)
+        {
+            reply.text += &format!("\n[To the user: {advice}]");
+        }
+    }
+
     /// Whether the place itself goes when it is closed.
     pub fn is_throwaway(&self) -> bool {
         matches!(self.0.kind, Kind::Throwaway(_))
@@ -161,6 +189,80 @@ impl Target {
         Ok(session)
     }
 
+    /// Opens one more Session, as [`Entered::session_as`] does. Pass it to [`Target::keep`] or
+    /// [`Target::let_go`] afterwards, or its commands end when it is dropped.
+    pub async fn session_as(&self, user: &str) -> envd_client::Result<Session> {
+        let entered = self.0.stay.lock().as_ref().map(|stay| stay.entered.clone());
+        let left = || envd_client::Error::Connection("the target was closed".into());
+        entered.ok_or_else(left)?.session_as(user).await
+    }
+
+    /// Keeps such a Session for as long as it has a live command, and until the target is closed.
+    pub async fn keep(&self, session: Session) {
+        let earlier = self.0.stay.lock().as_ref().map(|stay| stay.kept.clone()).unwrap_or_default();
+        let are_live = join_all(earlier.iter().map(Session::has_live_commands)).await;
+        let finished =
+            earlier.iter().zip(are_live).filter(|(_, is_live)| matches!(is_live, Ok(false)));
+        let finished: Vec<_> = finished.map(|(session, _)| session.id()).collect();
+        if let Some(Stay { kept, .. }) = &mut *self.0.stay.lock() {
+            kept.retain(|session| !finished.contains(&session.id()));
+            kept.push(session);
+        }
+    }
+
+    /// Closes such a Session, or keeps it if a command has left something running.
+    pub async fn let_go(&self, session: Session) {
+        match session.has_live_commands().await {
+            Ok(true) => self.keep(session).await,
+            _ => close(&session).await,
+        }
+    }
+
+    /// Which target it has, to save. Not every provider has a state.
+    pub fn state(&self) -> Option<State> {
+        match &self.0.kind {
+            Kind::Lasting(lasting) => lasting.state(),
+            _ => self.0.stay.lock().as_ref()?.entered.state(),
+        }
+    }
+
+    /// Closes it, and stops the place. That keeps its files, and the next entry resumes it.
+    pub async fn stop(&self) -> Result<()> {
+        let stopping = match &self.0.kind {
+            Kind::Named(named) => named.stop().boxed(),
+            Kind::Lasting(lasting) => async { lasting.environment()?.stop().await }.boxed(),
+            _ => return Err(not_managed("stopped")),
+        };
+        self.leave().await;
+        stopping.await
+    }
+
+    /// Closes it, and removes the place with all that is in it.
+    pub async fn destroy(&self) -> Result<()> {
+        let destroying = match &self.0.kind {
+            Kind::Named(named) => named.destroy().map_ok(drop).boxed(),
+            Kind::Lasting(lasting) => async { lasting.environment()?.destroy().await }.boxed(),
+            Kind::Throwaway(throwaway) => throwaway.remove().boxed(),
+            _ => return Err(not_managed("destroyed")),
+        };
+        self.leave().await;
+        destroying.await
+    }
+
+    /// Lets the commands that are running outlive [`Target::close`], on a daemon that does so too.
+    pub async fn park(&self) -> envd_client::Result<()> {
+        let own = self.0.session.lock().as_ref().map(|(mending, _)| mending.session());
+        let kept = self.0.stay.lock().as_ref().map(|stay| stay.kept.clone());
+        for session in own.into_iter().chain(kept.into_iter().flatten()) {
+            if session.device().offers(Method::XSessionPark).await?
+                && session.has_live_commands().await?
+            {
+                session.park().await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Ends all that was started and not detached, and removes a throw-away. What fails is logged.
     pub async fn close(&self) {
         self.leave().await;
@@ -175,15 +277,21 @@ impl Target {
     pub async fn leave(&self) {
         let session = self.0.session.lock().take().map(|(mending, _)| mending.session());
         let stay = self.0.stay.lock().take();
-        if let Some(session) = session.filter(|session| !session.is_detached()) {
-            close(&session).await;
-        }
+        let sessions = session.iter().chain(stay.iter().flat_map(|stay| &stay.kept));
+        let open: Vec<_> = sessions.filter(|session| !session.is_detached()).map(close).collect();
+        join_all(open).await;
         if let Some(Stay { entered, .. }) = stay
             && let Err(error) = entered.close_shared().await
         {
             tracing::warn!("{error}");
         }
     }
+}
+
+fn not_managed(how: &str) -> Error {
+    Error::unsupported(format_args!(
+        "this target cannot be {how}: that takes a named environment, or one with an id"
+    ))
 }
 
 async fn close(session: &Session) {
@@ -225,6 +333,7 @@ impl Shared {
         let entered = Arc::new(match &self.kind {
             Kind::Named(named) => named.enter().await?,
             Kind::Throwaway(throwaway) => throwaway.enter(&self.access).await?,
+            Kind::Lasting(lasting) => lasting.enter().await?,
             Kind::Borrowed(kind, name) => {
                 Environment::new(
                     kind,
@@ -245,7 +354,8 @@ impl Shared {
         let session = entered.session().clone();
         session.end_with_host();
         let keeping_alive = AbortOnDropHandle::new(tokio::spawn(keep_alive(entered.clone())));
-        let stay = Stay { state: entered.state(), entered, _keeping_alive: keeping_alive };
+        let state = entered.state();
+        let stay = Stay { state, entered, kept: Vec::new(), _keeping_alive: keeping_alive };
         let mut latest = self.stay.lock();
         let has_lost_files = matches!(stay.entered.arrival(), Arrival::Created | Arrival::Replaced)
             || latest.as_ref().is_some_and(|last| last.is_elsewhere_than(&stay));
