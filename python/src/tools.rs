@@ -1,0 +1,66 @@
+//! The agent's tools.
+
+use std::sync::Arc;
+
+use envd_client::tools::{Reply, Terms, Tool, Toolbox};
+use pyo3::prelude::*;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::call::Call;
+use crate::failure::Result;
+use crate::from_json;
+use crate::place::Stay;
+use crate::request::seconds;
+use crate::runtime::Owned;
+
+#[derive(Deserialize)]
+pub(crate) struct Choice {
+    names: Option<Vec<String>>,
+    all: bool,
+    cwd: String,
+    yield_after: Option<f64>,
+    max_result_bytes: Option<usize>,
+}
+
+#[pyclass(frozen, module = "eip._native")]
+pub(crate) struct Tools(Owned<(Toolbox, Arc<Stay>)>);
+
+pub(crate) async fn open(stay: Arc<Stay>, choice: Choice) -> Result<Tools> {
+    let tools: Vec<Tool> = match choice.names {
+        Some(names) => names.iter().map(|name| name.parse()).collect::<Result<_, _>>()?,
+        None if choice.all => Tool::ALL.into(),
+        None => Tool::STANDARD.into(),
+    };
+    let mut terms = Terms::default();
+    terms.yield_after = choice.yield_after.map(seconds).transpose()?;
+    terms.max_result_bytes = choice.max_result_bytes.unwrap_or(terms.max_result_bytes);
+    let session = stay.session()?.clone();
+    let toolbox = Toolbox::open_with(session, &choice.cwd, &tools, terms).await?;
+    Owned::new((toolbox, stay)).map(Tools)
+}
+
+#[pymethods]
+impl Tools {
+    fn instructions(&self) -> Result<String> {
+        let (toolbox, stay) = &*self.0.share()?;
+        Ok(stay.target.docs() + &toolbox.instructions())
+    }
+
+    fn schemas(&self) -> Result<String> {
+        let describe = |tool: &Tool| json!({ "name": tool.name(), "description": tool.description(), "input_schema": tool.schema() });
+        Ok(json!(Vec::from_iter(self.0.share()?.0.tools().iter().map(describe))).to_string())
+    }
+
+    fn call(&self, name: String, arguments: &str) -> Result<Call> {
+        let (tools, arguments) = (self.0.share()?, from_json(arguments)?);
+        Ok(Call::new(async move {
+            let (toolbox, stay) = &*tools;
+            stay.session()?;
+            let mut reply = toolbox.call(&name, arguments).await;
+            stay.target.advise(&mut reply);
+            let Reply { text, is_error, exit_code, job, picture, .. } = reply;
+            Ok((text, is_error, exit_code, job, picture.map(|it| (it.media_type, it.bytes))))
+        }))
+    }
+}
