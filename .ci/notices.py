@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the notices for all that is linked into `envd` and `eip` to the file that is named.
+"""Writes the notices for all that is linked into the programs and the Python module to the file named.
 
 It fails if a crate has no licence that we can ship, or lacks that licence's text.
 """
@@ -21,7 +21,7 @@ Package = dict[str, Any]
 
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = f"{platform.machine()}-unknown-linux-gnu"
-PROGRAMS = {"envd": "eip-envd", "eip": "eip-cli"}
+PROGRAMS = {"envd": "eip-envd", "eip": "eip-cli", "the Python module": "eip-python"}
 
 # These are the licences that we can ship, each with words that show that its text is there.
 ALLOWED = {

@@ -22,8 +22,9 @@ jobs:
         run: sudo apt-get update -qq && sudo apt-get install -qq libc6-dev
       - run: .ci/release
       - run: target/dist/eip --on "stdio:target/dist/envd stdio" run -- uname -m
-      - run: pipx run maturin build --profile dist --locked --out ../target/dist
-        working-directory: envd
+      - run: >-
+          pipx run build --wheel --outdir target/dist python
+          -C profile=dist -C programs="$PWD/target/dist" -C build-args=--compatibility=pypi
       - name: Check that the wheel has the notices
         run: unzip -p target/dist/*.whl '*/NOTICES.txt' | cmp - target/dist/NOTICES.txt
       - uses: actions/upload-artifact@v7
