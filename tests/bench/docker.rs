@@ -61,6 +61,30 @@ pub(crate) const JOBS: &[Job] = &[
     .ours(),
 ];
 
+pub(crate) const PYTHON_JOBS: &[Job] = &[
+    Job::new("Python: a command in Docker", |fixture, _| in_python(fixture, "command"))
+        .floor(exec_floor)
+        .ours(),
+    Job::new("Python: the same, beside Rust", |fixture, _| in_python(fixture, "command"))
+        .floor(|fixture| {
+            let managed = Managed::new(fixture);
+            let entered = managed.enter();
+            let mut command = entered.session().command("true");
+            command.keep_descendants();
+            let run = || managed.runtime.block_on(command.output()).unwrap();
+            repeated(1000, || assert!(run().status.success()))
+        })
+        .ours(),
+    Job::new("Python: 1,000 commands through 50 cuts", |fixture, _| in_python(fixture, "cuts"))
+        .ours(),
+];
+
+fn in_python(fixture: &Fixture, job: &str) -> f64 {
+    let mut python = Command::new(fixture.python.as_ref().unwrap());
+    let said = output(python.args(["-c", include_str!("jobs.py"), job]).args(&fixture.image));
+    said.trim().parse().unwrap()
+}
+
 struct Managed {
     runtime: Runtime,
     spec: Spec,

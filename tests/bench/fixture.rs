@@ -11,6 +11,7 @@ pub(crate) struct Fixture {
     folder: tempfile::TempDir,
     pub(crate) tree: PathBuf,
     pub(crate) image: Option<String>,
+    pub(crate) python: Option<PathBuf>,
     big: OnceCell<Vec<u8>>,
 }
 
@@ -22,8 +23,12 @@ pub(crate) fn output(command: &mut Command) -> String {
 }
 
 impl Fixture {
-    pub(crate) fn new(tree: Option<PathBuf>, image: Option<String>) -> Self {
-        let python = || {
+    pub(crate) fn new(
+        tree: Option<PathBuf>,
+        image: Option<String>,
+        python: Option<PathBuf>,
+    ) -> Self {
+        let library = || {
             output(
                 Command::new("python3")
                     .args(["-c", "import sysconfig; print(sysconfig.get_path('stdlib'))"]),
@@ -31,11 +36,12 @@ impl Fixture {
             .trim()
             .into()
         };
-        let tree: PathBuf = tree.unwrap_or_else(python);
+        let tree: PathBuf = tree.unwrap_or_else(library);
         Self {
             folder: tempfile::tempdir().unwrap(),
             tree: tree.canonicalize().unwrap(),
             image,
+            python,
             big: OnceCell::new(),
         }
     }

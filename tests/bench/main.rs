@@ -31,6 +31,9 @@ struct Args {
     /// Also measure the Docker provider on this image, with the `docker` command as its floor
     #[arg(long)]
     image: Option<String>,
+    /// Also measure the Python package that this interpreter has
+    #[arg(long, requires = "image")]
+    python: Option<PathBuf>,
 }
 
 struct Job {
@@ -94,7 +97,7 @@ fn main() {
         .iter()
         .map(|path| path.canonicalize().unwrap_or_else(|cause| panic!("{path:?}: {cause}")))
         .collect();
-    let fixture = Fixture::new(args.tree, args.image);
+    let fixture = Fixture::new(args.tree, args.image, args.python);
     let names: Vec<_> =
         daemons.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy()).collect();
     let ratios: String = names[1..].iter().map(|name| format!(" ÷ {name} |")).collect();
@@ -104,6 +107,8 @@ fn main() {
         "---|".repeat(2 * names.len() + 2)
     );
     let in_docker = docker::JOBS.iter().filter(|_| fixture.image.is_some());
+    let in_docker =
+        in_docker.chain(docker::PYTHON_JOBS.iter().filter(|_| fixture.python.is_some()));
     for job in jobs::JOBS.iter().chain(bounds::JOBS).chain(carriers::JOBS).chain(in_docker) {
         if !args.only.is_empty() && !args.only.iter().any(|word| job.name.contains(word)) {
             continue;
