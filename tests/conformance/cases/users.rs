@@ -45,8 +45,8 @@ fn commands_and_files_are_the_users(lab: &Lab) -> Check {
     host.folder = folder.trim().into();
     let checked = (|| {
         host.save("f", "mine")?;
-        let owner = format!("ls -ln {} | awk '{{ print $3, $4 }}'", host.spelled("f"));
-        host.prints(host.script(&owner), "54321 54322\n")?;
+        let owner = format!("cd {}; find f -user 54321 -group 54322", host.folder);
+        host.prints(host.script(&owner), "f\n")?;
         host.sh(&format!("chmod 0 {}", host.spelled("f")))?;
         let denied = json!({ "safe_detail": "permission_denied" });
         host.refuses("file.read_text", host.page("f", json!({})), denied)?;
