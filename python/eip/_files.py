@@ -112,7 +112,7 @@ class Files:
         git_ignore: bool = False,
         limit: int | None = None,
     ) -> Found[Entry]:
-        """What matches below a folder: `*.py` looks in that one, and `**/*.py` in all."""
+        """What matches below a folder: `*.py` looks at any depth, and `/*.py` in that one."""
         path = self.resolve(path)
         find = {"root": {"path": path}, "pattern": glob, "max_results": _PAGE}
         walk = {"include_hidden": hidden, "respect_git_ignore": git_ignore}
@@ -126,6 +126,7 @@ class Files:
         path: StrPath = ".",
         *,
         glob: str = "**/*",
+        exclude: Iterable[str] = (),
         literal: bool = False,
         ignore_case: bool = False,
         hidden: bool = True,
@@ -140,6 +141,7 @@ class Files:
             "mode": "literal" if literal else "regex",
             "case_sensitive": not ignore_case,
             "include_pattern": glob,
+            "exclude": _globs(exclude),
             "include_hidden": hidden,
             "respect_git_ignore": git_ignore,
             "max_results": _PAGE,
@@ -196,7 +198,7 @@ class Files:
             "there": self.resolve(there),
             "is_upload": is_upload,
             "is_folder": is_folder,
-            "exclude": [exclude] if isinstance(exclude, str) else [*exclude],
+            "exclude": _globs(exclude),
             "git_ignore": git_ignore,
         }
         return await wait(self._place.transfer(to_json(transfer)))
@@ -206,6 +208,10 @@ def as_bytes(content: str | bytes) -> bytes:
     if isinstance(content, bytes):
         return content
     return content.encode() if isinstance(content, str) else memoryview(content).tobytes()
+
+
+def _globs(globs: Iterable[str]) -> list[str]:
+    return [globs] if isinstance(globs, str) else [*globs]
 
 
 def _entry(found: Any) -> Entry:

@@ -67,6 +67,8 @@ def test_a_search_says_what_it_left_out(box):
     first = box.grep("needle", "src/a.py", limit=1)
     assert ([it.path for it in first], first.has_more) == ([path], True)
     assert [it.path for it in box.find("**/*.py")] == [path]
+    assert (box.find("*.py"), box.find("/*.py")) == (box.find("**/*.py"), [])
+    assert box.grep("needle", exclude="src") == []
 
 
 def test_folders_go_both_ways_and_name_what_they_skip(box, tmp_path_factory):
