@@ -1,0 +1,313 @@
+//! One Session's gateway, and the way of a connection through it.
+
+use std::fmt;
+use std::io::{self, Cursor};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use eip_spec::Error;
+use eip_spec::types::{EgressPolicy, EgressStatus, EgressUpdate};
+use futures_util::FutureExt;
+use nix::sys::socket::{getsockopt, sockopt::OriginalDst};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinSet;
+
+use crate::dial;
+use crate::gate::Gate;
+use crate::hello::{self, Hello};
+use crate::host::{self, Host};
+use crate::intercept::{Duplex, Interception};
+use crate::journal::{Journal, Refusal};
+use crate::names::Names;
+use crate::policy::{Policy, invalid};
+use crate::trust::{Authority, Trust};
+
+const MAX_CONNECTIONS: usize = 256;
+const MAX_NAMES: usize = 16384;
+const DIAL_PATIENCE: Duration = Duration::from_secs(30);
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// Makes dropping it a reset.
+fn abort(socket: &TcpStream) {
+    // It fails only if the connection has gone.
+    _ = socket.set_zero_linger();
+}
+
+/// Holds a Session's policy, its secrets and the key of its authority.
+pub struct Gateway {
+    gate: Arc<Gate>,
+    policy: watch::Sender<Arc<Policy>>,
+    authority: Option<Authority>,
+    journal: Arc<Journal>,
+    room: Semaphore,
+}
+
+/// A connection that has been allowed.
+struct Opened {
+    server: TcpStream,
+    /// What the guest has said so far.
+    heard: Vec<u8>,
+    /// It is here if the host gets a secret.
+    to_intercept: Option<Hello>,
+}
+
+impl Gateway {
+    /// No error quotes a secret.
+    pub fn open(gate: Arc<Gate>, policy: EgressPolicy) -> Result<Arc<Self>, Error> {
+        let policy = checked(&gate, Policy::new(policy, &gate.rules)?)?;
+        Ok(Arc::new(Self {
+            policy: watch::Sender::new(policy),
+            authority: gate.allow_secrets.then(Authority::new).transpose()?,
+            journal: Journal::new(gate.log.clone()).into(),
+            room: Semaphore::new(MAX_CONNECTIONS),
+            gate,
+        }))
+    }
+
+    /// The policy, with sentinels for its secrets.
+    pub fn status(&self) -> EgressStatus {
+        self.policy.borrow().status()
+    }
+
+    /// Changes all or nothing. Connections that lose their permission are closed.
+    pub fn update(&self, update: EgressUpdate) -> Result<EgressStatus, Error> {
+        let mut outcome = Ok(self.status());
+        self.policy.send_if_modified(|policy| {
+            let next = policy.updated(update, &self.gate.rules);
+            outcome = next.and_then(|next| checked(&self.gate, next)).map(|next| {
+                *policy = next;
+                policy.status()
+            });
+            outcome.is_ok()
+        });
+        outcome
+    }
+
+    /// What the guest needs in `folder` in order to trust servers. It is empty if its own roots do.
+    pub fn trust(&self, folder: &str) -> Trust {
+        let roots = self.gate.roots.as_ref();
+        roots.map(|roots| roots.for_guest(self.authority.as_ref(), folder)).unwrap_or_default()
+    }
+
+    /// What was blocked or has failed since the serial `after`, in words, and the latest serial.
+    pub fn notices(&self, after: u64) -> (Vec<String>, u64) {
+        self.journal.since(after)
+    }
+
+    /// Serves a network namespace that redirects its connections to `listener`. Dropping it ends them all.
+    pub async fn serve(self: Arc<Self>, listener: TcpListener, dns: UdpSocket) {
+        let names = Mutex::new(Names::new(MAX_NAMES));
+        let answering = async {
+            let mut query = [0; 1232];
+            loop {
+                let Ok((len, asker)) = dns.recv_from(&mut query).await else {
+                    tokio::task::yield_now().await;
+                    continue;
+                };
+                let resolve =
+                    |name: &str| self.resolves(name).then(|| names.lock().address_of(name));
+                if let Some(reply) = Names::answer(&query[..len], resolve) {
+                    // The asker will try again.
+                    _ = dns.send_to(&reply, asker).await;
+                }
+            }
+        };
+        let accepting = async {
+            let mut connections = JoinSet::new();
+            loop {
+                while connections.try_join_next().is_some() {}
+                let Ok((guest, _)) = listener.accept().await else {
+                    // There are no descriptors left.
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                    continue;
+                };
+                let Ok(meant) = getsockopt(&guest, OriginalDst) else { continue };
+                let address = Ipv4Addr::from_bits(u32::from_be(meant.sin_addr.s_addr));
+                let meant = SocketAddr::from((address, u16::from_be(meant.sin_port)));
+                let name = names.lock().name_of(address).map(|name| Host::Name(name.into()));
+                // A connection works without it, only more slowly.
+                _ = guest.set_nodelay(true);
+                let host = name.unwrap_or(Host::Address(meant.ip()));
+                connections.spawn(self.clone().carry(guest, abort, host, meant.port()));
+            }
+        };
+        tokio::select! {
+            () = answering => {}
+            () = accepting => {}
+        }
+    }
+
+    fn resolves(&self, name: &str) -> bool {
+        let host = Host::Name(name.into());
+        let refusal = self.judge(&self.policy.borrow(), &host, None).err();
+        refusal.inspect(|refusal| drop(self.journal.refused(&host, None, refusal))).is_none()
+    }
+
+    /// Asks no one. It gives the reason that would have blocked it, if that is only to be recorded.
+    fn judge(
+        &self,
+        policy: &Policy,
+        host: &Host,
+        port: Option<u16>,
+    ) -> Result<Option<String>, Refusal> {
+        let rules = &self.gate.rules;
+        let is_destination =
+            policy.lists(host).unwrap_or(host.name().is_some() || rules.has_list());
+        if !is_destination {
+            let why = "it is not among the Session's destinations; `egress.update` changes those";
+            return Err(Refusal::Blocked(why.into()));
+        }
+        let is_listed = match (host, port) {
+            (Host::Name(name), _) => rules.lists(name, port),
+            (&Host::Address(address), Some(port)) if rules.has_address(address, port) => true,
+            (&Host::Address(address), Some(port)) if !host::is_public(address) => {
+                return Err(dial::is_inside(rules, host, address, port));
+            }
+            (Host::Address(_), _) => rules.has_all_public(port),
+        };
+        let why = || match port {
+            Some(port) => dial::remedy(rules, "it is not an allowed host", host, port),
+            None => format!("it is not an allowed host; --allow-host {host} would allow it"),
+        };
+        match is_listed {
+            true => Ok(None),
+            false if self.gate.record_only => Ok(Some(why())),
+            false => Err(Refusal::Blocked(why())),
+        }
+    }
+
+    /// Takes a connection that the guest meant for `host`, and returns when that is over.
+    ///
+    /// It calls `abort_guest` before it drops a stream that was cut, which must not pass for a whole one.
+    pub async fn carry<G>(self: Arc<Self>, mut guest: G, abort_guest: fn(&G), host: Host, port: u16)
+    where
+        G: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    {
+        let mut changes = self.policy.subscribe();
+        let policy = changes.borrow_and_update().clone();
+        let has_secret = policy.has_secret_for(&host);
+        let is_revoked = |now: &Arc<Policy>| {
+            !Arc::ptr_eq(now, &policy)
+                && (self.judge(now, &host, Some(port)).is_err()
+                    || !has_secret && now.has_secret_for(&host))
+        };
+        let mut revoked = changes.wait_for(is_revoked).map(drop).boxed();
+        let place = self.room.try_acquire();
+        let opened = tokio::select! {
+            biased;
+            () = &mut revoked => return abort_guest(&guest),
+            opened = self.open_for(&mut guest, &policy, &host, port, place.is_ok()).boxed() => opened,
+        };
+        let Opened { mut server, heard, to_intercept } = match opened {
+            Ok(opened) => opened,
+            Err(refusal) => {
+                self.journal.refused(&host, Some(port), &refusal);
+                return abort_guest(&guest);
+            }
+        };
+        if let (Some(hello), Some(authority), Some(roots)) =
+            (to_intercept, &self.authority, &self.gate.roots)
+        {
+            let (input, output) = tokio::io::split(guest);
+            let guest = tokio::io::join(Cursor::new(heard).chain(input), output);
+            let (policy, journal) = (self.policy.subscribe(), self.journal.clone());
+            let interception = Interception::new(host.clone(), port, policy, journal);
+            // TLS itself tells a cut from an end.
+            tokio::select! {
+                biased;
+                () = revoked => {}
+                () = interception.run(Box::new(guest), server, hello, authority, roots).boxed() => {}
+            }
+            return;
+        }
+        let is_whole = tokio::select! {
+            biased;
+            () = revoked => false,
+            passed = pass(&mut guest, &mut server, &heard) => passed.is_ok(),
+        };
+        if !is_whole {
+            abort_guest(&guest);
+            abort(&server);
+        }
+    }
+
+    async fn open_for(
+        &self,
+        guest: &mut impl Duplex,
+        policy: &Policy,
+        host: &Host,
+        port: u16,
+        has_room: bool,
+    ) -> Result<Opened, Refusal> {
+        let (rules, recorded) = (&self.gate.rules, self.judge(policy, host, Some(port))?);
+        if !has_room {
+            return Err(Refusal::Failed(format!("{MAX_CONNECTIONS} connections are open already")));
+        }
+        let dialling =
+            tokio::time::timeout(DIAL_PATIENCE, self.gate.dialler.dial(rules, host, port));
+        let server = dialling.await.map_err(|_| Refusal::Failed("it does not answer".into()))??;
+        // One address may serve many names, and the hello chooses among them.
+        let is_narrowed = policy.lists(host).is_some()
+            || !rules.has_all_public(Some(port)) && !self.gate.record_only;
+        let has_secret = policy.has_secret_for(host);
+        let (mut heard, mut hello) = (Vec::new(), None);
+        if has_secret || is_narrowed && port == 443 && host.name().is_some() {
+            hello = hello::read(guest, &server, &mut heard).await?;
+        }
+        let is_for_another = |hello: &Hello| match hello.server_name.as_deref() {
+            // The gateway gives the name itself to a host that gets a secret.
+            None => !has_secret,
+            name => name != host.name(),
+        };
+        if hello.as_ref().is_some_and(is_for_another) {
+            return Err(Refusal::Blocked("the command's TLS hello does not name that host".into()));
+        }
+        match recorded {
+            Some(why) => self.journal.would_block(host, port, &why),
+            None => self.journal.allowed(host, port),
+        }
+        Ok(Opened { server, heard, to_intercept: hello.filter(|_| has_secret) })
+    }
+}
+
+fn checked(gate: &Gate, policy: Policy) -> Result<Arc<Policy>, Error> {
+    if !gate.allow_secrets && policy.secrets().next().is_some() {
+        return Err(invalid("secrets", "this Device takes no secrets (egress.allow_secrets)"));
+    }
+    Ok(policy.into())
+}
+
+async fn pass(guest: &mut impl Duplex, server: &mut TcpStream, heard: &[u8]) -> io::Result<()> {
+    let ((mut from_guest, mut to_guest), (mut from_server, mut to_server)) =
+        (tokio::io::split(guest), server.split());
+    let sending = async {
+        let mut from_guest = AsyncReadExt::chain(heard, &mut from_guest);
+        let mut chunk = vec![0; BUFFER_BYTES];
+        loop {
+            let written = match from_guest.read(&mut chunk).await? {
+                0 => to_server.shutdown().await.map(|()| false),
+                len => to_server.write_all(&chunk[..len]).await.map(|()| true),
+            };
+            // A server may answer and close before it has read all: its answer must still arrive.
+            if !written.unwrap_or(false) {
+                return io::Result::Ok(());
+            }
+        }
+    };
+    let receiving = async {
+        let mut from_server = tokio::io::BufReader::with_capacity(BUFFER_BYTES, &mut from_server);
+        tokio::io::copy_buf(&mut from_server, &mut to_guest).await?;
+        to_guest.shutdown().await
+    };
+    tokio::try_join!(sending, receiving).map(drop)
+}
+
+impl fmt::Debug for Gateway {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Gateway").field(&self.status()).finish()
+    }
+}
