@@ -75,6 +75,8 @@ pub enum WhenFull {
 #[non_exhaustive]
 pub enum Needs {
     Nothing,
+    /// A DNS server of its own.
+    Catcher,
     Commands,
     Desktop,
     /// Leave to list folders outside a Session.
@@ -251,6 +253,11 @@ methods! {
     "x.file.search"              Session Looks   Active   Harmless Works  Refused Nothing    XFileSearch -> XFileSearchResult;
     "x.file.grep"                Session Looks   Active   Harmless Works  Refused Nothing    XFileGrep -> XFileGrepResult;
     "x.port.connect"             Session Starts  Replayed Replayed Works  Refused Nothing    XPortConnect -> XPortConnectResult;
+    "x.port.listen"              Session Starts  Replayed Replayed Works  Refused Nothing    XPortListen -> XPortListenResult;
+    "x.port.catch"               Session Starts  Replayed Replayed Works  Refused Catcher    XPortCatch -> XPortListenResult;
+    "x.port.accept"              Session Looks   Replayed Replayed Waits  Refused Nothing    XPortAccept -> XPortAcceptResult;
+    "x.port.close"               Session Looks   Active   Harmless Works  Passes  Nothing    XPortClose -> XDone;
+    "x.egress.notices"           Session Looks   Exempt   Harmless Prompt Passes  Egress     XEgressNotices -> XEgressNoticesResult;
     "x.transfer.end"             Session Looks   Active   Harmless Works  Passes  Nothing    XTransferEnd -> XDone;
     "x.archive.open_reader"      Session Fetches Active   Opens    Works  Refused Nothing    XArchiveOpenReader -> XArchiveOpenReaderResult;
     "x.archive.open_writer"      Session Changes Active   Opens    Works  Refused Nothing    XArchiveOpenWriter -> FileOpenWriterResult;

@@ -1,10 +1,11 @@
 //! The rules of the written specification, for a tool that checks them.
 
-const PAGES: [&str; 10] = [
+const PAGES: [&str; 11] = [
     include_str!("../spec/messages.md"),
     include_str!("../spec/carriers.md"),
     include_str!("../spec/files.md"),
     include_str!("../spec/commands.md"),
+    include_str!("../spec/egress.md"),
     include_str!("../spec/extensions/commands.md"),
     include_str!("../spec/extensions/looking.md"),
     include_str!("../spec/extensions/changing.md"),
