@@ -69,7 +69,7 @@ pub(super) async fn an_old_kernel_covers_a_socket_again_and_refuses_what_it_cann
     let launcher = with_landlock(2, launcher);
     let refusal = scratch.command(&launcher, &["stdio"]).output().await.unwrap();
     let said = String::from_utf8_lossy(&refusal.stderr);
-    assert!(refusal.status.code() == Some(1) && said.contains("--no-network"), "{said}");
+    assert!(refusal.status.code() == Some(1) && said.contains("--egress-mode"), "{said}");
 
     scratch.configure(json!({ "egress": { "mode": "deny" } }));
     let _first = listen(&scratch, "docs/socket");

@@ -23,7 +23,7 @@ type Fallible = Result<(), Box<dyn Error + Send + Sync>>;
 pub(super) fn limit_files(confinement: &Confinement, runtime: &OwnedFd) -> Fallible {
     let all = AccessFs::from_all(ABI::V3);
     let writable = confinement.writable();
-    let with_services = confinement.writable().filter(|_| !confinement.denies_network);
+    let with_services = confinement.writable().filter(|_| !confinement.is_offline());
     Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::from_all(ABI::V2))?

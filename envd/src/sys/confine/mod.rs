@@ -8,6 +8,7 @@
 //! A boundary that only changes the identity needs no namespace, and there the daemon's child is the worker,
 //! unless its user may not run the daemon's program.
 
+mod catch;
 mod disarm;
 mod filters;
 mod guards;
@@ -36,6 +37,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::{AccessFlags, ForkResult, dup2_stdin, dup2_stdout, fork};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::catch::{Catch, Caught};
 use self::guards::Guards;
 pub use self::mount_guards::MountGuards;
 pub(crate) use self::privilege::why_no_other_user;
@@ -50,7 +52,10 @@ use crate::Error;
 pub(crate) struct Confinement {
     pub(crate) identity: Option<User>,
     pub(crate) blocks_privilege_gain: bool,
+    /// Whether it has a network namespace of its own.
     pub(crate) denies_network: bool,
+    /// With this, the connections that it makes there go to a gateway.
+    pub(crate) catch: Option<Catch>,
     /// With these, it sees no other files but the system's programs.
     pub(crate) grants: Option<Vec<Granted>>,
     /// Paths in those that are writable although the host may run them.
@@ -93,6 +98,7 @@ impl Confinement {
             identity: Some(user),
             blocks_privilege_gain: false,
             denies_network: false,
+            catch: None,
             grants: None,
             unguarded: Vec::new(),
             git_user: GitUser::from_env(),
@@ -103,6 +109,16 @@ impl Confinement {
 
     pub(crate) fn has_namespaces(&self) -> bool {
         self.denies_network || self.grants.is_some()
+    }
+
+    /// Where it sees the files that make its commands trust a gateway.
+    pub(crate) fn trust_folder(&self) -> &'static str {
+        if self.grants.is_some() { "/run/trust" } else { "/tmp/.trust" }
+    }
+
+    /// Whether it has no way to a server of the host, not even a socket in a grant.
+    fn is_offline(&self) -> bool {
+        self.denies_network && self.catch.is_none()
     }
 
     fn writable(&self) -> impl Iterator<Item = &Path> {
@@ -140,6 +156,7 @@ impl Confinement {
         if self.denies_network {
             raise_loopback().map_err(Error::during("cannot raise the loopback interface"))?;
         }
+        self.catch.iter().try_for_each(Catch::set_up)?;
         let runtime = view::build(self, private)?;
         warden.await_guards()?;
         match self.grants {

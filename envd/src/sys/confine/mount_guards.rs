@@ -30,6 +30,7 @@ impl MountGuards {
             identity: None,
             blocks_privilege_gain: false,
             denies_network: false,
+            catch: None,
             grants: Some(writable.iter().map(grant).collect()),
             unguarded: unguarded.into(),
             git_user: GitUser::from_env(),

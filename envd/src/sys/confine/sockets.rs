@@ -35,8 +35,7 @@ pub(super) fn to_hide(confinement: &Confinement) -> Result<Vec<PathBuf>, Error> 
         } else if reaches_abstract {
             return Err(Error(format!(
                 "before Linux 6.12, a sandbox that has the network can reach the host's abstract \
-                 sockets, such as {:?}; deny the network (`eip --no-network`, `envd --egress-mode \
-                 deny`), or use a later kernel",
+                 sockets, such as {:?}; deny or control the network (`envd --egress-mode`), or use a later kernel",
                 String::from_utf8_lossy(address)
             )));
         }
@@ -44,7 +43,7 @@ pub(super) fn to_hide(confinement: &Confinement) -> Result<Vec<PathBuf>, Error> 
     // The table lacks what was bound by a relative path, or in another container.
     let folders = match &confinement.grants {
         Some(grants) => (grants.iter())
-            .filter(|grant| !grant.is_writable || confinement.denies_network)
+            .filter(|grant| !grant.is_writable || confinement.is_offline())
             .map(|grant| &*grant.path)
             .collect(),
         None => vec![Path::new("/run"), &confinement.working_directory],
@@ -56,7 +55,7 @@ pub(super) fn to_hide(confinement: &Confinement) -> Result<Vec<PathBuf>, Error> 
         });
     }
     let is_granted = |path: &Path| {
-        !confinement.denies_network && confinement.writable().any(|grant| path.starts_with(grant))
+        !confinement.is_offline() && confinement.writable().any(|grant| path.starts_with(grant))
     };
     let is_socket = |path: &Path| path.metadata().is_ok_and(|it| it.file_type().is_socket());
     found.retain(|path| is_socket(path) && !is_granted(path));

@@ -14,7 +14,7 @@ use rustix::mount::{
     mount_change, mount_remount, move_mount, open_tree, unmount,
 };
 
-use super::{Confinement, Granted};
+use super::{Catch, Confinement, Granted};
 use crate::Error;
 
 pub(crate) const HOME: &str = "/run/home";
@@ -63,6 +63,8 @@ const SETTINGS: &[&str] = &[
 const VERSIONED_SETTINGS: [&str; 2] = ["java", "python"];
 /// They name a company's mirror of packages, and are shown unless they seem to hold a login.
 const MIRROR_SETTINGS: [&str; 2] = ["npmrc", "pip.conf"];
+const SYSTEM_BUNDLES: [&str; 2] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem"];
 const PROCESSORS: &str = "/sys/devices/system/cpu";
 /// A folder with more entries than this is in general use.
 const MAX_FROZEN_ENTRIES: usize = 64;
@@ -82,14 +84,22 @@ pub(super) fn build(confinement: &Confinement, private: &Path) -> Result<OwnedFd
     let runtime = Tree::of(&private.join("runtime"), WRITABLE)?;
     // Another identity must be able to pass through the folders that are made here.
     let umask = rustix::process::umask(Mode::WGRP | Mode::WOTH);
+    let network = network_files(confinement, private)?;
     match &confinement.grants {
         Some(grants) => {
             link_home(confinement, &private.join("home")).map_err(Error::during(
                 "cannot link the granted folders into the sandbox's home",
             ))?;
-            Root(private.join("root")).restrict(grants, private)?;
+            Root(private.join("root")).restrict(grants, network, private)?;
         }
-        None => Root("/".into()).keep_most(confinement, private)?,
+        None => {
+            let root = Root("/".into());
+            root.keep_most(confinement, private)?;
+            // Nothing is made in the machine's own `/etc`.
+            let has_place = |path: &str| !path.starts_with("/etc") || Path::new(path).exists();
+            (network.into_iter().filter(|(_, path)| has_place(path)))
+                .try_for_each(|(tree, path)| root.attach(tree, path))?;
+        }
     }
     // The warden hides the files.
     for path in confinement.hidden.iter().filter(|path| path.is_dir()) {
@@ -99,6 +109,23 @@ pub(super) fn build(confinement: &Confinement, private: &Path) -> Result<OwnedFd
     // The old one may lie under a mount, and `/proc/self/cwd` would lead there.
     rustix::process::chdir("/").map_err(Error::during("cannot leave the working directory"))?;
     Ok(runtime.0)
+}
+
+/// What a Session behind a gateway sees in place of the machine's files, and where.
+fn network_files(
+    confinement: &Confinement,
+    private: &Path,
+) -> Result<Vec<(Tree, &'static str)>, Error> {
+    let folder = private.join(Catch::FOLDER);
+    let mut places = vec![("resolv.conf", "/etc/resolv.conf"), ("hosts", "/etc/hosts")];
+    if folder.join("bundle.pem").exists() {
+        places.push(("", confinement.trust_folder()));
+        // Outside a sandbox, a package that is installed may have to replace it.
+        let system = SYSTEM_BUNDLES.into_iter().filter(|path| Path::new(path).exists());
+        places.extend(system.filter(|_| confinement.grants.is_some()).map(|it| ("bundle.pem", it)));
+    }
+    let places = places.into_iter().filter(|_| confinement.catch.is_some());
+    places.map(|(name, path)| Ok((Tree::of(&folder.join(name), READ_ONLY)?, path))).collect()
 }
 
 /// A tool looks for `~/.rustup` or `~/.m2` in the home folder that it is given.
@@ -247,9 +274,15 @@ impl Root {
             .map_err(Error::during(format_args!("cannot mount {folder:?}")))
     }
 
-    fn restrict(&self, grants: &[Granted], private: &Path) -> Result<(), Error> {
+    fn restrict(
+        &self,
+        grants: &[Granted],
+        network: Vec<(Tree, &str)>,
+        private: &Path,
+    ) -> Result<(), Error> {
         self.mount("/", "tmpfs", PLAIN, c"mode=755")?;
         self.add_system()?;
+        network.into_iter().try_for_each(|(tree, path)| self.attach(tree, path))?;
         self.attach(Tree::of(&private.join("tmp"), WRITABLE)?, "/tmp")?;
         self.attach(Tree::of(&private.join("home"), WRITABLE)?, HOME)?;
         // A write beside a grant must fail, and not vanish with the Session.
