@@ -115,7 +115,7 @@ fn a_bad_setting_stops_the_start_and_is_named() {
         (json!({}), ("PORT", "7447"), "A13N_ENVD_PORT: unknown"),
         (json!({}), ("FULL_CONTROLL", "1"), "did you mean A13N_ENVD_FULL_CONTROL"),
         (json!({}), ("FULL_CONTROL", "yes"), "must be true, false, 1 or 0"),
-        (json!({}), ("EGRESS_MODE", "controlled"), "`egress.mode`"),
+        (json!({}), ("EGRESS_MODE", "filtered"), "`egress.mode`"),
         (json!({}), ("HTTP_BIND", "127.0.0.1:1"), "does not apply to the transport"),
         (json!({}), ("TRANSPORT", "http"), "A13N_ENVD_HTTP_BIND: is required"),
         (json!({}), ("RUNTIME_DIR", "here"), "must be an absolute path"),

@@ -5,12 +5,14 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use eip_spec::types::{Access, Backend, Boundary, EgressMode, Grant, Identity, Sandbox};
 use eip_spec::{DevicePath, Sha256Digest};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::egress::{EgressKeys, Gate};
 use super::{Keys, Mounts, invalid};
 use crate::base::environment;
 use crate::sys::confine::{Confinement, GitUser, Granted, HOME, PROGRAMS, SYSTEM_FOLDERS, User};
@@ -60,12 +62,6 @@ enum Network {
     Deny,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct EgressKeys {
-    mode: EgressMode,
-}
-
 /// What each worker is started with.
 #[derive(Debug)]
 pub(crate) struct Confined {
@@ -73,6 +69,8 @@ pub(crate) struct Confined {
     pub(crate) boundary: Boundary,
     pub(crate) keys: Value,
     pub(crate) variables: BTreeMap<String, OsString>,
+    /// Present if egress is controlled.
+    pub(crate) gate: Option<Arc<Gate>>,
     /// While a granted folder is open, no other can get its inode number.
     _granted: Vec<File>,
     /// The daemon's own files, which a Session may have moved by renaming their folders.
@@ -88,11 +86,12 @@ pub(super) fn resolve(
     let egress = match keys.egress.as_ref().map_or(EgressMode::Inherit, |egress| egress.mode) {
         EgressMode::Inherit if keys.execution.network != Some(Network::Deny) => EgressMode::Inherit,
         EgressMode::Inherit | EgressMode::Deny => EgressMode::Deny,
+        EgressMode::Controlled if mounts.is_none() && keys.execution.network.is_none() => {
+            EgressMode::Controlled
+        }
         _ => {
-            return Err(invalid(
-                "egress.mode",
-                "this daemon can deny the network, and cannot control it",
-            ));
+            let why = "must be inherit, deny or controlled, which the mount dialect lacks";
+            return Err(invalid("egress.mode", why));
         }
     };
     let grants = asked_grants(keys, directory, mounts)?
@@ -100,10 +99,12 @@ pub(super) fn resolve(
         .transpose()
         .map_err(|cause| invalid("sandbox", cause))?;
     let (granted, held) = grants.as_ref().map(|grants| pin(keys, grants)).transpose()?.unzip();
+    let (gate, catch) = keys.egress.as_ref().map_or(Ok(None), EgressKeys::gate)?.unzip();
     let confinement = Confinement {
         identity: user,
         blocks_privilege_gain: grants.is_some() || keys.execution.allow_sudo == Some(false),
-        denies_network: egress == EgressMode::Deny,
+        denies_network: egress != EgressMode::Inherit,
+        catch,
         unguarded: unguarded(&keys.execution, granted.as_deref().unwrap_or_default())?,
         git_user: GitUser::from_env(),
         grants: granted,
@@ -130,6 +131,7 @@ pub(super) fn resolve(
     let boundary = Boundary { identity: Some(identity), ..boundary }.sealed();
     let confined = variables.map(|variables| Confined {
         _granted: held.unwrap_or_default(),
+        gate,
         ..Confined::new(
             confinement,
             boundary.clone(),
@@ -296,6 +298,9 @@ fn variables(confinement: &Confinement, uid: u32) -> BTreeMap<String, OsString> 
     let is_proxy =
         |name: &str| !confinement.denies_network && PROXIES.contains(&&*name.to_uppercase());
     variables.retain(|name, _| !is_restricted || HARMLESS.contains(&&**name) || is_proxy(name));
+    // The gateway goes through the proxy, and commands cannot.
+    variables
+        .retain(|name, _| confinement.catch.is_none() || !PROXIES.contains(&&*name.to_uppercase()));
     if is_restricted || confinement.identity.is_some() {
         for (name, value) in &mut variables {
             if let Some(bare) = environment::proxy_without_login(name, value) {
@@ -336,7 +341,8 @@ impl Confined {
         variables: BTreeMap<String, OsString>,
     ) -> Self {
         let keys = json!(keys);
-        Self { confinement, boundary, keys, variables, _granted: Vec::new(), hidden: Vec::new() }
+        let (_granted, hidden) = Default::default();
+        Self { confinement, boundary, keys, variables, gate: None, _granted, hidden }
     }
 
     /// `private` holds the real paths of the daemon's files, and `named` those that it was given.
@@ -361,6 +367,10 @@ impl Confined {
         self.confinement.hidden.extend(private.iter().cloned().chain(links));
         self.hidden = private.iter().filter_map(|path| Some(sys::pin(path).ok()?.0)).collect();
         Ok(())
+    }
+
+    pub(crate) fn trust_folder(&self) -> &'static str {
+        self.confinement.trust_folder()
     }
 
     /// For a worker that starts now.

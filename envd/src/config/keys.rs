@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use eip_spec::types::{Grant, Sandbox, SecretText};
 use serde::{Deserialize, Serialize};
 
-use super::boundary::{EgressKeys, ExecutionKeys};
+use super::boundary::ExecutionKeys;
+use super::egress::EgressKeys;
 use super::mounts::MountKeys;
 use super::{Monitoring, Profile};
 
@@ -92,8 +93,20 @@ settings! {
         "execution.isolation" = "" [Text EXECUTION_ISOLATION]
         /// In the mount dialect: host or deny
         "execution.network" = "" [Text EXECUTION_NETWORK]
-        /// Whether Sessions have the daemon's network: inherit or deny
+        /// Whether Sessions have the daemon's network: inherit, deny or controlled
         "egress.mode" = "inherit" [Text EGRESS_MODE, flag]
+        /// If controlled: all that any Session may reach, each as --allow-host takes it
+        "egress.allow_hosts" = "every public name";
+        /// Names that are pinned, each as HOST=ADDRESS
+        "egress.resolve" = "";
+        /// More roots for checking the servers that Sessions reach
+        "egress.ca_file" = "";
+        /// A file that gets a line for each connection
+        "egress.log" = "";
+        /// Whether a public host outside allow_hosts is reported, and let through
+        "egress.record_only" = "false";
+        /// Whether Sessions may have secrets, and so an authority that their commands trust
+        "egress.allow_secrets" = "true";
     }
     keys {
         /// The Device's id, of 1 to 256 bytes
@@ -172,6 +185,8 @@ pub(super) const PATHS: &[&str] = &[
     "audit_log",
     "default_shell",
     "default_working_directory",
+    "egress.ca_file",
+    "egress.log",
     "execution.extra_read_only_paths.*",
     "execution.hidden_paths.*",
     "installation_state_directory",

@@ -1,6 +1,7 @@
 //! The settings of an engine, as a config file spells them.
 
 mod boundary;
+mod egress;
 mod identity;
 mod keys;
 mod monitoring;
@@ -21,6 +22,7 @@ use eip_spec::types::{Boundary, Lifecycle, SecretText};
 use serde_json::Value;
 
 pub(crate) use self::boundary::Confined;
+pub(crate) use self::egress::Gateway;
 pub(crate) use self::identity::{has_identity, read_or_create};
 pub(crate) use self::keys::{AuditFailure, Form, ROWS};
 use self::keys::{Keys, PATHS};
@@ -351,7 +353,7 @@ mod tests {
             ),
             (json!({ "idle_timeout_ms": 9, "disconnect_grace_ms": 9 }), "`disconnect_grace_ms`"),
             (json!({ "default_working_directory": "src" }), "must be absolute"),
-            (json!({ "egress": { "mode": "controlled" } }), "`egress.mode`"),
+            (json!({ "egress": { "mode": "deny", "allow_hosts": ["a.test"] } }), "`controlled`"),
             (json!({ "computer_use": true }), "cannot provide a desktop"),
             (json!({ "monitoring": { "sample_interval_ms": 5 } }), "must be from 1000"),
             (

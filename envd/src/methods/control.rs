@@ -17,7 +17,10 @@ pub(super) async fn readiness(
 }
 
 pub(super) async fn describe(op: Op, _: EnvironmentDescribe) -> Outcome<SessionResult> {
-    Ok(op.common().describe_session(&op.resources.session_id, &op.resources.working_directory))
+    let mut described =
+        op.common().describe_session(&op.resources.session_id, &op.resources.working_directory);
+    described.descriptor.egress = op.resources.egress.lock().as_ref().map(|it| it.status.clone());
+    Ok(described)
 }
 
 pub(super) async fn cancel(op: Op, params: OperationCancel) -> Outcome<OperationCancelResult> {

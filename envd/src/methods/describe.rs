@@ -11,6 +11,8 @@ impl Common {
     pub(crate) fn offers(&self, method: Method) -> bool {
         match method.needs() {
             Needs::Nothing => true,
+            Needs::Catcher => cfg!(feature = "egress"),
+            Needs::Egress => self.settings.boundary.egress == EgressMode::Controlled,
             Needs::Commands => self.settings.execution.is_some(),
             Needs::Discovery => self.settings.directory_discovery,
             Needs::Log => self.settings.log_file.is_some(),

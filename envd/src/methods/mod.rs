@@ -6,6 +6,7 @@
 mod command;
 mod common;
 mod control;
+mod controlled;
 mod describe;
 mod files;
 mod ledger;
@@ -17,6 +18,7 @@ mod transfer;
 
 pub(crate) use self::command::{Awaited, Ended};
 pub(crate) use self::common::Common;
+pub(crate) use self::controlled::Controlled;
 pub(crate) use self::describe::other_version;
 pub(crate) use self::files::{list_directories, working_directory};
 pub(crate) use self::ledger::REMEMBERED_IDS;

@@ -15,11 +15,11 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::Common;
 use super::command::{Commands, Shells};
 use super::files::{Cursors, Watches};
 use super::ledger::Ledger;
-use super::transfer::Transfers;
+use super::transfer::{Listeners, Transfers};
+use super::{Common, Controlled};
 use crate::base::fence::Fence;
 use crate::base::quota::{Account, Charge, Exhausted, Resource};
 use crate::base::threads::blocking;
@@ -41,6 +41,8 @@ pub(crate) struct Resources {
     pub(super) cursors: Mutex<Cursors>,
     pub(super) watches: Mutex<Watches>,
     pub(super) transfers: Mutex<Transfers>,
+    pub(super) listeners: Mutex<Listeners>,
+    pub(crate) egress: Mutex<Option<Controlled>>,
     /// Everything that runs for this Session watches this token, and is tracked by `tasks`.
     pub(super) closing: CancellationToken,
     pub(super) tasks: TaskTracker,
@@ -73,6 +75,8 @@ impl Resources {
             cursors: Mutex::default(),
             watches: Mutex::default(),
             transfers: Mutex::default(),
+            listeners: Mutex::default(),
+            egress: Mutex::default(),
             closing,
             tasks: TaskTracker::new(),
             terminating: CancellationToken::new(),
@@ -151,6 +155,7 @@ impl Resources {
     pub(crate) async fn close(&self) -> bool {
         self.closing.cancel();
         self.transfers.lock().abort_all();
+        drop(take(&mut *self.listeners.lock()));
         self.tasks.close();
         let has_ended = timeout(CLOSE_PATIENCE, self.tasks.wait()).await.is_ok();
         let held = (

@@ -64,6 +64,11 @@ fn route(method: Method, params: &RawValue) -> Outcome<Job> {
         Method::XFileSearch => blocking_job(params, files::search_from_cursor),
         Method::XFileGrep => blocking_job(params, files::grep),
         Method::XPortConnect => job(params, transfer::connect),
+        Method::XPortListen => job(params, transfer::listen),
+        #[cfg(feature = "egress")]
+        Method::XPortCatch => job(params, transfer::catch),
+        Method::XPortAccept => job(params, transfer::accept),
+        Method::XPortClose => job(params, transfer::close_listener),
         Method::XTransferEnd => job(params, transfer::end),
         Method::XArchiveOpenReader => job(params, transfer::open_archive_reader),
         Method::XArchiveOpenWriter => job(params, transfer::open_archive_writer),

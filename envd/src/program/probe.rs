@@ -27,7 +27,7 @@ pub(super) fn probe(args: &Args, is_json: bool) -> Result<(), Error> {
         "isolation": holds,
         "filesystem_containment": holds,
         "process_containment": holds,
-        "network_isolation": engine.as_ref().is_ok_and(|engine| engine.device.settings().boundary.egress == EgressMode::Deny),
+        "network_isolation": engine.as_ref().is_ok_and(|engine| engine.device.settings().boundary.egress != EgressMode::Inherit),
     });
     if is_json {
         // The exit code tells the same.

@@ -135,6 +135,7 @@ async fn serve(
                         call(resources, id, method, params, daemon.clone());
                     }
                     Ok(Order::AbortTransfers) => resources.abort_transfers(),
+                    Ok(Order::Egress(egress)) => *resources.egress.lock() = Some(egress),
                     Ok(Order::Survey { id }) => respond(daemon, id, &answer(resources.running())),
                     Ok(Order::Terminate) => resources.terminating.cancel(),
                     Ok(Order::Close) | Err(_) => return,

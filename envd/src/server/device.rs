@@ -10,9 +10,9 @@ use super::dialect::Mounted;
 use super::metrics::Metrics;
 use crate::base::threads::blocking;
 use crate::base::{Caller, Origin, Outcome};
-use crate::config::Settings;
+use crate::config::{Gateway, Settings};
 use crate::methods::{Common, other_version};
-use crate::session::Sessions;
+use crate::session::{Own, Sessions};
 
 #[derive(Debug)]
 pub(crate) struct Device {
@@ -58,10 +58,16 @@ impl Device {
         if params.protocol_version != PROTOCOL_VERSION {
             return Err(other_version("protocol_version"));
         }
-        if params.egress.is_some() {
-            let why = "this Device does not control egress";
-            return Err(Error::new(ErrorType::InvalidParams, why).with_field("egress"));
-        }
+        let refuse = |why| Err(Error::new(ErrorType::InvalidParams, why).with_field("egress"));
+        let gate = self.settings().confined.as_ref().and_then(|confined| confined.gate.clone());
+        let gateway = match (gate, params.egress) {
+            (Some(gate), Some(policy)) => Some(Gateway::open(gate, policy)?),
+            (Some(_), None) => {
+                return refuse("this Device controls egress, so a Session needs a policy");
+            }
+            (None, Some(_)) => return refuse("this Device does not control egress"),
+            (None, None) => None,
+        };
         let is_offered = |name: &str| self.common.session_methods().any(|offered| offered == name);
         if let Some(name) = params.required_methods.iter().find(|name| !is_offered(name)) {
             let why = format!("a Session here does not offer `{name:.64}`");
@@ -77,7 +83,13 @@ impl Device {
         Ok(self
             .sessions
             .clone()
-            .open(Some(origin), caller, params.working_directory, fence, None)
+            .open(
+                Some(origin),
+                caller,
+                params.working_directory,
+                fence,
+                Own { user: None, gateway },
+            )
             .await?
             .describe())
     }
@@ -95,7 +107,8 @@ impl Device {
         let device = self.clone();
         let user = blocking(move || device.settings().as_user(&params.user)).await?;
         let (sessions, fence) = (self.sessions.clone(), self.settings().fence.clone());
-        let session = sessions.open(Some(origin), caller, params.working_directory, fence, user);
+        let own = Own { user, gateway: None };
+        let session = sessions.open(Some(origin), caller, params.working_directory, fence, own);
         Ok(session.await?.describe())
     }
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use eip_spec::frame::{Address, Frame, Kind, Reset};
-use eip_spec::types::{Boundary, DirectoryList, DirectoryListResult, ProcessSummary};
+use eip_spec::types::{Boundary, DirectoryList, DirectoryListResult, EgressStatus, ProcessSummary};
 use eip_spec::{DevicePath, Method};
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
@@ -20,7 +20,7 @@ use crate::base::fence::Fence;
 use crate::base::outbox::Outbox;
 use crate::base::quota::Account;
 use crate::base::threads::blocking;
-use crate::config::{Confined, Settings};
+use crate::config::{Confined, Gateway, Settings};
 use crate::methods::{self, Common, Resources};
 use crate::sys::{self, Shared};
 
@@ -28,6 +28,14 @@ use crate::sys::{self, Shared};
 pub(super) enum Backend {
     Local(Arc<Resources>),
     Worker(Worker, DevicePath),
+}
+
+/// How a Session differs from the Device's usual one.
+#[derive(Default)]
+pub(crate) struct Own {
+    /// It gets a worker that is this user.
+    pub(crate) user: Option<Confined>,
+    pub(crate) gateway: Option<Arc<Gateway>>,
 }
 
 /// What a backend tells of itself, unasked.
@@ -75,12 +83,12 @@ impl Backend {
         session_id: String,
         directory: DevicePath,
         fence: Fence,
-        user: Option<Confined>,
+        Own { user, gateway }: Own,
         closing: CancellationToken,
     ) -> Outcome<Self> {
         if common.settings.confined.is_some() {
             let (worker, directory) =
-                Worker::open(common, tasks, session_id, directory, fence).await?;
+                Worker::open(common, tasks, session_id, directory, fence, gateway).await?;
             return Ok(Self::Worker(worker, directory));
         }
         let within = fence.clone();
@@ -105,6 +113,13 @@ impl Backend {
         match self {
             Self::Local(_) => None,
             Self::Worker(worker, _) => Some(&worker.boundary),
+        }
+    }
+
+    pub(super) fn egress(&self) -> Option<EgressStatus> {
+        match self {
+            Self::Local(_) => None,
+            Self::Worker(worker, _) => worker.egress(),
         }
     }
 

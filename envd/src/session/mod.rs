@@ -28,6 +28,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::backend::Own;
 use self::backend::{Backend, News};
 pub(crate) use self::hold::Hold;
 use self::life::{Commands, Life, Terms};
@@ -63,6 +64,7 @@ impl Session {
         if let Some(boundary) = self.backend.boundary() {
             described.descriptor.boundary.clone_from(boundary);
         }
+        described.descriptor.egress = self.backend.egress();
         described
     }
 

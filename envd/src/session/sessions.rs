@@ -19,12 +19,12 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use super::Session;
-use super::backend::{self, Backend};
+use super::backend::{self, Backend, Own};
 use super::life::Life;
 use crate::base::fence::Fence;
 use crate::base::quota::Resource;
 use crate::base::{Caller, Origin, Outcome, millis};
-use crate::config::{Confined, Settings};
+use crate::config::Settings;
 use crate::methods::{CLOSE_PATIENCE, Common};
 use crate::sys;
 
@@ -100,14 +100,13 @@ impl Sessions {
     }
 
     /// Without an `origin`, the Session is any connection's, and lasts as long as the Device.
-    /// With a `user`, it gets a worker that is that user.
     pub(crate) async fn open(
         self: Arc<Self>,
         origin: Option<Origin>,
         opener: Caller,
         directory: Option<DevicePath>,
         fence: Fence,
-        user: Option<Confined>,
+        own: Own,
     ) -> Outcome<Arc<Session>> {
         self.check_room(&self.open.lock())?;
         let id = format!("s-{}", sys::random_name());
@@ -115,7 +114,7 @@ impl Sessions {
         let closing = self.stopping.child_token();
         let common = self.common.clone();
         let backend =
-            Backend::open(common, &self.tasks, id.clone(), directory, fence, user, closing.clone())
+            Backend::open(common, &self.tasks, id.clone(), directory, fence, own, closing.clone())
                 .await?;
         let mut open = self.open.lock();
         self.check_room(&open)?;

@@ -14,7 +14,7 @@ use super::stdin::Feed;
 use crate::base::environment;
 use crate::base::{Outcome, millis};
 use crate::config::{Execution, Profile};
-use crate::methods::Resources;
+use crate::methods::{Controlled, Resources};
 use crate::sys::is_executable_file;
 use crate::sys::keeper::Launch;
 
@@ -75,7 +75,7 @@ fn unusable(
 pub(super) fn plan(resources: &Resources, request: CommandRequest, rules: Rules) -> Outcome<Plan> {
     let execution = (resources.common.settings.execution.as_ref())
         .ok_or_else(|| Error::new(ErrorType::Unsupported, "this Device runs no commands"))?;
-    let CommandRequest { command, cwd, environment, limits, initial_stdin, keep_stdin_open } =
+    let CommandRequest { command, cwd, mut environment, limits, initial_stdin, keep_stdin_open } =
         request;
     let initial = initial_stdin.unwrap_or_default().0;
     let longest = resources.limits().max_operation_duration_ms;
@@ -92,6 +92,8 @@ pub(super) fn plan(resources: &Resources, request: CommandRequest, rules: Rules)
         let why = format!("`{name:.64}` is not one of the allowed variables");
         return Err(Error::new(ErrorType::Denied, why).with_field("environment"));
     }
+    let fixed = resources.egress.lock().as_ref().map(Controlled::variables).unwrap_or_default();
+    add_fixed(&mut environment, fixed, execution)?;
 
     let directory = find_directory(resources, cwd.as_ref(), rules);
     let mut own_path = None;
@@ -125,6 +127,27 @@ pub(super) fn plan(resources: &Resources, request: CommandRequest, rules: Rules)
     };
     let feed = Feed { initial, keep_open: keep_stdin_open, limit: limits.stdin_bytes };
     Ok(Plan { launch, wall_time: millis(limits.wall_time_ms.unwrap_or(longest)), feed, rules })
+}
+
+/// Adds the variables of a gateway. Java's is a list of options, so others may follow ours.
+fn add_fixed(
+    changes: &mut CommandEnvironment,
+    fixed: BTreeMap<String, String>,
+    execution: &Execution,
+) -> Outcome<()> {
+    for (name, mut value) in fixed {
+        if name == "JAVA_TOOL_OPTIONS" {
+            let configured = execution.environment.get(&name).map(|it| &*it.0);
+            let inherited = execution.inherited.get(&name).and_then(|it| it.to_str());
+            let others = changes.set.get(&name).map(|it| &**it).or(configured).or(inherited);
+            value.extend(others.into_iter().flat_map(|it| [" ", it]));
+        } else if changes.set.contains_key(&name) || changes.unset.contains(&name) {
+            let why = format_args!("`{name}` is set by the gateway, and cannot be changed");
+            return Err(invalid("environment", why));
+        }
+        changes.set.insert(name, value);
+    }
+    Ok(())
 }
 
 fn find_directory(resources: &Resources, cwd: Option<&FilePath>, rules: Rules) -> Outcome<PathBuf> {

@@ -1,5 +1,8 @@
 //! Downloads and uploads. They speak data frames on every carrier; HTTP translates at its edge.
 
+#[cfg(feature = "egress")]
+mod catcher;
+mod listener;
 mod reader;
 mod state;
 mod tunnel;
@@ -13,6 +16,9 @@ use eip_spec::types::{XDone, XTransferEnd};
 use eip_spec::{Error, ErrorType, RetryHint, Timestamp};
 use tokio::time::Instant;
 
+#[cfg(feature = "egress")]
+pub(crate) use self::catcher::catch;
+pub(crate) use self::listener::{Listeners, accept, close_listener, listen};
 pub(crate) use self::reader::{close_reader, open_archive_reader, open_reader};
 pub(crate) use self::state::Direction;
 use self::state::{Phase, Transfer};

@@ -22,9 +22,7 @@ const CHUNK_BYTES: u64 = 64 << 10;
 pub(crate) async fn connect(op: Op, params: XPortConnect) -> Outcome<XPortConnectResult> {
     let port = params.port;
     port::check_allowed(&op, port)?;
-    let slot = Arc::new(op.resources.reserve(Resource::Tunnels, 1)?);
-    let reading = Opening::for_tunnel(&op, slot.clone())?;
-    let writing = Opening::for_tunnel(&op, slot)?;
+    let room = Room::reserve(&op)?;
     // The last one's error is the one that is told.
     let loopbacks =
         [SocketAddr::from((Ipv6Addr::LOCALHOST, port)), (Ipv4Addr::LOCALHOST, port).into()];
@@ -37,14 +35,31 @@ pub(crate) async fn connect(op: Op, params: XPortConnect) -> Outcome<XPortConnec
             };
             Error::new(kind, format!("cannot connect to port {port}: {cause}")).with_field("port")
         })?;
-    // A connection works without it, only more slowly.
-    _ = socket.set_nodelay(true);
-    let ((input, output), frame_bytes) =
-        (socket.into_split(), op.limits().max_transfer_frame_bytes);
-    let (reader, _) =
-        reading.start(&op, Direction::Read, |transfer| send(input, transfer, frame_bytes))?;
-    let (writer, _) = writing.start(&op, Direction::Write, |transfer| receive(output, transfer))?;
+    let (reader, writer) = room.open(&op, socket)?;
     Ok(XPortConnectResult::new(reader, writer))
+}
+
+/// What a tunnel takes of the limits.
+pub(super) struct Room(Opening, Opening);
+
+impl Room {
+    pub(super) fn reserve(op: &Op) -> Outcome<Self> {
+        let slot = Arc::new(op.resources.reserve(Resource::Tunnels, 1)?);
+        Ok(Self(Opening::for_tunnel(op, slot.clone())?, Opening::for_tunnel(op, slot)?))
+    }
+
+    /// Gives the handles of its reader and its writer.
+    pub(super) fn open(self, op: &Op, socket: TcpStream) -> Outcome<(String, String)> {
+        // A connection works without it, only more slowly.
+        _ = socket.set_nodelay(true);
+        let ((input, output), frame_bytes) =
+            (socket.into_split(), op.limits().max_transfer_frame_bytes);
+        let (reader, _) =
+            self.0.start(op, Direction::Read, |transfer| send(input, transfer, frame_bytes))?;
+        let (writer, _) =
+            self.1.start(op, Direction::Write, |transfer| receive(output, transfer))?;
+        Ok((reader, writer))
+    }
 }
 
 async fn send(

@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 
 use crate::base::Outcome;
 use crate::base::fence::FenceRules;
-use crate::methods::Ended;
+use crate::methods::{Controlled, Ended};
 use crate::sys::confine::Confinement;
 
 #[derive(Serialize, Deserialize)]
@@ -52,6 +52,8 @@ pub(crate) enum Order<'a> {
         #[serde(borrow)]
         params: &'a RawValue,
     },
+    /// The Session's policy, at the start and after each update.
+    Egress(Controlled),
     /// The host's connection has changed.
     AbortTransfers,
     /// Its answer lists the commands that run.

@@ -4,6 +4,7 @@
 //! through to it. It charges the Device's limits itself, through shared counters.
 
 pub(crate) mod channel;
+mod egress;
 mod process;
 mod transfers;
 
@@ -26,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::channel::{Beginning, Event, Order, Task, message};
+use self::egress::Egress;
 use self::process::Process;
 pub(super) use self::process::probe;
 use self::transfers::Routes;
@@ -37,7 +39,7 @@ use crate::base::outbox::{Outbox, Outgoing, outbox};
 use crate::base::quota::Account;
 use crate::base::threads::blocking;
 use crate::base::{Outcome, size};
-use crate::config::Confined;
+use crate::config::{Confined, Gateway};
 use crate::methods::{CLOSE_PATIENCE, Common};
 
 /// A worker that has this much unread has been stopped by a command.
@@ -55,6 +57,7 @@ pub(super) struct Worker {
     /// The Session's, which only the worker charges.
     pub(super) account: Arc<Account>,
     pub(super) boundary: Box<Boundary>,
+    egress: Option<Egress>,
     tasks: TaskTracker,
 }
 
@@ -90,10 +93,11 @@ impl Worker {
         session_id: String,
         directory: DevicePath,
         fence: Fence,
+        gateway: Option<Arc<Gateway>>,
     ) -> Outcome<(Self, DevicePath)> {
         let is_restricted = matches!(common.settings.boundary.sandbox, Sandbox::Restricted { .. });
         let task = Task::Serve { session_id, directory, is_resolved: false };
-        match Self::start(common, None, tasks, fence, task).await {
+        match Self::start(common, None, gateway, tasks, fence, task).await {
             Ok((worker, Beginning::Serving(directory))) => Ok((worker, directory)),
             Ok(_) => Err(panicked()),
             Err(mut error) => {
@@ -115,7 +119,7 @@ impl Worker {
         fence: Fence,
     ) -> Outcome<Self> {
         let task = Task::Serve { session_id, directory, is_resolved: true };
-        Self::start(common, Some(user), tasks, fence, task).await.map(|(worker, _)| worker)
+        Self::start(common, Some(user), None, tasks, fence, task).await.map(|(worker, _)| worker)
     }
 
     pub(super) async fn list_directories(
@@ -124,7 +128,7 @@ impl Worker {
         params: DirectoryList,
     ) -> Outcome<DirectoryListResult> {
         let fence = common.settings.fence.clone();
-        match Self::start(common, None, tasks, fence, Task::ListDirectories(params)).await? {
+        match Self::start(common, None, None, tasks, fence, Task::ListDirectories(params)).await? {
             (_, Beginning::Listed(page)) => Ok(page),
             _ => Err(panicked()),
         }
@@ -134,6 +138,7 @@ impl Worker {
     async fn start(
         common: Arc<Common>,
         user: Option<Confined>,
+        gateway: Option<Arc<Gateway>>,
         tasks: &TaskTracker,
         fence: Fence,
         task: Task,
@@ -144,9 +149,13 @@ impl Worker {
         let start = move || {
             let confined =
                 user.as_ref().or(starting.settings.confined.as_ref()).ok_or_else(panicked)?;
-            Process::start(&starting, confined, &fence, task).map_err(|cause| not_started(&cause))
+            let trust =
+                gateway.as_ref().map(|it| it.trust(confined.trust_folder())).unwrap_or_default();
+            let started = Process::start(&starting, confined, &fence, &trust.files, task);
+            let egress = gateway.map(|gateway| Egress { gateway, trust: trust.variables });
+            Ok((started.map_err(|cause| not_started(&cause))?, egress))
         };
-        let (process, socket) = blocking(start).await?;
+        let ((mut process, socket), egress) = blocking(start).await?;
         let (outbox, outgoing) = outbox();
         let (began, beginning) = oneshot::channel();
         let link = Arc::new(Link {
@@ -165,15 +174,22 @@ impl Worker {
             link: link.clone(),
             account: process.account.clone(),
             boundary,
+            egress,
             tasks: tasks.clone(),
         };
         let most = size(limits.max_response_bytes).saturating_add(ANSWER_SLACK_BYTES);
+        let served = worker.serve_network(process.sockets.take());
         tasks.spawn(link.serve(process, socket, outgoing, most));
-        Ok((worker, beginning.await.map_err(|_| panicked())??))
+        let beginning = beginning.await.map_err(|_| panicked())??;
+        served.map_err(|cause| not_started(&cause))?;
+        Ok((worker, beginning))
     }
 
     /// The call is on its way when this returns.
     pub(super) fn admit(&self, method: Method, params: &RawValue) -> Outcome<Admission> {
+        if let Some(answer) = self.answer_for_gateway(method, params)? {
+            return Ok(Admission::Answered(answer));
+        }
         if self.link.outbox.backlog() > MAX_BACKLOG_BYTES {
             return Err(Error::new(ErrorType::Busy, "the Session's worker is not reading"));
         }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::net::{TcpListener, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::chown;
 use std::os::unix::net::UnixStream;
@@ -18,7 +19,7 @@ use crate::base::runtime_dir::private_folder;
 use crate::config::Confined;
 use crate::methods::Common;
 use crate::sys::Shared;
-use crate::sys::confine::Confinement;
+use crate::sys::confine::{Caught, Confinement};
 use crate::{Error, sys};
 
 /// Each worker numbers its handles from another multiple of this.
@@ -28,6 +29,9 @@ const EXIT_PATIENCE_MS: u16 = 5000;
 pub(super) struct Process {
     child: Child,
     pub(super) account: Arc<Account>,
+    /// Its network, if a gateway is to serve that.
+    pub(super) sockets: Option<(TcpListener, UdpSocket)>,
+    _netfilter: Option<OwnedFd>,
     _private: Private,
 }
 
@@ -48,7 +52,7 @@ impl Drop for Private {
 /// Confines one worker, so that a boundary that cannot be enforced stops the start.
 pub(in crate::session) fn probe(common: &Common, confined: &Confined) -> Result<(), Error> {
     let (process, mut socket) =
-        Process::start(common, confined, &common.settings.fence, Task::Probe)
+        Process::start(common, confined, &common.settings.fence, &[], Task::Probe)
             .map_err(Error::during("cannot start a worker"))?;
     let holds = socket.read_exact(&mut [0]).is_ok();
     drop(socket);
@@ -63,6 +67,7 @@ impl Process {
         common: &Common,
         confined: &Confined,
         fence: &Fence,
+        trust: &[(&str, Vec<u8>)],
         task: Task,
     ) -> io::Result<(Self, UnixStream)> {
         let counters = common.account.shared().ok_or(io::ErrorKind::Unsupported)?;
@@ -75,6 +80,8 @@ impl Process {
                 .iter()
                 .try_for_each(|user| chown(&folder, Some(user.uid), Some(user.gid)))?;
         }
+        confinement.catch.iter().try_for_each(|catch| catch.write_files(&private.0, trust))?;
+        let catches = confinement.catch.is_some();
         let assignment = serde_json::to_vec(&Assignment {
             confinement,
             keys: confined.keys.clone(),
@@ -98,7 +105,9 @@ impl Process {
         // A worker that has failed is found out by whoever reads from it.
         _ = near.write_all(&assignment);
         let account = Account::for_session(&common.account, Some(own_counters));
-        Ok((Self { child, account, _private: private }, near))
+        let caught = catches.then(|| Caught::receive(&near)).flatten();
+        let (sockets, _netfilter) = caught.map(|it| ((it.listener, it.dns), it.netfilter)).unzip();
+        Ok((Self { child, account, sockets, _netfilter, _private: private }, near))
     }
 
     /// For a worker that will not leave by itself. All that it ran goes with it.

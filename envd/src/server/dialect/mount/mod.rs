@@ -136,7 +136,7 @@ impl Visit {
             let opened = device
                 .sessions
                 .clone()
-                .open(None, Caller::default(), None, fence, None)
+                .open(None, Caller::default(), None, fence, Default::default())
                 .await
                 .inspect_err(|_| self.end())?;
             *lasting = Arc::downgrade(&opened);
