@@ -27,15 +27,32 @@ impl Session {
             let why = "this daemon lacks the extension `x.port.connect`; `envd` has it";
             return Err(eip_spec::Error::new(ErrorType::Unsupported, why).into());
         }
-        let taken = |cause| Error::Local(format!("cannot listen on port {local}: {cause}"), None);
-        let listeners = listen(local).await.map_err(taken)?;
-        let address = listeners[0].local_addr().map_err(taken)?;
-        let accepting = listeners.into_iter().map(|it| accept(it, self.queueing(), remote));
-        Ok(Forward { address, accepting: accepting.collect() })
+        let session = self.queueing();
+        Forward::new(local, move || {
+            let session = session.clone();
+            async move { session.connect(remote).await }
+        })
+        .await
     }
 }
 
 impl Forward {
+    /// As [`Session::forward`], for whatever `connect` leads to.
+    pub async fn new<F, S>(
+        local: u16,
+        connect: impl Fn() -> F + Clone + Send + 'static,
+    ) -> Result<Self>
+    where
+        F: Future<Output = Result<S>> + Send + 'static,
+        S: AsyncRead + AsyncWrite + Send + 'static,
+    {
+        let taken = |cause| Error::Local(format!("cannot listen on port {local}: {cause}"), None);
+        let listeners = listen(local).await.map_err(taken)?;
+        let address = listeners[0].local_addr().map_err(taken)?;
+        let accepting = listeners.into_iter().map(|it| accept(it, connect.clone()));
+        Ok(Self { address, accepting: accepting.collect() })
+    }
+
     /// Where it listens.
     pub fn address(&self) -> SocketAddr {
         self.address
@@ -63,25 +80,34 @@ async fn listen(port: u16) -> io::Result<Vec<TcpListener>> {
     }
 }
 
-async fn accept(listener: TcpListener, session: Session, port: u16) {
+async fn accept<F, S>(listener: TcpListener, connect: impl Fn() -> F)
+where
+    F: Future<Output = Result<S>> + Send + 'static,
+    S: AsyncRead + AsyncWrite + Send + 'static,
+{
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}
         match listener.accept().await {
-            Ok((socket, _)) => drop(connections.spawn(join(socket, session.clone(), port))),
+            Ok((socket, _)) => {
+                let connecting = connect();
+                connections.spawn(async move {
+                    match connecting.await {
+                        Ok(far) => join(socket, far).await,
+                        Err(error) => tracing::warn!("{error}"),
+                    }
+                });
+            }
             Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
         }
     }
 }
 
-async fn join(mut socket: TcpStream, session: Session, port: u16) {
+pub(crate) async fn join(mut socket: TcpStream, far: impl AsyncRead + AsyncWrite) {
     // A connection works without it, only more slowly.
     _ = socket.set_nodelay(true);
     let (from_near, to_near) = socket.split();
-    let (from_far, to_far) = match session.connect(port).await {
-        Ok(tunnel) => tokio::io::split(tunnel),
-        Err(error) => return tracing::warn!("{error}"),
-    };
+    let (from_far, to_far) = tokio::io::split(far);
     let sending = async {
         match pass(from_near, to_far).await {
             // A server may answer and close before it has read all: its answer must still arrive.

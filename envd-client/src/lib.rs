@@ -50,6 +50,7 @@ mod endpoint;
 mod error;
 mod files;
 mod forward;
+mod listener;
 mod mending;
 mod relay;
 #[cfg(feature = "tools")]
@@ -71,6 +72,7 @@ pub use error::{Error, Result};
 pub use files::FolderCopy;
 pub use files::{FileReader, FileWriter, Pages, Skips, Watch};
 pub use forward::Forward;
+pub use listener::{Incoming, Listener};
 pub use mending::{Entry, Loss, MendingSession};
 pub use relay::Relay;
 pub use tunnel::Tunnel;

@@ -11,7 +11,7 @@ use tokio_util::io::ReaderStream;
 
 use crate::carrier::Upload;
 use crate::chunk_reader::ChunkReader;
-use crate::connection::transfer::Transfer;
+use crate::connection::transfer::{Route, Transfer};
 use crate::{Error, Result, Session};
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -43,7 +43,11 @@ impl Session {
 impl Tunnel {
     async fn open(session: Session, port: u16) -> Result<Self> {
         let (opened, route) = session.open_transfer(XPortConnect::new(port)).await?;
-        let (reader, mut writer) = (route.to(&opened.reader)?, route.to(&opened.writer)?);
+        Self::attach(route, &opened.reader, &opened.writer).await
+    }
+
+    pub(crate) async fn attach(route: Route, reader: &str, writer: &str) -> Result<Self> {
+        let (reader, mut writer) = (route.to(reader)?, route.to(writer)?);
         let room = writer.chunk_bytes();
         let (outgoing, unsent) = tokio::io::duplex(CHUNK_BYTES);
         let chunks = ReaderStream::with_capacity(unsent, CHUNK_BYTES)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import a13n_envd_client as client
 import pytest
+from a13n_envd_client.eip.v1 import EgressPolicy
 from a13n_harness.environment import commands
 from a13n_harness.environment.attachments import DeviceEIPSessionSource
 from a13n_harness.environment.retention import EnvironmentOutputPolicy
@@ -51,11 +52,13 @@ async def http(folder, *flags):
 
 @pytest.mark.parametrize("target", [local, sandbox, http])
 def test_the_published_client(target, tmp_path):
+    public = EgressPolicy.model_validate_json('{"destinations": {"mode": "public"}}')
+
     async def run():
         async with (
             asyncio.timeout(120),
             target(tmp_path) as device,
-            await device.open_session() as session,
+            await device.open_session(egress=public if target is sandbox else None) as session,
         ):
             await round_trip(session, tmp_path)
 

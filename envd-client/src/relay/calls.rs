@@ -89,7 +89,8 @@ struct OwnId {
 struct Handles {
     reader: Option<String>,
     writer: Option<String>,
-    /// An archive's result has them here.
+    /// The results for an archive and for an accepted connection have them here.
+    #[serde(alias = "connection")]
     opened: Option<Box<Handles>>,
 }
 
@@ -219,7 +220,10 @@ impl Calls {
         match method {
             Some(Method::SessionClose) => self.relay.sessions.forget(session.id()),
             Some(Method::XSessionPark) => self.relay.sessions.insert(session, None),
-            Some(method) if method.repeat() == Repeat::Opens || method == Method::XPortConnect => {
+            Some(method)
+                if method.repeat() == Repeat::Opens
+                    || matches!(method, Method::XPortConnect | Method::XPortAccept) =>
+            {
                 let mut handles: Handles = decode(result)?;
                 let Handles { reader, writer, .. } =
                     handles.opened.take().map_or(handles, |it| *it);

@@ -81,7 +81,7 @@ impl Relay {
     }
 
     /// Offers the Device of `model`. Sessions start in its folder, and their commands get its variables
-    /// and its timeout, unless a host says otherwise. It fails if `model` has an egress policy.
+    /// and its timeout, unless a host says otherwise. It fails if `model` has secrets, or a list of destinations.
     pub fn like(model: &Session) -> Result<Self> {
         Ok(Self::with_terms(model.device().clone(), Terms::of(model)?))
     }

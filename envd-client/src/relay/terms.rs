@@ -15,12 +15,17 @@ pub(super) struct Terms {
     directory: Option<DevicePath>,
     variables: BTreeMap<String, String>,
     timeout: Option<Duration>,
+    is_controlled: bool,
 }
 
 impl Terms {
     pub(super) fn of(model: &Session) -> Result<Self> {
-        if model.descriptor().egress.is_some() {
-            let why = "a Session's egress policy cannot be relayed, because a host could open one without it";
+        // A host's own policy can only be narrower than that of every public name.
+        let egress = model.descriptor().egress.as_ref();
+        if egress.is_some_and(|it| {
+            it.destinations != EgressDestinations::Public {} || !it.secrets.is_empty()
+        }) {
+            let why = "a Session's secrets and destinations cannot be relayed, because each host opens its own";
             return Err(Error::Invalid(why.into()));
         }
         let (directory, defaults) = (&model.descriptor().working_directory, model.defaults());
@@ -29,6 +34,7 @@ impl Terms {
             directory: (!is_default).then(|| directory.clone()),
             variables: defaults.environment.set.clone(),
             timeout: defaults.timeout,
+            is_controlled: egress.is_some(),
         })
     }
 
@@ -44,10 +50,13 @@ impl Terms {
     pub(super) fn params(&self, method: Option<Method>, request: &Request) -> Box<RawValue> {
         let has_variables = !self.variables.is_empty();
         let edited = match method {
-            Some(Method::SessionOpen) if self.directory.is_some() => {
+            Some(Method::SessionOpen) if self.directory.is_some() || self.is_controlled => {
                 edit(request, |open: &mut SessionOpen| {
                     open.working_directory =
                         open.working_directory.take().or(self.directory.clone());
+                    if self.is_controlled && open.egress.is_none() {
+                        open.egress = Some(EgressPolicy::new(EgressDestinations::Public {}));
+                    }
                 })
             }
             Some(Method::ShellExec) if has_variables || self.timeout.is_some() => {

@@ -138,6 +138,13 @@ impl Workbench {
             own.limits.max_processes,
             own.limits.max_output_bytes_per_stream
         );
+        let network = match own.boundary.egress {
+            EgressMode::Deny => Some("none"),
+            EgressMode::Controlled => Some(
+                "TCP through a gateway, which may block a host; `localhost` is this place's own",
+            ),
+            _ => None,
+        };
         let facts = [
             ("System", system),
             ("User", own.boundary.identity.as_ref().map(|user| format!("uid {}", user.uid))),
@@ -148,7 +155,7 @@ impl Workbench {
                 Some(self.survey.programs.replace(' ', ", ")).filter(|found| !found.is_empty()),
             ),
             ("Sandbox", sandbox),
-            ("Network", (own.boundary.egress == EgressMode::Deny).then(|| "none".into())),
+            ("Network", network.map(Into::into)),
             (
                 "Default timeout",
                 self.session.default_timeout().map(|timeout| format!("{timeout:?}")),

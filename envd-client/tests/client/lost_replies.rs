@@ -199,6 +199,15 @@ impl Trial<'_> {
         tunnel.write_all(b"sent").await.unwrap();
         self.call("x.transfer.end", json!({ "handle": "absent" })).await;
         assert_eq!(server.accept().await.unwrap().0.read_u8().await.unwrap(), b's');
+
+        drop(server);
+        let listening = self.call("x.port.listen", json!({ "port": port })).await;
+        let _caller = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+        let accept = json!({ "listener": listening["listener"], "wait_ms": 60_000 });
+        assert_eq!(self.call("x.port.accept", accept).await["connection"]["port"], port);
+        self.call("x.port.close", json!({ "listener": listening["listener"] })).await;
+        // It would take this machine's port 53. Its class is that of `x.port.listen`.
+        self.tried.insert("x.port.catch");
     }
 }
 
