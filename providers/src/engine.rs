@@ -8,6 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use eip_envd::{Config, Engine};
+use eip_spec::types::EgressPolicy;
 use envd_client::{Device, Endpoint};
 use serde_json::Value;
 use tokio::process::Command;
@@ -18,17 +19,22 @@ use crate::{Category, Connection, Error, Result};
 const EXIT_PATIENCE: Duration = Duration::from_secs(6);
 
 /// Opens a Session on a new engine, which ends when that is closed. `keys` must say which commands may run.
-pub(crate) async fn open(keys: Value) -> Result<Connection> {
+pub(crate) async fn open(keys: Value, egress: Option<EgressPolicy>) -> Result<Connection> {
     let config = Config::from_json(keys.clone()).map_err(refusal)?;
     if let Some(envd) = crate::guest::chosen_daemon() {
-        return open_in_child(envd, &keys).await;
+        return open_in_child(envd, &keys, egress).await;
     }
     let engine = Engine::start(config.without_parking()).map_err(refusal)?;
-    let session = Device::connect(Endpoint::pipe(engine.connect())).await?.open_session().await?;
+    let device = Device::connect(Endpoint::pipe(engine.connect())).await?;
+    let session = device.open_session_with(|open| open.egress = egress).await?;
     Ok(Connection::new(session).then(async move { engine.shutdown().await.map_err(left_behind) }))
 }
 
-async fn open_in_child(envd: &Path, keys: &Value) -> Result<Connection> {
+async fn open_in_child(
+    envd: &Path,
+    keys: &Value,
+    egress: Option<EgressPolicy>,
+) -> Result<Connection> {
     let start = || {
         // Unlike a pipe, a socket can be ended while a fork of this process still has it open.
         let ((near, far), log) = (UnixStream::pair()?, tempfile::tempfile()?);
@@ -54,7 +60,8 @@ async fn open_in_child(envd: &Path, keys: &Value) -> Result<Connection> {
             _ => error.into(),
         }
     })?;
-    Ok(Connection::new(device.open_session().await?).then(async move {
+    let session = device.open_session_with(|open| open.egress = egress).await?;
+    Ok(Connection::new(session).then(async move {
         // It fails only if the daemon has gone already.
         _ = socket.shutdown(Shutdown::Both);
         let exit = tokio::time::timeout(EXIT_PATIENCE, child.wait()).await;
@@ -65,6 +72,7 @@ async fn open_in_child(envd: &Path, keys: &Value) -> Result<Connection> {
 fn refusal(error: eip_envd::Error) -> Error {
     match error.setting() {
         Some(("sandbox", why)) => Error::spec(why).within("--sandbox"),
+        Some(("egress", why)) => Error::spec(why),
         _ => Error::spec(error),
     }
 }

@@ -9,16 +9,17 @@ use std::convert::Infallible;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use eip_spec::Method;
-use eip_spec::types::EnvironmentReadiness;
+use eip_spec::types::{EnvironmentReadiness, XEgressNotices};
 use envd_client::{Cause, Device, ErrorType, Session};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::backoff::Backoff;
-use crate::provider::AsRoot;
+use crate::provider::{AsRoot, Outside};
 use crate::{
     Arrival, Category, Certainty, Connection, Error, Options, Place, Recovery, Result, Site, State,
     Status,
@@ -63,7 +64,10 @@ impl Environment {
         if !connection.has_variables {
             self.options.variables.iter().for_each(|(name, value)| session.set_env(name, value));
         }
+        connection.outside.iter().for_each(|outside| outside.introduce(&session));
         Entered {
+            outside: connection.outside.clone(),
+            told: 0.into(),
             environment: self,
             session,
             arrival,
@@ -119,6 +123,9 @@ pub struct Entered {
     loss: Option<String>,
     /// The way to root's daemon, and that daemon once it has been needed.
     root: Option<(AsRoot, OnceCell<Device>)>,
+    outside: Option<Arc<dyn Outside>>,
+    /// The cursor of the notices that have been given.
+    told: AtomicU64,
     /// The lock only makes this `Sync`.
     connection: Mutex<Option<Connection>>,
 }
@@ -142,7 +149,24 @@ impl Entered {
             (opened, _) => opened?,
         };
         self.options.variables.iter().for_each(|(name, value)| session.set_env(name, value));
+        self.outside.iter().for_each(|outside| outside.introduce(&session));
         Ok(session)
+    }
+
+    /// What a gateway has blocked or failed to reach since the last call, each with what would allow it.
+    pub async fn notices(&self) -> Vec<String> {
+        let cursor = self.told.load(Relaxed);
+        let (notices, next) = match &self.outside {
+            Some(outside) => outside.notices(cursor),
+            None if self.session.descriptor().egress.is_none() => return Vec::new(),
+            None => match self.session.call(XEgressNotices::new(cursor)).await {
+                Ok(result) => (result.notices, result.next_cursor),
+                // The daemon lacks the extension, or its loss is told by the next call.
+                Err(_) => return Vec::new(),
+            },
+        };
+        self.told.fetch_max(next, Relaxed);
+        notices
     }
 
     /// Whether the target was found, resumed, created or replaced.
@@ -213,7 +237,10 @@ impl Entered {
 }
 
 async fn close(connection: Connection) -> Result<()> {
-    let Connection { session, parks, shares_device, wind_up, .. } = connection;
+    let Connection { session, parks, shares_device, wind_up, outside, .. } = connection;
+    if let Some(outside) = outside {
+        outside.close().await;
+    }
     let leave = async || {
         if session.is_detached() {
             return Ok(());

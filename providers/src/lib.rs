@@ -45,6 +45,7 @@ mod catalog;
 mod checkout;
 mod claim;
 mod document;
+mod egress;
 #[cfg(feature = "direct-local")]
 mod engine;
 mod envelope;
@@ -70,6 +71,7 @@ mod web;
 pub use async_trait::async_trait;
 pub use batch::Batch;
 pub use catalog::Catalog;
+pub use egress::Egress;
 pub use envd_client as client;
 pub use envelope::{Spec, State};
 pub use environment::{Entered, Environment};

@@ -113,6 +113,19 @@ pub enum Arrival {
 /// Reaches a second daemon in the same place, which runs as root.
 pub(crate) type AsRoot = Arc<dyn Fn() -> BoxFuture<'static, Result<Device>> + Send + Sync>;
 
+/// A gateway in this process, which serves a guest through its Session.
+#[async_trait]
+pub(crate) trait Outside: Send + Sync {
+    /// Gives a Session's commands the sentinels, and the variables that make them trust it.
+    fn introduce(&self, session: &Session);
+
+    /// What it has told since that cursor, and the next one.
+    fn notices(&self, cursor: u64) -> (Vec<String>, u64);
+
+    /// Makes way for another host's.
+    async fn close(&self);
+}
+
 /// An open Session, and what closing it involves.
 pub struct Connection {
     pub(crate) session: Session,
@@ -124,6 +137,7 @@ pub struct Connection {
     /// Whether the daemon itself gives commands [`Options::variables`].
     pub(crate) has_variables: bool,
     pub(crate) as_root: Option<AsRoot>,
+    pub(crate) outside: Option<Arc<dyn Outside>>,
     pub(crate) wind_up: Option<BoxFuture<'static, Result<()>>>,
 }
 
@@ -138,6 +152,7 @@ impl Connection {
             shares_device: false,
             has_variables: false,
             as_root: None,
+            outside: None,
             wind_up: None,
         }
     }

@@ -151,6 +151,11 @@ impl Store {
         [&*self.config, &*self.state].into_iter().chain(own).collect()
     }
 
+    /// Where running sandboxes have their sockets.
+    pub(crate) fn sandboxes(&self) -> PathBuf {
+        self.state.join(".sandboxes")
+    }
+
     fn with_shelf(mut self, shelf: Shelf) -> Self {
         if !self.shelves.iter().any(|known| real(&known.manifests) == real(&shelf.manifests)) {
             self.shelves.push(shelf);

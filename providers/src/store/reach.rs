@@ -11,11 +11,13 @@ use super::Definition;
 use crate::guest::on_path;
 
 /// The settings that open a folder or a file of this machine, and the word for what is done to it.
-const PLACES: [(&str, &str); 12] = [
+const PLACES: [(&str, &str); 14] = [
     ("configuration.mounts.*.source", "MOUNTS"),
     ("configuration.dockerfile", "BUILDS"),
     ("configuration.build_context", "BUILDS FROM"),
     ("configuration.unguarded.*", "LETS COMMANDS PLANT PROGRAMS IN"),
+    ("configuration.egress.ca_file", "TRUSTS THE ROOTS IN"),
+    ("configuration.egress.log", "APPENDS TO"),
     ("configuration.root.path", "OPENS"),
     ("configuration.workspace.path", "OPENS"),
     ("backend.allowed_folders.*.path", "OPENS"),

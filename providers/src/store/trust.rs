@@ -176,6 +176,13 @@ impl Definition {
             ));
         }
         self.secrets.values().for_each(|variable| say(format!("READS the secret in ${variable}")));
+        let sent = configuration["egress"]["secrets"].as_array().into_iter().flatten();
+        for (variable, host) in sent.filter_map(|secret| secret.as_str()?.split_once('@')) {
+            say(format!(
+                "READS the secret in ${}, and SENDS it to {host:?}",
+                variable.escape_debug()
+            ));
+        }
         for (section, keys) in [
             ("", configuration),
             ("backend.", &self.backend),

@@ -49,6 +49,12 @@ impl Local {
     pub(super) fn advice(&self, printed: &str) -> Option<String> {
         let grants = LazyCell::new(|| self.grants().ok().filter(|_| self.is_sandboxed));
         printed.lines().rev().take(200).find_map(|line| {
+            if let Some(port) = self.has_gateway().then(|| port_of_this_machine(line)).flatten() {
+                let others = if self.egress.allow_hosts.is_empty() { "--allow-host '*' " } else { "" };
+                return Some(format!(
+                    "the sandbox has a localhost of its own; {others}--allow-host localhost:{port} would let it reach this machine's"
+                ));
+            }
             let symptom = Symptom::of(line, self.has_no_network)?;
             if symptom == Symptom::Offline {
                 return Some(
@@ -124,6 +130,24 @@ pub(super) fn on_guards(printed: &str) -> Option<String> {
         "the mount keeps {path:?} read-only; --allow-write {} would allow it",
         shell_quoted(path)
     ))
+}
+
+/// The port that a line fails to reach on the loopback, if something on this machine listens there.
+fn port_of_this_machine(line: &str) -> Option<u16> {
+    let line = line.to_lowercase();
+    let says = |signs: &[&str]| signs.iter().any(|sign| line.contains(sign));
+    if !says(&["refused", "failed to connect", "could not connect"])
+        || !says(&["localhost", "127.0.0.1"])
+    {
+        return None;
+    }
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(std::fs::read_to_string);
+    let tables: String = tables.into_iter().flatten().collect();
+    let mut ports = line
+        .split(|it: char| !it.is_ascii_alphanumeric() && it != '.')
+        .filter_map(|it| it.parse().ok());
+    // A listener has no peer.
+    ports.find(|port: &u16| tables.contains(&format!(":{port:04X} 00000000")))
 }
 
 fn words(line: &str) -> impl Iterator<Item = &str> {

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::hiding;
-use crate::{Connection, Error, Place, Result, checkout};
+use crate::{Connection, Egress, Error, Place, Result, checkout};
 
 /// What commands on this machine may reach. The default confines nothing.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +24,8 @@ pub struct Local {
     pub hidden: Vec<String>,
     /// Whether they have no network but a loopback of their own.
     pub has_no_network: bool,
+    /// Where a sandbox that has a network may connect.
+    pub egress: Egress,
     /// Whether the engine samples the machine's load.
     pub has_metrics: bool,
 }
@@ -34,7 +36,8 @@ impl Place for Local {
     async fn connect(&self) -> Result<Connection> {
         use futures_util::future::OptionFuture;
 
-        let opening = crate::engine::open(self.keys()?);
+        let policy = self.has_gateway().then(|| self.egress.policy()).transpose()?;
+        let opening = crate::engine::open(self.keys()?, policy);
         let files =
             OptionFuture::from(self.is_sandboxed.then(|| checkout::home_files(self.here())));
         let (connection, files) = tokio::join!(opening, files);
@@ -42,7 +45,9 @@ impl Place for Local {
         checkout::furnish_home(connection.session(), "/run/home", files.unwrap_or_default())
             .await?;
         let ending = OptionFuture::from(connection.wind_up.take());
+        let hatch = self.has_gateway().then(|| super::hatch::open(self, connection.session()));
         Ok(connection.then(async {
+            drop(hatch);
             // Closing the Session has said what could not be ended.
             if let Some(Err(error)) = ending.await {
                 tracing::debug!("{error}");
@@ -71,7 +76,11 @@ impl Grants {
 }
 
 impl Local {
-    fn here(&self) -> &Path {
+    pub(super) fn has_gateway(&self) -> bool {
+        self.is_sandboxed && !self.has_no_network
+    }
+
+    pub(super) fn here(&self) -> &Path {
         self.folder.as_deref().unwrap_or(".".as_ref())
     }
 
@@ -114,6 +123,19 @@ impl Local {
         }
         if self.has_no_network {
             keys["egress"] = json!({ "mode": "deny" });
+        } else if self.is_sandboxed {
+            let Egress { secrets, resolve, ca_file, log, record_only, .. } = &self.egress;
+            let [ca_file, log] =
+                [ca_file, log].map(|path| path.as_ref().map(|it| it.to_string_lossy()));
+            keys["egress"] = json!({
+                "mode": "controlled",
+                "allow_hosts": self.egress.hosts_or_all(),
+                "resolve": resolve,
+                "ca_file": ca_file,
+                "log": log,
+                "record_only": record_only,
+                "allow_secrets": !secrets.is_empty(),
+            });
         }
         if self.has_metrics {
             let here = real(self.here())?;

@@ -3,6 +3,7 @@
 mod advice;
 mod daemon;
 mod detached;
+mod hatch;
 mod hiding;
 mod lasting;
 mod local;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use eip_spec::Method;
 use envd_client::tools::Reply;
-use envd_client::{Entry, MendingSession, Session};
+use envd_client::{Entry, Forward, MendingSession, Session};
 use futures_util::future::join_all;
 use futures_util::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
@@ -158,8 +159,34 @@ impl Target {
         }
     }
 
-    /// Adds that advice to what a tool has replied.
-    pub fn advise(&self, reply: &mut Reply) {
+    /// What its gateway has blocked or failed to reach since the last call, each with what would allow it.
+    pub async fn notices(&self) -> Vec<String> {
+        let entered = self.0.stay.lock().as_ref().map(|stay| stay.entered.clone());
+        let Some(entered) = entered else { return Vec::new() };
+        entered.notices().await
+    }
+
+    /// As [`Session::forward`]. A sandbox has a loopback of its own, so there it leads to any that is
+    /// running in the same folder.
+    pub async fn forward(
+        &self,
+        session: &Session,
+        local: u16,
+        remote: u16,
+    ) -> envd_client::Result<Forward> {
+        match &self.0.kind {
+            Kind::Local(sandbox) if sandbox.has_gateway() => {
+                hatch::forward(sandbox, local, remote).await
+            }
+            _ => session.forward(local, remote).await,
+        }
+    }
+
+    /// Adds that advice, and those notices, to what a tool has replied.
+    pub async fn advise(&self, reply: &mut Reply) {
+        for notice in self.notices().await {
+            reply.text += &format!("\n[To the user: {notice}]");
+        }
         // A pipeline exits with 0 whatever has failed in it.
         if (reply.is_error || reply.exit_code.is_some())
             && let Some(advice) = self.advice(&reply.text)

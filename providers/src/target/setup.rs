@@ -1,13 +1,14 @@
 //! What a person asks for beside a target's name.
 
 use super::{Image, Local, Target};
-use crate::{Access, Error, Result};
+use crate::{Access, Egress, Error, Result};
 
 /// The flags of `eip` that shape a target. Each suits only some targets, and the others refuse it.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Setup {
-    /// For `local`. Its writable paths are also the [unguarded](Image::unguarded) ones of a mount.
+    /// For `local`. Its writable paths are also the [unguarded](Image::unguarded) ones of a mount,
+    /// and its egress is also that of an image.
     pub local: Local,
     /// As [`Image::mounts`].
     pub mounts: Vec<String>,
@@ -23,6 +24,7 @@ impl Setup {
             mounts: self.mounts.clone(),
             unguarded: self.local.writable.clone(),
             uses_entrypoint: self.uses_entrypoint,
+            egress: Some(self.local.egress.clone()).filter(Egress::is_set),
         }
     }
 
@@ -37,6 +39,12 @@ impl Setup {
             "--allow-read and --hide need --sandbox"
         } else if !on.starts_with("docker:") && (!self.mounts.is_empty() || self.uses_entrypoint) {
             "--mount and --entrypoint are for `--on docker:IMAGE`; a name has its own in its manifest"
+        } else if self.local.egress.is_set()
+            && !self.local.has_gateway()
+            && !on.starts_with("docker:")
+        {
+            "--allow-host, --secret, --resolve, --egress-log and --egress-record-only need a gateway, which --sandbox \
+             and `--on docker:IMAGE` have, unless --no-network is given; a Docker manifest has [configuration.egress]"
         } else {
             return Ok(());
         };

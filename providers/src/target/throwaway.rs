@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::local::real;
 use crate::settings::GIB;
-use crate::{Access, Catalog, Entered, Error, Options, Result, Spec, Status, Store};
+use crate::{Access, Catalog, Egress, Entered, Error, Options, Result, Spec, Status, Store};
 
 /// What a throw-away container is made from.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +23,8 @@ pub struct Image {
     pub unguarded: Vec<PathBuf>,
     /// Whether commands get the variables that the image's `ENTRYPOINT` prepares.
     pub uses_entrypoint: bool,
+    /// With this, its only network is a gateway on this machine.
+    pub egress: Option<Egress>,
 }
 
 impl Image {
@@ -45,7 +47,7 @@ impl Image {
         let mounts = mounts.collect::<Result<Vec<_>>>()?;
         let start = mounts.iter().find(|mount| mount.source.is_dir()).map(|mount| &mount.target);
         let unguarded = self.unguarded.iter().map(|path| real(path)).collect::<Result<Vec<_>>>()?;
-        let configuration = json!({
+        let mut configuration = json!({
             "image": self.name,
             "max_output_bytes_per_stream": GIB,
             "max_spool_bytes": 2 * GIB,
@@ -58,6 +60,12 @@ impl Image {
             "unguarded": unguarded,
             "mounts": mounts,
         });
+        if let Some(mut egress) = self.egress.clone() {
+            for path in [&mut egress.ca_file, &mut egress.log].into_iter().flatten() {
+                *path = std::path::absolute(&*path).map_err(Error::spec)?;
+            }
+            configuration["egress"] = serde_json::to_value(egress).map_err(Error::spec)?;
+        }
         Spec::new("docker", configuration)
     }
 }

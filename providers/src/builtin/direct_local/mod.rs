@@ -48,7 +48,7 @@ impl Place for Folder {
         }
         let mut keys = self.config.engine_keys();
         keys["device_id"] = self.environment_id.clone().into();
-        Ok(Connection { has_variables: true, ..crate::engine::open(keys).await? })
+        Ok(Connection { has_variables: true, ..crate::engine::open(keys, None).await? })
     }
 
     async fn reconcile(&self) -> Result<Status> {

@@ -43,6 +43,8 @@ impl Managed {
         let config = &self.config;
         let options = &self.claim.options;
         let mut variables = engine.files.proxies(&engine.endpoint().host);
+        // The gateway goes through the proxy, and commands cannot.
+        variables.retain(|_, _| config.egress.is_none());
         variables.extend(config.environment.clone());
         let mut host_config = host_config(config, checkouts)?;
         host_config.auto_remove = Some(options.lease.is_some());
@@ -81,16 +83,21 @@ pub(super) fn host_config(config: &Config, checkouts: Option<&Checkouts>) -> Res
         let count = gpus.as_u64().map_or(json!(-1), Value::from);
         [json!({ "Count": count, "Capabilities": [["gpu"]] })]
     });
+    let is_closed = config.disable_network || config.egress.is_some();
     let mut fields = json!({
         "DeviceRequests": gpus,
         "Memory": config.memory_gb.map(billions),
         "Mounts": binds.chain(volumes).collect::<Value>(),
         "NanoCpus": config.cpus.map(billions),
-        "NetworkMode": if config.disable_network { Some("none") } else { config.network.as_deref() },
+        "NetworkMode": if is_closed { Some("none") } else { config.network.as_deref() },
         "PidsLimit": config.pids_limit,
         "Runtime": config.runtime,
         "ShmSize": config.shared_memory_gb.map(billions),
     });
+    if config.egress.is_some() {
+        fields["Dns"] = json!([eip_egress::Names::SERVER]);
+        fields["DnsSearch"] = json!(["."]);
+    }
     for (key, why) in RESERVED {
         settings::require(
             !config.host_config.contains_key(key),
@@ -103,9 +110,9 @@ pub(super) fn host_config(config: &Config, checkouts: Option<&Checkouts>) -> Res
     let taken: HostConfig =
         serde_json::from_value(fields.clone()).map_err(|why| refuse(why.to_string()))?;
     settings::require(
-        !config.disable_network || taken.network_mode.as_deref() == Some("none"),
+        !is_closed || taken.network_mode.as_deref() == Some("none"),
         "host_config.NetworkMode",
-        "would undo `disable_network`; leave out one of them",
+        "would undo `disable_network` or `egress`; leave out one of them",
     )?;
     settings::require(
         taken.readonly_rootfs != Some(true),

@@ -11,16 +11,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::settings::{self, HostPath, KIB, MIB, in_range, require};
-use crate::{Error, Result, Spec};
+use crate::{Egress, Error, Result, Spec};
 
 pub(super) const WORKSPACE: &str = "/workspace";
 pub(super) const HOME: &str = "/.eip";
 /// The published provider lacks these, so they are in a fingerprint only if they are set.
-const OWN_KEYS: [&str; 15] = [
+const OWN_KEYS: [&str; 16] = [
     "build_args",
     "build_context",
     "checkout",
     "dockerfile",
+    "egress",
     "entrypoint",
     "gpus",
     "host_config",
@@ -35,7 +36,7 @@ const OWN_KEYS: [&str; 15] = [
 ];
 const DEFAULT_IMAGES: &str = "ghcr.io/converge-ai-labs";
 
-/// A container. Every field is part of its fingerprint, so a change means another container.
+/// A container. A change to any field but those in `egress` means another container.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Config {
@@ -66,6 +67,8 @@ pub(super) struct Config {
     /// A script that runs once in each new container.
     pub(super) init_script: Option<String>,
     pub(super) disable_network: bool,
+    /// With this, its only network is a gateway on this machine.
+    pub(super) egress: Option<Egress>,
     /// A network of the engine's, or `host`.
     pub(super) network: Option<String>,
     /// One that the engine knows, such as `runsc`.
@@ -166,6 +169,7 @@ impl Default for Config {
             environment: BTreeMap::new(),
             init_script: None,
             disable_network: false,
+            egress: None,
             network: None,
             runtime: None,
             gpus: None,
@@ -286,6 +290,16 @@ impl Config {
             "network",
             "cannot go with `disable_network`",
         )?;
+        if let Some(egress) = &config.egress {
+            let has_other = config.disable_network || config.network.is_some();
+            require(!has_other, "egress", "cannot go with `disable_network` or `network`")?;
+            let paths = [&egress.ca_file, &egress.log];
+            let are_absolute =
+                paths.into_iter().flatten().all(|it| it.is_absolute() || it.starts_with("~"));
+            require(are_absolute, "egress", "`ca_file` and `log` must be absolute paths")?;
+            egress.secret_hosts()?;
+            eip_egress::Rules::new(&egress.allow_hosts, &egress.resolve).map_err(Error::spec)?;
+        }
         let is_count = |gpus: &Value| {
             gpus == "all" || gpus.as_u64().is_some_and(|count| (1..=1024).contains(&count))
         };
@@ -385,6 +399,7 @@ impl Config {
             fields[key] = limit.into();
         }
         fields["shell"] = self.shell.as_deref().unwrap_or("/bin/sh").into();
+        fields["egress"] = json!(self.egress.is_some().then_some(true));
         if let Some(fields) = fields.as_object_mut() {
             fields.retain(|key, _| key != "execution" && key != "desktop");
             let unset = json!(Self::default());

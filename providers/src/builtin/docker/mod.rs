@@ -10,6 +10,7 @@ mod container;
 mod ending;
 mod endpoint;
 mod engine;
+mod gateway;
 mod init;
 mod lease;
 mod pull;
@@ -78,6 +79,10 @@ impl Provider for Docker {
 impl Place for Managed {
     async fn connect(&self) -> Result<Connection> {
         self.claim.check_unchanged()?;
+        let gateway = match &self.config.egress {
+            Some(egress) => Some(gateway::prepare(egress).await?),
+            None => None,
+        };
         let engine = self.engine().await?;
         let checkouts =
             Checkouts::hold(&self.config, &engine, self.claim.options.lease.is_none()).await?;
@@ -167,6 +172,9 @@ impl Place for Managed {
         let user = &connection.session().descriptor().boundary.identity;
         if arrival == Arrival::Resumed && user.as_ref().is_some_and(|user| user.uid != 0) {
             container.tidy(&program).await;
+        }
+        if let Some(gateway) = gateway {
+            connection.outside = Some(gateway.serve(connection.session()).await?);
         }
         let watching = checkouts.map(|checkouts| checkouts.watch(container.clone()));
         init::once(&container, &marks, connection.session(), &self.config, &self.claim.options)
