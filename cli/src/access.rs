@@ -24,6 +24,13 @@ impl Connection {
         setup.local.writable = self.allow_write.clone();
         setup.local.hidden = self.hide.clone();
         setup.local.has_no_network = self.no_network;
+        let egress = &mut setup.local.egress;
+        egress.allow_hosts = self.allow_host.clone();
+        egress.secrets = self.secrets.clone();
+        egress.resolve = self.resolve.clone();
+        egress.ca_file = self.ca_file.clone();
+        egress.log = self.egress_log.clone();
+        egress.record_only = self.egress_record_only;
         setup
     }
 

@@ -42,7 +42,7 @@ pub(crate) struct Connection {
     /// The token for a URL or for listen: [default: the variable EIP_TOKEN]
     #[arg(long, global = true, value_name = "FILE", value_parser = host_path())]
     pub(crate) token_file: Option<PathBuf>,
-    /// PEM certificates to trust for https://, beside the system's
+    /// PEM certificates to trust beside the system's: for https://, or for the servers that a sandbox reaches
     #[arg(long, global = true, value_name = "FILE", value_parser = host_path())]
     pub(crate) ca_file: Option<PathBuf>,
     /// A PEM certificate chain to present to an https:// URL
@@ -63,7 +63,7 @@ pub(crate) struct Connection {
     /// For docker:IMAGE: give commands the variables that the image's ENTRYPOINT prepares
     #[arg(long, global = true)]
     pub(crate) entrypoint: bool,
-    /// For local: confine to the current folder, with the system's programs
+    /// For local: confine to the current folder, with the system's programs and public addresses
     #[arg(long, global = true)]
     pub(crate) sandbox: bool,
     /// Let the sandbox read this folder too
@@ -78,6 +78,21 @@ pub(crate) struct Connection {
     /// For local: no network but a loopback of its own
     #[arg(long, global = true)]
     pub(crate) no_network: bool,
+    /// Let a sandbox or docker:IMAGE reach only such hosts: a name, *.NAME, an address, a range, localhost, or * for all public ones
+    #[arg(long, global = true, value_name = "HOST[:PORT]")]
+    pub(crate) allow_host: Vec<String>,
+    /// Give commands a stand-in for the variable NAME, which becomes its value in HTTPS to HOST
+    #[arg(long = "secret", global = true, value_name = "NAME@HOST")]
+    pub(crate) secrets: Vec<String>,
+    /// Pin a name, and allow that address for it, even a private one
+    #[arg(long, global = true, value_name = "HOST=ADDRESS")]
+    pub(crate) resolve: Vec<String>,
+    /// Append a line of JSON to this file for each connection that is allowed or blocked
+    #[arg(long, global = true, value_name = "FILE", value_parser = host_path())]
+    pub(crate) egress_log: Option<PathBuf>,
+    /// Let through the public hosts that --allow-host would block, and report them
+    #[arg(long, global = true)]
+    pub(crate) egress_record_only: bool,
     /// For a name: use this image instead; for init: the image to write
     #[arg(long, global = true, conflicts_with = "url")]
     pub(crate) image: Option<String>,
@@ -128,6 +143,9 @@ pub(crate) enum Action {
         /// PORT for the same on both sides; a local 0 takes any free one
         #[arg(required = true, value_name = "LOCAL:REMOTE", value_parser = ports)]
         ports: Vec<(u16, u16)>,
+        /// Let the port there lead to the one here
+        #[arg(long)]
+        reverse: bool,
     },
     /// Print each change below a folder
     Watch(Watch),

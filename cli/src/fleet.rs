@@ -21,8 +21,10 @@ pub(crate) async fn create(store: &Store, connection: &Connection, args: Create)
         "docker" => Recipe::new(container.spec()?),
         key => {
             ensure!(
-                container.mounts.is_empty() && !container.uses_entrypoint,
-                "--mount and --entrypoint are for Docker"
+                container.mounts.is_empty()
+                    && !container.uses_entrypoint
+                    && container.egress.is_none(),
+                "--mount, --entrypoint, --allow-host, --secret, --resolve and --egress-… are for Docker"
             );
             let field = eip_providers::Catalog::builtin().image_key(key)?;
             Recipe::new(Spec::new(key, json!({ field: image }))?)

@@ -73,10 +73,22 @@ fn main() -> ExitCode {
     let names_one = given.value_source("on") == Some(ValueSource::CommandLine)
         || connection.image.is_some()
         || connection.url.is_some();
+    let takes_egress = matches!(
+        subcommand,
+        Subcommand::Action(_) | Subcommand::Doctor | Subcommand::Env(Env::Create { .. })
+    );
     let result = match subcommand {
         _ if (connection.sandbox || connection.no_network) && !is_local => Err(anyhow::anyhow!(
             "--sandbox and --no-network are for `--on local`; another target has its own boundary"
         )),
+        _ if !takes_egress && connection.setup().local.egress.is_set() => Err(anyhow::anyhow!(
+            "this command takes no --allow-host, --secret, --resolve or --egress-…; a Docker manifest has [configuration.egress]"
+        )),
+        Subcommand::Action(Action::Forward { reverse: true, .. }) if is_local => {
+            Err(anyhow::anyhow!(
+                "--reverse is for another target; a sandbox reaches this machine with --allow-host localhost:PORT"
+            ))
+        }
         Subcommand::Env(Env::Prune { .. } | Env::List { all: true, .. }) if names_one => {
             Err(anyhow::anyhow!(
                 "--on, --image and --url do not narrow `eip env prune` or `eip env list --all`; choose with --label, \
@@ -177,7 +189,10 @@ async fn act(
         Action::Stdio => return stdio::serve(session, signals).await,
         Action::Run(args) => detached::start(target, session, args).boxed_local(),
         Action::Shell { command } => shell::shell(session, command).boxed_local(),
-        Action::Forward { ports } => forward::forward(session, ports).boxed_local(),
+        Action::Forward { ports, reverse: false } => {
+            forward::forward(target, session, ports).boxed_local()
+        }
+        Action::Forward { ports, reverse: true } => forward::reverse(session, ports).boxed_local(),
         Action::Watch(args) => watch::watch(session, args, json).boxed_local(),
         Action::Cp(args) => copy::copy(session, args).boxed_local(),
         Action::Cat { paths } => copy::cat(session, paths).boxed_local(),

@@ -73,7 +73,8 @@ _ERRNO = {
     "too_many_links": errno.ELOOP,
 }
 _FLAG = re.compile(
-    r"(?<![\w-])--(allow-(?:read|write|plaintext)|entrypoint|hide|mount|no-network|sandbox|trust)\b"
+    r"(?<![\w-])--(allow-(?:host|read|write|plaintext)|egress-(?:log|record-only)|entrypoint|hide"
+    r"|mount|no-network|resolve|sandbox|secret|trust)\b"
 )
 
 

@@ -28,6 +28,12 @@ class Options(TypedDict, total=False):
     allow_write: StrPath | Sequence[StrPath]
     hide: str | Sequence[str]
     no_network: bool
+    allow_host: str | Sequence[str]
+    secret: str | Sequence[str]
+    """Each is `NAME@HOST`. The value is that of `os.environ[NAME]`."""
+    resolve: str | Sequence[str]
+    egress_log: StrPath
+    egress_record_only: bool
 
     image: str
     trust: bool
@@ -49,7 +55,7 @@ class Options(TypedDict, total=False):
     ttl: float
 
 
-_LISTS = ("mount", "allow_read", "allow_write", "hide")
+_LISTS = ("mount", "allow_read", "allow_write", "hide", "allow_host", "secret", "resolve")
 
 
 def request(target: Target, options: Options) -> str:
@@ -62,7 +68,7 @@ def request(target: Target, options: Options) -> str:
             fields[key] = [fields[key]]
     if (cwd := fields.pop("cwd", None)) and target == "local":
         fields["folder"] = cwd
-    if ca_file := fields.pop("ca_file", None):
+    if ca_file := fields.get("ca_file"):
         fields["ca"] = Path(ca_file).read_text(encoding="utf-8-sig")
     return to_json({"target": target, **fields})
 

@@ -31,9 +31,15 @@ pub(crate) struct Request {
     allow_write: Vec<PathBuf>,
     hide: Vec<String>,
     no_network: bool,
+    allow_host: Vec<String>,
+    secret: Vec<String>,
+    resolve: Vec<String>,
+    egress_log: Option<PathBuf>,
+    egress_record_only: bool,
     image: Option<String>,
     token: Option<String>,
     ca: Option<String>,
+    ca_file: Option<PathBuf>,
     client_cert: Option<[PathBuf; 2]>,
     headers: BTreeMap<String, String>,
     allow_plaintext: bool,
@@ -87,6 +93,13 @@ impl Request {
         setup.local.writable = self.allow_write.clone();
         setup.local.hidden = self.hide.clone();
         setup.local.has_no_network = self.no_network;
+        let egress = &mut setup.local.egress;
+        egress.allow_hosts = self.allow_host.clone();
+        egress.secrets = self.secret.clone();
+        egress.resolve = self.resolve.clone();
+        egress.ca_file = self.ca_file.clone();
+        egress.log = self.egress_log.clone();
+        egress.record_only = self.egress_record_only;
         setup
     }
 

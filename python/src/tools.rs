@@ -58,7 +58,7 @@ impl Tools {
             let (toolbox, stay) = &*tools;
             stay.session()?;
             let mut reply = toolbox.call(&name, arguments).await;
-            stay.target.advise(&mut reply);
+            stay.target.advise(&mut reply).await;
             let Reply { text, is_error, exit_code, job, picture, .. } = reply;
             Ok((text, is_error, exit_code, job, picture.map(|it| (it.media_type, it.bytes))))
         }))

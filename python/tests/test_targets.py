@@ -136,6 +136,16 @@ def test_a_sandbox_sees_its_folder_and_not_the_programs(tmp_path, tmp_path_facto
     assert (tmp_path / "made").exists()
 
 
+def test_a_sandbox_has_a_stand_in_for_a_secret_and_is_told_of_a_block(tmp_path, monkeypatch):
+    monkeypatch.setenv("API_KEY", "not-for-commands")
+    rules = {"allow_host": "api.test", "secret": "API_KEY@api.test"}
+    with eip.enter("local", sandbox=True, cwd=tmp_path, **rules) as box:
+        variables = box.run("env").stdout
+        assert b"API_KEY=a13n_" in variables and b"not-for-commands" not in variables
+        reply = box.tools().call("bash", {"command": "getent hosts other.test"})
+        assert "--allow-host other.test would allow it" in reply.text
+
+
 def test_direct_local_offers_only_what_its_spec_does(tmp_path):
     spec = {"provider_key": "direct-local", "configuration": {"root": {"path": tmp_path}}}
     with eip.enter(spec, id="notes") as box:

@@ -20,8 +20,8 @@ pub(super) async fn check(connection: &Connection) -> Vec<Finding> {
     vec![
         Finding::new(
             "sandbox",
-            sandbox().await,
-            "`--sandbox` needs Linux 5.19 with Landlock, and root or user namespaces. On Ubuntu, put the \
+            sandbox(if connection.no_network { "deny" } else { "controlled" }).await,
+            "`--sandbox` needs Linux 5.19 with Landlock and nftables, and root or user namespaces. On Ubuntu, put the \
              profile apparmor-eip in /etc/apparmor.d, and reload AppArmor.",
         )
         .matters_if(connection.sandbox),
@@ -46,9 +46,11 @@ pub(super) async fn check(connection: &Connection) -> Vec<Finding> {
 }
 
 /// Starting an engine confines a worker.
-async fn sandbox() -> Result<String> {
+async fn sandbox(mode: &str) -> Result<String> {
     let kernel = format!("Linux {}", rustix::system::uname().release().to_string_lossy());
-    let keys = json!({ "device_id": "doctor", "sandbox": { "mode": "restricted" } });
+    let egress = json!({ "mode": mode, "allow_secrets": (mode == "controlled").then_some(false) });
+    let keys =
+        json!({ "device_id": "doctor", "sandbox": { "mode": "restricted" }, "egress": egress });
     let engine = Config::from_json(keys).and_then(Engine::start).context(kernel.clone())?;
     engine.shutdown().await?;
     Ok(format!("works on {kernel}"))

@@ -131,7 +131,7 @@ impl Server {
         };
         let mut reply =
             toolbox.call(&request.name, request.arguments.unwrap_or_default().into()).await;
-        self.workplace.target.advise(&mut reply);
+        self.workplace.target.advise(&mut reply).await;
         if std::mem::take(&mut *self.is_untold.lock().await) {
             let instructions = toolbox.instructions();
             reply.text +=
