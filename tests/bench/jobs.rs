@@ -20,6 +20,7 @@ const REGEX: &str = r"def \w+_(handler|callback)\(";
 pub(crate) const JOBS: &[Job] = &[
     Job::new("launch to a ready Session", launch),
     Job::new("open a restricted Session", open_restricted),
+    Job::new("open a controlled Session", open_controlled).ours(),
     Job::new("`file.stat`", |_, daemon| stat(&mut Subject::new(daemon))),
     Job::new("`file.stat` over HTTP", |_, daemon| stat(&mut Subject::over_http(daemon))),
     Job::new("`file.stat` after 10,000 mutations", stat_after_history),
@@ -101,6 +102,18 @@ fn open_restricted(_: &Fixture, daemon: &Path) -> f64 {
     let folder = tempfile::tempdir().unwrap();
     let grants = json!([{ "path": folder.path(), "access": "read_write" }]);
     let keys = json!({ "default_working_directory": folder.path(), "sandbox": { "mode": "restricted", "grants": grants } });
+    reopenings(daemon, &keys)
+}
+
+/// It is restricted too, and has a secret.
+fn open_controlled(_: &Fixture, daemon: &Path) -> f64 {
+    let folder = tempfile::tempdir().unwrap();
+    let grants = json!([{ "path": folder.path(), "access": "read_write" }]);
+    let keys = json!({ "default_working_directory": folder.path(), "sandbox": { "mode": "restricted", "grants": grants }, "egress": { "mode": "controlled" } });
+    reopenings(daemon, &keys)
+}
+
+fn reopenings(daemon: &Path, keys: &serde_json::Value) -> f64 {
     let mut subject = Subject::over_stdio(prepare(daemon, &[("CONFIG_JSON", &keys.to_string())])());
     let openings = (0..15).map(|_| {
         assert_eq!(subject.call("session.close", json!({}))["closed"], true);

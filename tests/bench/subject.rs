@@ -119,6 +119,7 @@ pub(crate) struct Subject {
     /// What precedes each request's length.
     head: String,
     generation: Value,
+    is_controlled: bool,
     session: String,
     count: u64,
     /// The body of the last message.
@@ -155,6 +156,7 @@ impl Subject {
             output,
             head,
             generation: Value::Null,
+            is_controlled: false,
             session: String::new(),
             count: 0,
             body: Vec::new(),
@@ -165,12 +167,17 @@ impl Subject {
         let device = subject.call("initialize", hello)["descriptor"].take();
         (subject.limits, subject.generation) =
             (device["limits"].clone(), device["generation"].clone());
+        subject.is_controlled = device["boundary"]["egress"] == "controlled";
         subject.open_session();
         subject
     }
 
     pub(crate) fn open_session(&mut self) {
-        let open = json!({ "expected_device_id": "bench", "expected_generation": self.generation, "protocol_version": "0.3" });
+        let mut open = json!({ "expected_device_id": "bench", "expected_generation": self.generation, "protocol_version": "0.3" });
+        if self.is_controlled {
+            let secret = json!({ "env": "KEY", "value": "bench", "inject_hosts": ["a.test"] });
+            open["egress"] = json!({ "destinations": { "mode": "public" }, "secrets": [secret] });
+        }
         self.session =
             self.call("session.open", open)["descriptor"]["session_id"].as_str().unwrap().into();
         assert_eq!(self.call("environment.readiness", json!({}))["ready"], true);

@@ -92,6 +92,10 @@ impl Lab {
         let why = |stop| format!("no Session over {}: {stop}", carrier.name());
         (lab.offered, lab.guest) =
             trial.map_err(|stop| why(stop).replace(lab.token.expose(), "<token>"))?;
+        // It is offered only under a setting.
+        if lab.controlled().is_ok() {
+            lab.offered.push("egress.update".into());
+        }
         Ok(lab)
     }
 
@@ -126,6 +130,13 @@ impl Lab {
             ))),
             None => self.ready(host),
         }
+    }
+
+    /// A daemon that is launched to control egress, with no Session yet.
+    pub(crate) fn controlled(&self) -> Check<Host> {
+        let launched = self.launch(json!({ "egress": { "mode": "controlled" } }));
+        let mut host = launched.and_then(|mut host| host.initialize().map(|()| host))?;
+        host.needs("egress.update").map(|()| host)
     }
 
     pub(crate) fn limited(&self, limits: Value) -> Check<Host> {

@@ -15,6 +15,7 @@ pub(crate) enum Profile {
     Patch,
     Directories,
     Ports,
+    Egress,
     Terminals,
     Shells,
     Watches,
@@ -62,11 +63,12 @@ impl Profile {
             ["shell" | "process" | "output", _] => Self::Commands,
             ["directory", _] => Self::Directories,
             ["port", _] => Self::Ports,
+            ["egress", _] => Self::Egress,
             ["x", "terminal", _] => Self::Terminals,
             ["x", "shell", _] => Self::Shells,
             ["x", "watch", _] => Self::Watches,
             ["x", "archive", _] => Self::Archives,
-            ["x", "port", _] => Self::Tunnels,
+            ["x", "port", "connect"] => Self::Tunnels,
             ["x", "describe"] => Self::Extensions,
             _ => return None,
         })
@@ -92,6 +94,7 @@ impl Profile {
             ("SRCH", _) => Self::Search,
             ("PAT", _) => Self::Patch,
             ("PORT", _) => Self::Ports,
+            ("EGR", _) => Self::Egress,
             _ => return None,
         })
     }

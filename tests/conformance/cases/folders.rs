@@ -1,7 +1,7 @@
 //! Watches, tunnels, archives and guarded writes.
 
 use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::net::{Shutdown, TcpListener, TcpStream};
 
 use tar::EntryType;
 
@@ -13,6 +13,7 @@ cases! {
     "WCH-3" an_overflow_is_reported,
     "WCH-3" watches_are_bounded,
     "TUN-1" a_tunnel_carries_both_ways_and_closes_each_on_its_own,
+    "TUN-2" a_listener_gives_tunnels_until_it_is_closed,
     "ARC-1" a_folder_survives_packing_and_unpacking,
     "ARC-2" an_archive_merges_and_replaces_a_link_and_not_its_target,
     "ARC-3" no_entry_lands_outside,
@@ -121,6 +122,27 @@ fn a_tunnel_carries_both_ways_and_closes_each_on_its_own(lab: &Lab) -> Check {
     let echoed = host.download(&tunnel["reader"])?;
     host.same_bytes(&echoed, &content)?;
     host.fails("x.port.connect", json!({ "port": 1 }), "not_found_or_denied").map(drop)
+}
+
+fn a_listener_gives_tunnels_until_it_is_closed(lab: &Lab) -> Check {
+    // A daemon that takes settings was launched, and so is on this machine.
+    let mut host = lab.limited(json!({ "max_tunnels": 8 }))?;
+    let taken = TcpListener::bind("127.0.0.1:0")?;
+    let address = taken.local_addr()?;
+    let port = json!({ "port": address.port() });
+    host.fails("x.port.listen", port.clone(), "conflict")?;
+    drop(taken);
+    let listener = json!({ "listener": host.ok("x.port.listen", port.clone())?["listener"] });
+    let accept = |wait_ms: u64| with(listener.clone(), json!({ "wait_ms": wait_ms }));
+    host.gives("x.port.accept", accept(0), json!({ "connection": null }))?;
+    let mut caller = TcpStream::connect(address)?;
+    caller.write_all(b"from the Device").and_then(|()| caller.shutdown(Shutdown::Write))?;
+    let accepted = host.gives("x.port.accept", accept(60_000), json!({ "connection": port }))?;
+    host.ok("x.port.close", listener.clone())?;
+    host.fails("x.port.accept", accept(0), "invalid_handle")?;
+    let heard = host.download(&accepted["connection"]["reader"])?;
+    host.same_bytes(&heard, b"from the Device")?;
+    host.ok("x.port.listen", port).map(drop)
 }
 
 fn unpack(host: &mut Host, into: &str, archive: &[u8]) -> Check<Value> {

@@ -10,6 +10,7 @@ macro_rules! cases {
 mod carriers;
 mod causes;
 mod commands;
+mod egress;
 mod folders;
 mod frames;
 mod interactive;
@@ -50,6 +51,7 @@ const TABLES: &[&[Row]] = &[
     carriers::CASES,
     causes::CASES,
     commands::CASES,
+    egress::CASES,
     folders::CASES,
     frames::CASES,
     interactive::CASES,
