@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use eip_spec::ErrorType;
 use eip_spec::types::*;
+use futures_util::future::try_join;
 
 use super::{ChildStdin, ExitStatus, Output, OutputStream};
-use crate::{Error, Result, Session};
+use crate::{Error, Result, Session, millis};
+
+const LINGER: Duration = Duration::from_secs(1);
 
 /// A command running on the Device.
 ///
@@ -101,6 +104,24 @@ impl Child {
         (ExitStatus::explained(&self.owner.session, status, &output.stdout.reference).await, output)
     }
 
+    /// Gives the streams a moment to end. A `tee` that a script writes through outlives that script.
+    pub(super) async fn linger(&self, output: ProcessOutput) -> Result<ProcessOutput> {
+        if has_ended(&output) {
+            return Ok(output);
+        }
+        let end_of = async |mut stream: OutputInfo| {
+            while !stream.producer_complete {
+                let (reference, start_offset) = (stream.reference, stream.retained_bytes);
+                let read = OutputRead { reference, start_offset, wait_ms: millis(LINGER) };
+                stream = self.owner.session.call(read).await?.output;
+            }
+            Ok::<_, Error>(())
+        };
+        let both = try_join(end_of(output.stdout), end_of(output.stderr));
+        tokio::time::timeout(LINGER, both).await.ok().transpose()?;
+        Ok(self.owner.session.call(ProcessInspect::new(self.handle().into())).await?.process.output)
+    }
+
     /// Gives the last `kept` bytes of each stream, as they stood in `output`.
     pub(super) async fn collect(
         self,
@@ -108,7 +129,7 @@ impl Child {
         output: ProcessOutput,
         kept: u64,
     ) -> Result<Output> {
-        let printed = printed(&output);
+        let (printed, is_still_open) = (printed(&output), !has_ended(&output));
         let so_far = |stream: OutputInfo| {
             let range = stream.retained_bytes.saturating_sub(kept)..stream.retained_bytes;
             let preview = if range.start == 0 { stream.preview.0 } else { Default::default() };
@@ -117,7 +138,7 @@ impl Child {
         };
         let (stdout, stderr) = tokio::try_join!(so_far(output.stdout), so_far(output.stderr))
             .map_err(Error::after_running)?;
-        Ok(Output::of(status, stdout, stderr, printed))
+        Ok(Output { is_still_open, ..Output::of(status, stdout, stderr, printed) })
     }
 
     /// Changes the size of the command's terminal.
@@ -141,6 +162,13 @@ impl Child {
     pub async fn try_wait(&self) -> Result<Option<ExitStatus>> {
         let (status, _) = self.inspect().await?;
         Ok((status.details().cleanup != Cleanup::Pending).then_some(status))
+    }
+
+    /// The status, if the command's first process has ended.
+    pub async fn try_exited(&self) -> Result<Option<ExitStatus>> {
+        let (status, _) = self.inspect().await?;
+        let is_running = matches!(status.details().phase, Phase::Starting | Phase::Running);
+        Ok((!is_running).then_some(status))
     }
 
     pub(crate) async fn inspect(&self) -> Result<(ExitStatus, ProcessOutput)> {
@@ -188,6 +216,10 @@ impl Child {
         }
         Ok(())
     }
+}
+
+fn has_ended(output: &ProcessOutput) -> bool {
+    output.stdout.producer_complete && output.stderr.producer_complete
 }
 
 fn printed(output: &ProcessOutput) -> u64 {

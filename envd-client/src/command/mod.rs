@@ -244,7 +244,8 @@ impl Command {
     }
 
     /// Lets what the command leaves behind, such as `nohup server &`, run until the Session closes.
-    /// [`output`](Self::output) and [`status`](Self::status) then wait for the first process only.
+    /// [`status`](Self::status) then waits for the first process only, and [`output`](Self::output) for up
+    /// to a second more if something else holds its streams.
     pub fn keep_descendants(&mut self) -> &mut Self {
         self.keeps_descendants = true;
         self
@@ -280,6 +281,7 @@ impl Command {
     pub async fn output(&self) -> Result<Output> {
         if self.large_input().is_some() || !self.is_standard().await? {
             let (child, status, output) = self.run_as_child().await?;
+            let output = child.linger(output).await.map_err(Error::after_running)?;
             return child.collect(status, output, self.kept_bytes.unwrap_or(u64::MAX)).await;
         }
         let ShellExecResult { status, output, .. } = self.session.call(self.exec()?).await?;
@@ -287,7 +289,7 @@ impl Command {
         let collect = |stream| output::collect_and_release(&self.session, stream);
         let (stdout, stderr) = tokio::try_join!(collect(output.stdout), collect(output.stderr))
             .map_err(Error::after_running)?;
-        Ok(Output { status, stdout, stderr, dropped_bytes: 0 })
+        Ok(Output { status, stdout, stderr, dropped_bytes: 0, is_still_open: false })
     }
 
     /// Runs the command to its end, and leaves its output unread.

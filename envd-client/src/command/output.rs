@@ -32,12 +32,14 @@ pub struct Output {
     pub stderr: Vec<u8>,
     /// How many bytes it printed that the two lack.
     pub dropped_bytes: u64,
+    /// Whether something that it [left running](super::Command::keep_descendants) may print more.
+    pub is_still_open: bool,
 }
 
 impl Output {
     pub(super) fn of(status: ExitStatus, stdout: Vec<u8>, stderr: Vec<u8>, printed: u64) -> Self {
         let dropped_bytes = printed.saturating_sub((stdout.len() + stderr.len()) as u64);
-        Self { status, stdout, stderr, dropped_bytes }
+        Self { status, stdout, stderr, dropped_bytes, is_still_open: false }
     }
 }
 
