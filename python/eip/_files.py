@@ -1,11 +1,13 @@
 """The file calls of a box."""
 
 import builtins
+import errno
 import json
 import os
 import posixpath
 import stat
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from . import _native
@@ -32,24 +34,46 @@ class Files:
             raise InvalidInput("a path must not be empty")
         return "/" + posixpath.normpath(posixpath.join(self.cwd, path)).lstrip("/")
 
+    async def _locate(self, path: StrPath) -> str:
+        """Like `resolve`, but refuses a `..` or a last `/` that the kernel reads otherwise."""
+        resolved, names = self.resolve(path), os.fspath(path).split("/")
+        for at in (at for at, name in enumerate(names) if name == ".."):
+            left = self.resolve("/".join(names[:at]) + "/" if at else ".")
+            kind = (await self.stat(left, follow_links=False)).kind
+            if kind == "symlink":
+                raise InvalidInput(f"{left} is a link, so `..` is not its parent; spell that out")
+            if kind != "directory":
+                raise _fault(errno.ENOTDIR, left)
+        if len(names) > 1 and names[-1] in ("", "."):
+            with suppress(FileNotFoundError):
+                if (await self.stat(resolved)).kind != "directory":
+                    raise _fault(errno.ENOTDIR, resolved)
+        return resolved
+
+    async def _locate_file(self, path: StrPath) -> str:
+        located = await self._locate(path)
+        if os.fspath(path).endswith(("/", "/.")):
+            raise _fault(errno.EISDIR, located)
+        return located
+
     async def call(self, method: str, params: Mapping[str, Any] | None = None) -> Any:
         """Calls any method of the protocol, and gives its result."""
         return json.loads(await wait(self._place.request(method, to_json(params or {}))))
 
     async def _call_on(self, method: str, path: StrPath, **params: object) -> Any:
-        path = self.resolve(path)
+        path = await self._locate(path)
         with about(path):
             return await self.call(method, {"path": {"path": path}, **params})
 
     async def read(self, path: StrPath, *, max_bytes: int | None = None) -> bytes:
         """A whole file. One of over `max_bytes` is an `OSError` with the errno `EFBIG`."""
-        path = self.resolve(path)
+        path = await self._locate(path)
         with about(path):
             return await wait(self._place.read(path, max_bytes))
 
     async def write(self, path: StrPath, content: str | bytes, *, parents: bool = False) -> None:
         """Creates or changes a file as `>` would, but whole or not at all. Text becomes UTF-8."""
-        path = self.resolve(path)
+        path = await self._locate_file(path)
         content = as_bytes(content)
         try:
             with about(path):
@@ -85,20 +109,20 @@ class Files:
 
     async def rename(self, source: StrPath, destination: StrPath, *, replace: bool = False) -> None:
         """With `replace`, what is at the destination goes, even if it is a whole tree."""
-        source, destination = self.resolve(source), self.resolve(destination)
+        source, destination = await self._locate(source), await self._locate(destination)
         paths = {"source": {"path": source}, "destination": {"path": destination}}
         with about(source, destination=destination):
             await self.call("file.move", {**paths, "replace": replace})
 
     async def copy(self, source: StrPath, destination: StrPath) -> None:
         """Copies a file within the environment, as `write` would write it."""
-        source, destination = self.resolve(source), self.resolve(destination)
+        source, destination = await self._locate(source), await self._locate_file(destination)
         with about(source, destination=destination):
             await wait(self._place.copy(source, destination))
 
     async def list(self, path: StrPath = ".", *, limit: int | None = None) -> Found[Entry]:
         """All that is in a folder, by name. A link is not followed."""
-        path = self.resolve(path)
+        path = await self._locate(path)
         params = {"path": {"path": path}, "include_hidden": True, "max_results": _PAGE}
         with about(path):
             return _found(await wait(self._place.list(to_json(params), limit)), _entry)
@@ -113,7 +137,7 @@ class Files:
         limit: int | None = None,
     ) -> Found[Entry]:
         """What matches below a folder: `*.py` looks at any depth, and `/*.py` in that one."""
-        path = self.resolve(path)
+        path = await self._locate(path)
         find = {"root": {"path": path}, "pattern": glob, "max_results": _PAGE}
         walk = {"include_hidden": hidden, "respect_git_ignore": git_ignore}
         params = {"find": find | walk, "all_git_rules": git_ignore}
@@ -134,7 +158,7 @@ class Files:
         limit: int | None = None,
     ) -> Found[Match]:
         """The lines that match, in a file or below a folder. The syntax is ripgrep's."""
-        root = self.resolve(path)
+        root = await self._locate(path)
         params = {
             "root": {"path": root},
             "query": pattern,
@@ -193,15 +217,17 @@ class Files:
         exclude: Iterable[str],
         git_ignore: bool,
     ) -> builtins.list[str]:
+        there = await (self._locate(there) if is_folder else self._locate_file(there))
         transfer = {
-            "here": os.path.abspath(here),
-            "there": self.resolve(there),
+            "here": os.path.join(os.getcwd(), here),
+            "there": there,
             "is_upload": is_upload,
             "is_folder": is_folder,
             "exclude": _globs(exclude),
             "git_ignore": git_ignore,
         }
-        return await wait(self._place.transfer(to_json(transfer)))
+        with about(there if is_upload else os.fspath(here)):
+            return await wait(self._place.transfer(to_json(transfer)))
 
 
 def as_bytes(content: str | bytes) -> bytes:
@@ -212,6 +238,10 @@ def as_bytes(content: str | bytes) -> bytes:
 
 def _globs(globs: Iterable[str]) -> list[str]:
     return [globs] if isinstance(globs, str) else [*globs]
+
+
+def _fault(number: int, path: str) -> OSError:
+    return OSError(number, os.strerror(number), path)
 
 
 def _entry(found: Any) -> Entry:

@@ -44,6 +44,19 @@ def test_a_fault_is_the_os_error_of_its_cause(box, call, number):
     assert raised.value.filename.startswith("/")
 
 
+def test_a_path_never_means_another_file_than_it_does_to_the_kernel(box):
+    box.run("mkdir -p real/sub; ln -s real/sub link; echo kept > x").check()
+    with pytest.raises(eip.InvalidInput, match="is a link"):
+        box.remove("link/../x")
+    with pytest.raises(FileNotFoundError):
+        box.remove("real/absent/..", recursive=True)
+    with pytest.raises(NotADirectoryError):
+        box.write("x/", "changed")
+    with pytest.raises(IsADirectoryError):
+        box.upload(__file__, "new/")
+    assert box.read("real/sub/../../x") == b"kept\n" and len(box.list("./")) == 3
+
+
 def test_entries_are_listed_moved_and_removed(box):
     box.run("mkdir d; echo abc > d/.f; ln -s d link; touch -d @1000000000.5 d/.f").check()
     assert [(it.name, it.kind) for it in box.list()] == [("d", "directory"), ("link", "symlink")]
