@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the notices for all that is linked into the programs and the Python module to the file named.
+"""Writes the notices for all that is linked into what we ship to the file that is named.
 
 It fails if a crate has no licence that we can ship, or lacks that licence's text.
 """

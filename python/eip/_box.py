@@ -19,7 +19,7 @@ from ._waiting import wait
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-Command = str | Sequence[StrPath]
+Command = StrPath | Sequence[StrPath]
 """A script for the environment's shell, or a program and its arguments."""
 
 
@@ -58,7 +58,7 @@ class Box(Files):
         user = None if user is None else str(user)
         return Box(self._place.as_user(user), self.cwd, self.device_id, user)
 
-    def _plan(
+    async def _plan(
         self,
         command: Command,
         cwd: StrPath | None,
@@ -66,7 +66,8 @@ class Box(Files):
         **more: object,
     ) -> tuple[str, str, str]:
         """The native plan, and the two paths that a failure to start may be about."""
-        cwd = self.cwd if cwd is None else self.resolve(cwd)
+        cwd = self.cwd if cwd is None else await self._locate(cwd)
+        command = [command] if isinstance(command, os.PathLike) else command
         line = command if isinstance(command, str) else [os.fspath(word) for word in command]
         program = "sh" if isinstance(line, str) else "".join(line[:1])
         return to_json({"line": line, "cwd": cwd, "env": env or {}, **more}), program, cwd
@@ -96,11 +97,11 @@ class Box(Files):
             "keep_last": keep_last,
             "keep_descendants": keep_descendants,
         }
-        plan, program, cwd = self._plan(command, cwd, env, timeout=timeout, **more)
+        plan, program, cwd = await self._plan(command, cwd, env, timeout=timeout, **more)
         input = None if input is None else as_bytes(input)
         with about(program, cwd=cwd):
-            ending, stdout, stderr, dropped = await wait(place.run(plan, input))
-        done = Completed(*exit_fields(ending), stdout, stderr, dropped)
+            ending, stdout, stderr, dropped, is_open = await wait(place.run(plan, input))
+        done = Completed(*exit_fields(ending), stdout, stderr, dropped, is_still_open=is_open)
         if done.timed_out:
             raise CommandTimeout(
                 f"the command was killed after {timeout} s"
@@ -128,11 +129,17 @@ class Box(Files):
         timeout: float | None = None,
         user: str | int | None = None,
         merge_stderr: bool = False,
+        keep_descendants: bool = True,
     ) -> Process:
         """Starts a command, with `stdin` open for `write`, or on a terminal of (columns, rows)."""
         place = self._place if user is None else self._place.as_user(str(user))
-        more = {"stdin": stdin, "terminal": terminal, "merge_stderr": merge_stderr}
-        plan, program, cwd = self._plan(command, cwd, env, timeout=timeout, **more)
+        more = {
+            "stdin": stdin,
+            "terminal": terminal,
+            "merge_stderr": merge_stderr,
+            "keep_descendants": keep_descendants,
+        }
+        plan, program, cwd = await self._plan(command, cwd, env, timeout=timeout, **more)
         with about(program, cwd=cwd):
             return Process(await wait(place.start(plan)), place)
 
@@ -211,7 +218,7 @@ class Entering:
         try:
             box = Box(place, *await wait(place.enter()))
             if self._cwd is not None:
-                box.cwd = box.resolve(self._cwd)
+                box.cwd = await box._locate(self._cwd)
                 if (await box.stat(".")).kind != "directory":
                     raise NotADirectoryError(errno.ENOTDIR, "cwd is not a folder", box.cwd)
         except BaseException:

@@ -3,7 +3,7 @@ from typing import Any, Generic, TypeVar
 
 _T = TypeVar("_T")
 _Ending = tuple[int | None, int | None, bool, bool, bool, str]
-_ShellEnding = tuple[int | None, bool, bool, str | None]
+_ShellEnding = tuple[int | None, bool, bool, str | None, str]
 _Names = list[str]
 
 VERSION: str
@@ -34,7 +34,9 @@ class Place:
     def destroy(self) -> Call[None]: ...
     def request(self, method: str, params: str) -> Call[str]: ...
     def forward(self, local: int, remote: int) -> Call[Tunnel]: ...
-    def run(self, command: str, input: bytes | None) -> Call[tuple[_Ending, bytes, bytes, int]]: ...
+    def run(
+        self, command: str, input: bytes | None
+    ) -> Call[tuple[_Ending, bytes, bytes, int, bool]]: ...
     def start(self, command: str) -> Call[Process]: ...
     def run_in_shell(
         self, name: str, cwd: str, script: str, timeout: float | None

@@ -87,4 +87,4 @@ def _plain(value: Any) -> object:
     )
 
 
-_ENCODER = json.JSONEncoder(default=_plain, allow_nan=False)
+_ENCODER = json.JSONEncoder(default=_plain, allow_nan=False, ensure_ascii=False)

@@ -88,7 +88,7 @@ class Process:
         await wait(self._process.write(None))
 
     async def wait(self, timeout: float | None = None) -> Exit:
-        """Waits until it and all that it started have ended. A `TimeoutError` leaves it running."""
+        """Waits until its first process has ended. A `TimeoutError` leaves it running."""
         if ending := await wait(self._process.wait(timeout)):
             return Exit(*exit_fields(ending))
         raise TimeoutError(f"the command is still running after {timeout} s")
@@ -130,13 +130,16 @@ class Shell:
 
     def __init__(self, place: _native.Place, name: str, cwd: str) -> None:
         self._place, self._name, self._cwd = place, name, cwd
+        self._session: str | None = None
 
     async def run(self, script: str, *, timeout: float | None = None) -> ShellRun:
         """Runs a script. A timeout or a cancel ends it, and spares the shell where that can be."""
         ending, stdout, stderr, dropped = await wait(
             self._place.run_in_shell(self._name, self._cwd, script, timeout)
         )
-        code, timed_out, state_lost, cwd = ending
+        code, timed_out, state_lost, cwd, session = ending
+        state_lost |= self._session not in (None, session)
+        self._session = session
         told = (
             "timed out"
             if timed_out

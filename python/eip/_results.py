@@ -1,6 +1,6 @@
 """What calls give back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, TypeVar
 
@@ -30,6 +30,8 @@ class Completed(Exit):
     stderr: bytes
     dropped_bytes: int
     """How much of the start of its output the two lack. It is 0 unless you gave `keep_last`."""
+    is_still_open: bool = field(default=False, kw_only=True)
+    """Something that it left running still holds its stdout or stderr, and may print more."""
 
     def check(self) -> "Completed":
         """Raises `CommandFailed` unless the exit code is 0."""

@@ -22,6 +22,9 @@ class Tools:
 
     async def call(self, name: str, arguments: Mapping[str, Any]) -> Reply:
         """Runs a tool. A failure is a reply too, in words that the model can act on."""
-        *fields, picture = await wait(self._tools.call(name, to_json(arguments)))
-        text, is_error, exit_code, job = fields
+        try:
+            call = self._tools.call(name, to_json(arguments))
+        except ValueError as fault:
+            return Reply(f"invalid arguments: {fault}", True, None, None, None)
+        text, is_error, exit_code, job, picture = await wait(call)
         return Reply(text, is_error, exit_code, job, Picture(*picture) if picture else None)

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use envd_client::spec::Method;
 use envd_client::spec::types::{Overflow, RequestedSignal, TerminationReason};
 use envd_client::{Child, ChildStdin, Command, Error, ExitStatus, OutputStream, Session};
 use futures_util::TryStreamExt;
@@ -35,7 +36,6 @@ pub(crate) struct Plan {
     env: BTreeMap<String, Option<String>>,
     timeout: Option<f64>,
     merge_stderr: bool,
-    #[serde(default)]
     keep_descendants: bool,
     keep_last: Option<u64>,
     #[serde(default)]
@@ -44,7 +44,12 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    fn command(self, session: &Session, timeout: Option<Duration>) -> envd_client::Result<Command> {
+    async fn command(
+        self,
+        session: &Session,
+        timeout: Option<Duration>,
+        overflow: Overflow,
+    ) -> envd_client::Result<Command> {
         let mut command = match self.line {
             Line::Script(script) => session.shell(script),
             Line::Words(words) => {
@@ -63,6 +68,11 @@ impl Plan {
             };
         }
         timeout.map(|timeout| command.timeout(timeout));
+        // A daemon that is not `envd` has only the standard ways, which name no cause of a failure.
+        if session.device().offers(Method::XProcessStart).await? {
+            command.overflow(overflow);
+            self.keep_descendants.then(|| command.keep_descendants());
+        }
         self.keep_last.map(|bytes| command.keep_last(bytes));
         self.terminal.map(|(columns, rows)| command.terminal(columns, rows).answer_queries());
         self.merge_stderr.then(|| command.merge_stderr());
@@ -93,30 +103,27 @@ impl From<ExitStatus> for Ending {
     }
 }
 
-/// A daemon that is not `envd` has only the standard ways to start a command.
-async fn has_extensions(session: &Session) -> envd_client::Result<bool> {
-    session.device().offers(envd_client::spec::Method::XProcessStart).await
-}
-
 pub(crate) fn run(place: &Place, plan: Plan, input: Option<&[u8]>) -> Result<Call> {
     let (timeout, input) =
         (plan.timeout.map(seconds).transpose()?, input.map(Bytes::copy_from_slice));
     place.call(move |session| async move {
-        let keeps = plan.keep_descendants && has_extensions(&session).await?;
-        let mut command = plan.command(&session, timeout)?;
-        keeps.then(|| command.keep_descendants());
+        let mut command = plan.command(&session, timeout, Overflow::Kill).await?;
         input.map(|input| command.input(input));
         let output = command.output().await?;
-        Ok((Ending::from(output.status), output.stdout, output.stderr, output.dropped_bytes))
+        Ok((
+            Ending::from(output.status),
+            output.stdout,
+            output.stderr,
+            output.dropped_bytes,
+            output.is_still_open,
+        ))
     })
 }
 
 pub(crate) fn start(place: &Place, plan: Plan) -> Result<Call> {
     let timeout = plan.timeout.map(seconds).transpose()?;
     let starting = place.perform(Then::Keep, move |session| async move {
-        let mut command = plan.command(&session, timeout)?;
-        has_extensions(&session).await?.then(|| command.overflow(Overflow::KeepNewest));
-        command.spawn().await
+        plan.command(&session, timeout, Overflow::KeepNewest).await?.spawn().await
     })?;
     Ok(Call::new(async {
         let mut child = starting.await?;
@@ -140,7 +147,13 @@ pub(crate) fn run_in_shell(
             .starting_in(cwd)
             .run(script, timeout.unwrap_or(longest))
             .await?;
-        let ending = (ran.exit_code, ran.timed_out, ran.state_lost, ran.working_directory);
+        let ending = (
+            ran.exit_code,
+            ran.timed_out,
+            ran.state_lost,
+            ran.working_directory,
+            session.id().to_owned(),
+        );
         Ok((ending, ran.stdout, ran.stderr, ran.dropped_bytes))
     })
 }
@@ -177,9 +190,9 @@ impl Process {
     fn wait(&self, timeout: Option<f64>) -> Result<Call> {
         let timeout = timeout.map(seconds).transpose()?.unwrap_or(Duration::MAX);
         self.call(|it| async move {
-            let status = match tokio::time::timeout(timeout, it.child.wait()).await {
+            let status = match tokio::time::timeout(timeout, it.child.exited()).await {
                 Ok(status) => Some(status?),
-                Err(_) => it.child.try_wait().await?,
+                Err(_) => it.child.try_exited().await?,
             };
             Ok(status.map(Ending::from))
         })

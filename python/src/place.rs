@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use eip_providers::Target;
-use envd_client::{Error, ErrorType, Forward, MendingSession, Session};
+use envd_client::{Error, ErrorType, Forward, Loss, MendingSession, Session};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use serde_json::{Map, Value, json};
@@ -26,6 +26,8 @@ pub(crate) struct Place {
 pub(crate) struct Stay {
     pub(crate) target: Arc<Target>,
     session: OnceLock<MendingSession>,
+    /// With the id of the Session that followed it.
+    last_loss: Mutex<Option<(String, Loss)>>,
     closing: DropGuard,
     closed: CancellationToken,
 }
@@ -47,21 +49,26 @@ impl Stay {
             Ok(done) => return Ok(done),
             Err(error) => error,
         };
-        self.session()?;
-        if !matches!(error, Error::Connection(_))
-            && error.error_type() != Some(ErrorType::NotInitialized)
-        {
+        let was_unsent = matches!(error, Error::Connection(_))
+            || error.error_type() == Some(ErrorType::NotInitialized);
+        if !was_unsent {
             return Err(error.into());
         }
-        match mending.mend().await? {
-            Some(loss) if loss.has_lost_files => Err(Failure::lost(&loss)),
-            Some(loss) => {
-                tracing::warn!(target: "eip", "{loss}");
-                Ok(work(mending.session().queueing()).await?)
-            }
-            // Only the caller that has mended it knows whether the files are still there.
+        if let Some(loss) = self.session()?.mend().await? {
+            tracing::warn!(target: "eip", "{loss}");
+            *self.last_loss.lock() = Some((mending.session().id().into(), loss));
+        }
+        // Another call may have mended it.
+        let (next, last_loss) = (mending.session(), self.last_loss.lock().clone());
+        match last_loss.filter(|(id, _)| id == next.id() && id != first.id()) {
+            Some((_, loss)) if loss.has_lost_files => Err(Failure::lost(&loss)),
+            Some(_) => Ok(work(next.queueing()).await?),
             None => Err(error.into()),
         }
+    }
+
+    fn has_left(&self) -> bool {
+        self.session.get().is_none_or(|mending| mending.session().is_detached())
     }
 
     async fn close(&self) {
@@ -127,7 +134,10 @@ impl Place {
         let (stay, runtime) = (self.stay.share()?, Runtime::get()?);
         let ending = async move {
             let ended = step(stay.target.clone()).await;
-            stay.close().await;
+            // A refusal changes nothing.
+            if ended.is_ok() || stay.has_left() {
+                stay.close().await;
+            }
             ended
         };
         let task = runtime.closings.spawn_on(ending, &runtime.handle);
@@ -151,7 +161,13 @@ impl Place {
             }
         };
         runtime.closings.spawn_on(close, &runtime.handle);
-        let stay = Stay { target, session: OnceLock::new(), closing: closing.drop_guard(), closed };
+        let stay = Stay {
+            target,
+            session: OnceLock::new(),
+            last_loss: Mutex::default(),
+            closing: closing.drop_guard(),
+            closed,
+        };
         Ok(Self { stay: Owned::new(stay)?, user: None })
     }
 
@@ -183,8 +199,9 @@ impl Place {
 
     fn close(&self, keeps_commands: bool) -> Result<Call> {
         self.end(move |target| async move {
-            if keeps_commands {
-                target.park().await?;
+            if keeps_commands && let Err(error) = target.park().await {
+                target.leave().await;
+                return Err(error.into());
             }
             Ok(())
         })

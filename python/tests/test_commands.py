@@ -39,6 +39,7 @@ def test_a_start_that_fails_says_which_path_is_at_fault(box):
     box.write("plain", "true")
     for command, more, fault, name in [
         (["no-such-program"], {}, FileNotFoundError, "no-such-program"),
+        (["absent"], {"keep_descendants": False}, FileNotFoundError, "absent"),
         (["./plain"], {}, PermissionError, "./plain"),
         ("true", {"cwd": "absent"}, FileNotFoundError, box.resolve("absent")),
         ("true", {"cwd": "plain"}, NotADirectoryError, box.resolve("plain")),
@@ -81,6 +82,20 @@ def test_what_a_command_leaves_behind_lasts_until_the_box_closes(tmp_path):
         killed = int(box.run("sleep 600 >&- 2>&- & echo $!", keep_descendants=False).stdout)
         assert os.path.exists(f"/proc/{left}") and not os.path.exists(f"/proc/{killed}")
     assert not os.path.exists(f"/proc/{left}")
+
+
+def test_output_that_passes_through_a_descendant_is_not_lost(box):
+    done = box.run("exec > >(tee log); echo result")
+    assert done.stdout == b"result\n" or done.is_still_open
+    assert any(box.run("exec > >(cat); echo result").stdout for _ in range(5))
+    assert box.run("sleep 600 &").is_still_open
+    assert not box.run("echo result").is_still_open
+
+
+def test_a_started_command_spares_what_it_leaves_behind(box):
+    process = box.start("sleep 600 & echo $!")
+    assert process.wait().exit_code == 0
+    assert os.path.exists(f"/proc/{int(process.stdout.readline())}")
 
 
 def test_a_started_command_streams(box):
@@ -146,6 +161,7 @@ def test_the_tools_have_schemas_and_work_in_the_box(box):
     tools.call("write", {"path": "a.sh", "content": "echo hello; exit 4"})
     reply = tools.call("bash", {"command": "sh a.sh"})
     assert (reply.is_error, reply.exit_code) == (True, 4) and reply.text.startswith("hello")
+    assert tools.call("bash", {"command": "echo \ud83d"}).is_error
     assert [tool["name"] for tool in box.tools(["read"]).schemas] == ["read"]
     with pytest.raises(eip.InvalidInput, match="no such tool"):
         box.tools(["rm"])

@@ -69,6 +69,16 @@ def test_cancelling_in_trio_ends_the_command(tmp_path):
         trio.run(main, fifo)
 
 
+def test_closing_under_a_command_never_says_that_it_did_not_run(box, tmp_path):
+    with fifo_in(tmp_path) as fifo, ThreadPoolExecutor() as pool:
+        running = pool.submit(box.run, HOLD)
+        assert next_byte(fifo) == b"\n"
+        # Its start has been answered once a later one has.
+        box.run("true")
+        box.close()
+        assert not isinstance(running.exception(), eip.Unavailable)
+
+
 def test_a_cancelled_read_loses_no_output(box):
     async def main():
         process, read = await box.aio.start("seq 3000 | while read n; do echo $n; done"), b""

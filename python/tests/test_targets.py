@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import eip
@@ -21,6 +22,9 @@ def test_a_throw_away_container_goes_with_its_block(image):
         assert box.run("sh a.sh", timeout=20).stdout == b"hello\n"
         with pytest.raises(FileNotFoundError):
             box.read("absent")
+        with pytest.raises(eip.Unsupported):
+            box.stop()
+        assert box.exists("a.sh")
     assert containers(image) == []
     with pytest.raises(eip.Unavailable, match="closed"):
         box.run("true")
@@ -71,10 +75,13 @@ def test_a_name_that_the_command_made(image, environment_id):
 
 def test_a_restart_is_mended_with_a_warning(image, environment_id, caplog):
     with eip.enter(f"docker:{image}", id=environment_id, env={"A": "kept"}) as box:
+        shell = box.shell()
+        shell.run("cd /etc")
         docker("restart", "-t0", *containers(image))
-        assert box.read("/etc/group").startswith(b"root")
+        with ThreadPoolExecutor(5) as pool:
+            assert all(pool.map(box.exists, ["/etc/group"] * 5))
         assert box.run("echo $A").stdout == b"kept\n"
-        assert "entered again" in caplog.text
+        assert "entered again" in caplog.text and shell.run("true").state_lost
         box.destroy()
 
 
@@ -150,7 +157,7 @@ def test_direct_local_offers_only_what_its_spec_does(tmp_path):
     spec = {"provider_key": "direct-local", "configuration": {"root": {"path": tmp_path}}}
     with eip.enter(spec, id="notes") as box:
         box.write("note", "text")
-        with pytest.raises(PermissionError):
+        with pytest.raises(OSError, match="outside the allowed"):
             box.read("/etc/passwd")
         with pytest.raises(eip.Error):
             box.run(["touch", "made"])
