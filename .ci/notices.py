@@ -29,6 +29,7 @@ ALLOWED = {
     "BSD-2-Clause": "redistributions in binary form must reproduce",
     "BSD-3-Clause": "endorse or promote products derived from this software",
     "CC0-1.0": "statement of purpose",
+    "IJG": "the independent jpeg group",
     "ISC": "distribute this software for any purpose with or without fee",
     "MIT": "permission is hereby granted, free of charge",
     "MIT-0": "permission is hereby granted, free of charge",

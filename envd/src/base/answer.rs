@@ -64,6 +64,7 @@ pub(crate) fn unsupported(method: Method) -> Error {
     let remedy = match method.needs() {
         Needs::Commands => " (full_control)",
         Needs::Users => "; it needs full_control, and no boundary or fixed user",
+        Needs::Desktop => " (computer_use)",
         _ => "",
     };
     Error::new(ErrorType::Unsupported, format!("this Device does not offer `{method}`{remedy}"))

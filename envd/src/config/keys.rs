@@ -165,8 +165,10 @@ settings! {
         sandbox: Option<Sandbox> = "disabled";
         /// The network
         egress: Option<EgressKeys> = "";
-        /// Asks for a desktop, which this daemon lacks; true stops the start
+        /// Lets hosts see and steer the X11 desktop that DISPLAY names
         computer_use: bool = "false" [Bool COMPUTER_USE, flag]
+        /// With computer_use: starts an Xvfb of this size, such as 1280x800, and uses that
+        virtual_screen: Option<String> = "none" [Text VIRTUAL_SCREEN, flag]
         /// Taken for the sake of hosts that set it, and unused
         computer_use_permission_timeout_ms: Option<u64> = "" [Number COMPUTER_USE_PERMISSION_TIMEOUT_MS]
         /// Turns metrics on, and says what to sample

@@ -1,6 +1,7 @@
 //! The settings of an engine, as a config file spells them.
 
 mod boundary;
+mod desktop;
 mod egress;
 mod identity;
 mod keys;
@@ -201,9 +202,6 @@ impl Config {
             ends_with_connection,
             mut private_files,
         } = self;
-        if keys.computer_use {
-            return Err(invalid("computer_use", "this daemon cannot provide a desktop"));
-        }
         let is_confined =
             keys.sandbox.is_some() || keys.egress.is_some() || keys.execution.is_set();
         if is_confined && (keys.login_profile || !keys.entrypoint.is_empty()) {
@@ -233,6 +231,7 @@ impl Config {
             return Err(invalid("computer_use_permission_timeout_ms", "must be positive"));
         }
         Ok(Settings {
+            virtual_screen: desktop::resolve(&keys, &boundary, confined.is_some())?,
             limits,
             lifecycle,
             working_directory,
@@ -277,6 +276,9 @@ pub(crate) struct Settings {
     /// Present where the configuration lists them.
     pub(crate) mounts: Option<Mounts>,
     pub(crate) monitoring: Option<Monitoring>,
+    /// Its width and height.
+    #[cfg_attr(not(feature = "desktop"), expect(dead_code))]
+    pub(crate) virtual_screen: Option<[u16; 2]>,
     pub(crate) private_files: Vec<PathBuf>,
     pub(crate) runtime_dir: Option<PathBuf>,
     pub(crate) helper: Option<PathBuf>,
@@ -354,7 +356,9 @@ mod tests {
             (json!({ "idle_timeout_ms": 9, "disconnect_grace_ms": 9 }), "`disconnect_grace_ms`"),
             (json!({ "default_working_directory": "src" }), "must be absolute"),
             (json!({ "egress": { "mode": "deny", "allow_hosts": ["a.test"] } }), "`controlled`"),
-            (json!({ "computer_use": true }), "cannot provide a desktop"),
+            (json!({ "computer_use": true, "egress": { "mode": "deny" } }), "`computer_use`"),
+            (json!({ "virtual_screen": "800x600" }), "needs `computer_use`"),
+            (json!({ "computer_use": true, "virtual_screen": "800x0" }), "such as 1280x800"),
             (json!({ "monitoring": { "sample_interval_ms": 5 } }), "must be from 1000"),
             (
                 json!({ "monitoring": { "filesystems": { "a b": "/" } } }),

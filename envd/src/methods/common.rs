@@ -25,6 +25,8 @@ pub(crate) struct Common {
     pub(crate) keepers: Keepers,
     pub(crate) endings: Endings,
     pub(super) write_locks: WriteLocks,
+    #[cfg(feature = "desktop")]
+    pub(super) desktop: super::desktop::Desktop,
     /// By Session id.
     pub(super) members: Mutex<HashMap<String, Weak<Resources>>>,
     serial: AtomicU64,
@@ -40,6 +42,8 @@ impl Common {
             keepers: Keepers::new(settings.helper.clone()),
             endings: Endings::default(),
             write_locks: WriteLocks::default(),
+            #[cfg(feature = "desktop")]
+            desktop: Default::default(),
             members: Mutex::default(),
             serial: AtomicU64::new(1),
             settings,

@@ -14,6 +14,7 @@ impl Common {
             Needs::Catcher => cfg!(feature = "egress"),
             Needs::Egress => self.settings.boundary.egress == EgressMode::Controlled,
             Needs::Commands => self.settings.execution.is_some(),
+            Needs::Desktop => self.settings.keys.computer_use,
             Needs::Discovery => self.settings.directory_discovery,
             Needs::Log => self.settings.log_file.is_some(),
             Needs::Monitoring => self.settings.monitoring.is_some(),

@@ -8,6 +8,8 @@ mod common;
 mod control;
 mod controlled;
 mod describe;
+#[cfg(feature = "desktop")]
+mod desktop;
 mod files;
 mod ledger;
 mod op;

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::{Arc, OnceLock, Weak};
 
 use eip_spec::types::{Context, Receipt, ReceiptOutcome, ReceiptStage};
-use eip_spec::{Class, DispatchStage, Error, ErrorType, Method, Sha256Digest, WhenFull};
+use eip_spec::{Class, DispatchStage, Error, ErrorType, Method, Needs, Sha256Digest, WhenFull};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
@@ -204,6 +204,8 @@ impl Operation {
             Outcome::TimedOut | Outcome::Cancelled if data.emitted_items.is_none() => {
                 (Dispatch::PreDispatch, Stage::Accepted)
             }
+            // Once an event is posted, the desktop answers with a result.
+            _ if self.method.needs() == Needs::Desktop => (Dispatch::PreDispatch, Stage::Accepted),
             _ => (Dispatch::Completed, Stage::Completed),
         };
         let receipt = self.receipt(stage, outcome);

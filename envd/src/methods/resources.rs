@@ -43,6 +43,8 @@ pub(crate) struct Resources {
     pub(super) transfers: Mutex<Transfers>,
     pub(super) listeners: Mutex<Listeners>,
     pub(crate) egress: Mutex<Option<Controlled>>,
+    #[cfg(feature = "desktop")]
+    pub(super) seat: Mutex<super::desktop::Seat>,
     /// Everything that runs for this Session watches this token, and is tracked by `tasks`.
     pub(super) closing: CancellationToken,
     pub(super) tasks: TaskTracker,
@@ -77,6 +79,8 @@ impl Resources {
             transfers: Mutex::default(),
             listeners: Mutex::default(),
             egress: Mutex::default(),
+            #[cfg(feature = "desktop")]
+            seat: Mutex::default(),
             closing,
             tasks: TaskTracker::new(),
             terminating: CancellationToken::new(),
@@ -158,6 +162,8 @@ impl Resources {
         drop(take(&mut *self.listeners.lock()));
         self.tasks.close();
         let has_ended = timeout(CLOSE_PATIENCE, self.tasks.wait()).await.is_ok();
+        #[cfg(feature = "desktop")]
+        drop(take(&mut *self.seat.lock()));
         let held = (
             take(&mut *self.commands.lock()),
             take(&mut *self.shells.lock()),

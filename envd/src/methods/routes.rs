@@ -76,6 +76,28 @@ fn route(method: Method, params: &RawValue) -> Outcome<Job> {
         Method::XFileSave => blocking_job(params, files::save_text),
         Method::XFileCopy => blocking_job(params, files::save_copy),
         Method::XFileStat => blocking_job(params, files::stat_for_copy),
+        #[cfg(feature = "desktop")]
+        _ if method.needs() == eip_spec::Needs::Desktop => route_to_desktop(method, params),
+        _ => Err(unsupported(method)),
+    }
+}
+
+#[cfg(feature = "desktop")]
+fn route_to_desktop(method: Method, params: &RawValue) -> Outcome<Job> {
+    use super::desktop;
+    match method {
+        Method::ComputerDescribe => blocking_job(params, desktop::describe),
+        Method::ComputerObserve => job(params, desktop::observe),
+        Method::ComputerZoom => job(params, desktop::zoom),
+        Method::ComputerCloseObservation => job(params, transfer::close_picture),
+        Method::ComputerReadClipboard => blocking_job(params, desktop::read_clipboard),
+        Method::ComputerWriteClipboard => job(params, desktop::write_clipboard),
+        Method::ComputerClick => job(params, desktop::click),
+        Method::ComputerMove => job(params, desktop::move_to),
+        Method::ComputerDrag => job(params, desktop::drag),
+        Method::ComputerScroll => job(params, desktop::scroll),
+        Method::ComputerTypeText => job(params, desktop::type_text),
+        Method::ComputerPressKeys => job(params, desktop::press_keys),
         _ => Err(unsupported(method)),
     }
 }

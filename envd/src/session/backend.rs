@@ -60,6 +60,8 @@ pub(super) fn prepare(settings: Settings) -> Result<Common, Error> {
         confined.hide(&private, &common.settings.private_files)?;
     }
     common.settings.confined.iter().try_for_each(|confined| worker::probe(&common, confined))?;
+    #[cfg(feature = "desktop")]
+    common.start_desktop()?;
     Ok(common)
 }
 

@@ -3,6 +3,8 @@
 #[cfg(feature = "egress")]
 mod catcher;
 mod listener;
+#[cfg(feature = "desktop")]
+mod picture;
 mod reader;
 mod state;
 mod tunnel;
@@ -19,6 +21,8 @@ use tokio::time::Instant;
 #[cfg(feature = "egress")]
 pub(crate) use self::catcher::catch;
 pub(crate) use self::listener::{Listeners, accept, close_listener, listen};
+#[cfg(feature = "desktop")]
+pub(crate) use self::picture::{PictureOpening, close_picture};
 pub(crate) use self::reader::{close_reader, open_archive_reader, open_reader};
 pub(crate) use self::state::Direction;
 use self::state::{Phase, Transfer};
@@ -93,6 +97,8 @@ struct Opening {
     record: Charge,
     lifetime: Duration,
     is_tunnel: bool,
+    /// What its handle has after the direction's noun.
+    mark: &'static str,
 }
 
 impl Opening {
@@ -103,6 +109,7 @@ impl Opening {
             record: op.resources.reserve(Resource::TransferRecords, 1)?,
             lifetime: millis(timeout_ms.unwrap_or(longest).min(longest)),
             is_tunnel: false,
+            mark: "",
         })
     }
 
@@ -113,6 +120,7 @@ impl Opening {
             record: op.resources.reserve(Resource::TransferRecords, 0)?,
             lifetime: TAKE_UP_TIME,
             is_tunnel: true,
+            mark: "",
         })
     }
 
@@ -127,7 +135,8 @@ impl Opening {
         F: Future<Output = Result<(), Reset>> + Send + 'static,
     {
         let resources = &op.resources;
-        let handle = format!("{}-{}", direction.noun(), resources.common.next_serial());
+        let handle =
+            format!("{}{}-{}", direction.noun(), self.mark, resources.common.next_serial());
         let address = Address::new(&resources.session_id, &handle)
             .ok()
             .filter(|address| (address.overhead() as u64) < op.limits().max_transfer_frame_bytes)

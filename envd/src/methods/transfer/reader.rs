@@ -20,7 +20,7 @@ const CHUNK_BYTES: u64 = 256 << 10;
 /// A peer that does not read holds back its downloads at this backlog.
 const MAX_BACKLOG_BYTES: usize = 1 << 20;
 
-struct Download {
+pub(super) struct Download {
     file: File,
     /// What is left to send, at most.
     range: std::ops::Range<u64>,
@@ -71,7 +71,7 @@ pub(crate) async fn open_archive_reader(
     };
     let (info, archive, (skipped, named)) = blocking(pack).await.map_err(with_opening_hint)?;
     let ((file, len), frame_bytes) = (archive.read_back()?, op.limits().max_transfer_frame_bytes);
-    let download = Download { file, range: 0..len, limit: len, sent: 0, hasher: Sha256::new() };
+    let download = Download::whole(file, len);
     let (reader, expires_at) = opening.start(&op, Direction::Read, async move |transfer| {
         let _charged = archive;
         download.pump(transfer, frame_bytes).await
@@ -112,8 +112,16 @@ pub(crate) async fn close_reader(
 }
 
 impl Download {
+    pub(super) fn whole(file: File, len: u64) -> Self {
+        Self { file, range: 0..len, limit: len, sent: 0, hasher: Sha256::new() }
+    }
+
     /// Reads and hashes each chunk on a thread, while the carrier sends the one before.
-    async fn pump(mut self, transfer: Arc<Transfer>, frame_bytes: u64) -> Result<(), Reset> {
+    pub(super) async fn pump(
+        mut self,
+        transfer: Arc<Transfer>,
+        frame_bytes: u64,
+    ) -> Result<(), Reset> {
         let chunk_bytes = CHUNK_BYTES.min(frame_bytes - transfer.address.overhead() as u64);
         loop {
             let peer =
