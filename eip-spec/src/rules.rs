@@ -1,11 +1,12 @@
 //! The rules of the written specification, for a tool that checks them.
 
-const PAGES: [&str; 11] = [
+const PAGES: [&str; 12] = [
     include_str!("../spec/messages.md"),
     include_str!("../spec/carriers.md"),
     include_str!("../spec/files.md"),
     include_str!("../spec/commands.md"),
     include_str!("../spec/egress.md"),
+    include_str!("../spec/desktop.md"),
     include_str!("../spec/extensions/commands.md"),
     include_str!("../spec/extensions/looking.md"),
     include_str!("../spec/extensions/changing.md"),

@@ -83,6 +83,8 @@ async fn every_level_holds(carrier: &str, allows_sudo: &str) {
     assert_passed(&output, 120);
     // A skip for any other reason would hide a method or a setting that has gone missing.
     let excuses = [
+        // The tests of the desktop turn it on, and allow no skip.
+        "`computer.describe`",
         "--slow",
         "only a WebSocket",
         "HTTP keeps no",

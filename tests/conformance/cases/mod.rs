@@ -10,6 +10,7 @@ macro_rules! cases {
 mod carriers;
 mod causes;
 mod commands;
+mod desktop;
 mod egress;
 mod folders;
 mod frames;
@@ -52,6 +53,7 @@ const TABLES: &[&[Row]] = &[
     causes::CASES,
     commands::CASES,
     egress::CASES,
+    desktop::CASES,
     folders::CASES,
     frames::CASES,
     interactive::CASES,
