@@ -70,7 +70,7 @@ pub use endpoint::Endpoint;
 pub use error::{Error, Result};
 #[cfg(feature = "folders")]
 pub use files::FolderCopy;
-pub use files::{FileReader, FileWriter, Pages, Skips, Watch};
+pub use files::{FileReader, FileWriter, Pages, Screenshot, Skips, Watch};
 pub use forward::Forward;
 pub use listener::{Incoming, Listener};
 pub use mending::{Entry, Loss, MendingSession};

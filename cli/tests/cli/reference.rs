@@ -45,7 +45,7 @@ fn the_page_of_tools_is_fresh() {
         "# The agent's tools\n\nGenerated from their definitions. This is what a model is told. \
          [Tools for an agent](../agent-tools.md) has the rules.\n",
     );
-    for &tool in Tool::ALL {
+    for &tool in Tool::KNOWN {
         let served = if Tool::STANDARD.contains(&tool) { "" } else { " Only on request." };
         writeln!(page, "\n## {}\n\n{}{served}\n", tool.name(), tool.description()).unwrap();
         page += "| Argument | Type | Meaning |\n|---|---|---|\n";

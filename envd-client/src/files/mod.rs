@@ -13,6 +13,7 @@ mod pages;
 mod plain;
 mod reader;
 mod save;
+mod screenshot;
 #[cfg(feature = "folders")]
 mod single;
 mod skips;
@@ -26,6 +27,7 @@ use tokio::io::AsyncReadExt;
 pub use self::folder::FolderCopy;
 pub use self::pages::Pages;
 pub use self::reader::FileReader;
+pub use self::screenshot::Screenshot;
 pub use self::skips::Skips;
 pub use self::watch::Watch;
 pub use self::writer::FileWriter;

@@ -7,7 +7,8 @@ use std::{fmt, io};
 use bytes::Bytes;
 use eip_spec::ErrorType;
 use eip_spec::types::{
-    ContentDigest, FileCloseReader, FileInfo, FileOpenReader, FileOpenReaderResult, ReadCompletion,
+    ComputerCloseObservation, ContentDigest, FileCloseReader, FileInfo, FileOpenReader,
+    FileOpenReaderResult, ReadCompletion,
 };
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use sha2::{Digest, Sha256};
@@ -96,19 +97,26 @@ impl<O: Fn() -> F, F: Future<Output = Result<Opened>> + Send + 'static> Starter<
     }
 }
 
-struct Download {
-    transfer: Transfer,
+pub(super) struct Download {
+    pub(super) transfer: Transfer,
     hasher: Sha256,
     received: u64,
     /// What an earlier attempt has delivered. This one must begin with the same, and passes over it.
     repeated: Option<ReadCompletion>,
+    is_picture: bool,
     is_closed: bool,
 }
 
 impl Download {
     fn new(transfer: Transfer) -> Self {
         let hasher = Sha256::new();
-        Self { transfer, hasher, received: 0, repeated: None, is_closed: false }
+        Self { transfer, hasher, received: 0, repeated: None, is_picture: false, is_closed: false }
+    }
+
+    pub(super) fn of_picture(transfer: Transfer) -> Self {
+        let mut download = Self::new(transfer);
+        download.is_picture = true;
+        download
     }
 
     fn count(&mut self, bytes: &[u8]) {
@@ -124,7 +132,7 @@ impl Download {
         self.repeated.clone().or_else(|| (self.received > 0).then(|| self.arrived()))
     }
 
-    async fn next(&mut self, chunks: &mut Chunks) -> Result<Option<Bytes>> {
+    pub(super) async fn next(&mut self, chunks: &mut Chunks) -> Result<Option<Bytes>> {
         let changed = || {
             let why = "the connection was cut, and the file changed before its download went on";
             Err(eip_spec::Error::new(ErrorType::Conflict, why).into())
@@ -144,8 +152,12 @@ impl Download {
         if self.repeated.is_some() {
             return changed();
         }
-        let close = FileCloseReader::new(self.transfer.handle().into());
-        let sent = match self.transfer.session().call(close).await {
+        let (session, reader) = (self.transfer.session(), self.transfer.handle().into());
+        let closed = match self.is_picture {
+            true => session.call(ComputerCloseObservation::new(reader)).await,
+            false => session.call(FileCloseReader::new(reader)).await,
+        };
+        let sent = match closed {
             // The reader went with a connection, or the answer to an earlier close did.
             Err(error) if error.is(ErrorType::InvalidHandle) => {
                 return Err(Error::Connection(format!(

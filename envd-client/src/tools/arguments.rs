@@ -240,7 +240,7 @@ mod tests {
 
     #[test]
     fn every_argument_has_a_type_that_is_understood() {
-        for tool in Tool::ALL {
+        for tool in Tool::KNOWN {
             for (name, property) in tool.schema()["properties"].as_object().unwrap() {
                 let sample = words(property).map_or("1", |words| words[0]);
                 assert!(convert(name, property, sample.into()).is_some(), "{name}: {property}");

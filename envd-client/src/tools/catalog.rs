@@ -38,7 +38,7 @@ macro_rules! tools {
 
         impl Tool {
             /// The standard ones, and then those that are served only when asked for.
-            pub const ALL: &[Self] = &[$(Self::$tool,)*];
+            pub const KNOWN: &[Self] = &[$(Self::$tool,)*];
 
             /// What a model calls it.
             pub fn name(self) -> &'static str {
@@ -110,9 +110,17 @@ tools! {
     JobScreen "See a job's screen" job_screen(jobs::Named): Reads, builds on EarlierCalls, needs XTerminalScreen;
     /// End a job, and all that it started.
     JobKill "End a job" job_kill(jobs::Named): Changes, builds on EarlierCalls, needs ProcessStart;
+    /// See and steer the desktop. Start with a screenshot: positions are its pixels. Each action of the pointer or the keyboard gives a new one.
+    Computer "Use the desktop" computer(computer::Computer): Changes, builds on EarlierCalls, needs ComputerObserve;
 }
 
 impl Tool {
+    /// All that need no desktop, which is every one but `computer`.
+    pub const ALL: &[Self] = match Self::KNOWN {
+        [others @ .., Self::Computer] => others,
+        _ => panic!("`computer` is the table's last row"),
+    };
+
     /// `read`, `find`, `grep`, `edit`, `patch`, `write` and `bash`.
     pub const STANDARD: &[Self] =
         &[Self::Read, Self::Find, Self::Grep, Self::Edit, Self::Patch, Self::Write, Self::Bash];
@@ -175,8 +183,8 @@ impl FromStr for Tool {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        Self::ALL.iter().copied().find(|tool| tool.name() == name).ok_or_else(|| {
-            let names: Vec<_> = Self::ALL.iter().map(|tool| tool.name()).collect();
+        Self::KNOWN.iter().copied().find(|tool| tool.name() == name).ok_or_else(|| {
+            let names: Vec<_> = Self::KNOWN.iter().map(|tool| tool.name()).collect();
             Error::Invalid(format!("there is no such tool; there are {}", names.join(", ")))
         })
     }
@@ -199,6 +207,8 @@ mod tests {
             json!([{ "type": "string" }, { "type": "null" }])
         );
         assert_eq!(strict["properties"]["limit"]["type"], "integer");
-        assert!(Tool::ALL.iter().all(|tool| tool.strict_schema()["additionalProperties"] == false));
+        assert!(
+            Tool::KNOWN.iter().all(|tool| tool.strict_schema()["additionalProperties"] == false)
+        );
     }
 }

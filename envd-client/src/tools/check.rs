@@ -43,6 +43,8 @@ impl Survey {
             };
             if runs_commands && descriptor.shell_profiles.is_empty() {
                 lacks.push(format!("`{}` needs a shell", tool.name()));
+            } else if !is_offered && tool == Tool::Computer {
+                lacks.push("`computer` needs a desktop, and none is turned on".into());
             } else if !is_offered {
                 lacks.push(format!("`{}` needs the method {method}", tool.name()));
             }

@@ -20,6 +20,7 @@ mod bash;
 mod budget;
 mod catalog;
 mod check;
+mod computer;
 mod edits;
 mod failure;
 mod find;

@@ -12,7 +12,7 @@ pub struct Reply {
     pub exit_code: Option<i32>,
     /// Present if it is about a job that still runs.
     pub job: Option<usize>,
-    /// Present if `read` was given a picture.
+    /// Present if there is one to look at, such as a screenshot.
     pub picture: Option<Picture>,
 }
 

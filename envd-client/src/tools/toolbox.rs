@@ -58,7 +58,7 @@ impl Terms {
         let yields = self.yield_after.is_some() && asked.contains(&Tool::Bash);
         let is_served =
             |tool: &Tool| asked.contains(tool) || yields && Tool::FOR_JOBS.contains(tool);
-        Tool::ALL.iter().copied().filter(is_served).collect()
+        Tool::KNOWN.iter().copied().filter(is_served).collect()
     }
 }
 

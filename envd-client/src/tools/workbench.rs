@@ -1,6 +1,6 @@
 //! What the tools hold within one Session.
 
-use eip_spec::types::FilePath;
+use eip_spec::types::{FilePath, Observation};
 use parking_lot::Mutex;
 
 use super::check::Survey;
@@ -16,6 +16,8 @@ pub(super) struct Workbench {
     pub(super) jobs: Mutex<jobs::Jobs>,
     /// Patches take turns, so that they do not make each other start again.
     pub(super) changing: tokio::sync::Mutex<()>,
+    /// The last screenshot that the model was shown.
+    pub(super) seen: tokio::sync::Mutex<Option<Observation>>,
 }
 
 impl Workbench {
@@ -27,7 +29,15 @@ impl Workbench {
     ) -> Result<Self> {
         let survey = Survey::take(&session, tools).await?;
         let directory = session.resolve(survey.expand(directory))?;
-        Ok(Self { session, directory, terms, survey, jobs: Mutex::default(), changing: ().into() })
+        Ok(Self {
+            session,
+            directory,
+            terms,
+            survey,
+            jobs: Mutex::default(),
+            changing: ().into(),
+            seen: None.into(),
+        })
     }
 
     /// In the same folder, even if that is gone, so that a command can make it again.
