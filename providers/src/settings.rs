@@ -92,6 +92,16 @@ pub(crate) fn roomy_limits(
     limits
 }
 
+/// The settings of a guest's daemon, with the desktop on. It has a screen of its own, unless the spec's
+/// `environment` names one.
+pub(crate) fn with_desktop(mut keys: Value, environment: &BTreeMap<String, String>) -> Value {
+    keys["computer_use"] = true.into();
+    if !environment.contains_key("DISPLAY") {
+        keys["virtual_screen"] = "1280x800".into();
+    }
+    keys
+}
+
 /// An absolute path on the host. A leading `~` is the home folder.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]

@@ -28,6 +28,8 @@ pub struct Local {
     pub egress: Egress,
     /// Whether the engine samples the machine's load.
     pub has_metrics: bool,
+    /// Whether the desktop that `DISPLAY` names can be seen and steered.
+    pub has_desktop: bool,
 }
 
 #[async_trait]
@@ -136,6 +138,9 @@ impl Local {
                 "record_only": record_only,
                 "allow_secrets": !secrets.is_empty(),
             });
+        }
+        if self.has_desktop {
+            keys["computer_use"] = true.into();
         }
         if self.has_metrics {
             let here = real(self.here())?;

@@ -8,7 +8,7 @@ use crate::{Access, Egress, Error, Result};
 #[non_exhaustive]
 pub struct Setup {
     /// For `local`. Its writable paths are also the [unguarded](Image::unguarded) ones of a mount,
-    /// and its egress is also that of an image.
+    /// and its egress and its wish for a desktop are also those of an image.
     pub local: Local,
     /// As [`Image::mounts`].
     pub mounts: Vec<String>,
@@ -25,6 +25,7 @@ impl Setup {
             unguarded: self.local.writable.clone(),
             uses_entrypoint: self.uses_entrypoint,
             egress: Some(self.local.egress.clone()).filter(Egress::is_set),
+            has_desktop: self.local.has_desktop,
         }
     }
 

@@ -25,6 +25,8 @@ pub struct Image {
     pub uses_entrypoint: bool,
     /// With this, its only network is a gateway on this machine.
     pub egress: Option<Egress>,
+    /// Whether it gets a screen of its own. The image needs `Xvfb` for that.
+    pub has_desktop: bool,
 }
 
 impl Image {
@@ -65,6 +67,9 @@ impl Image {
                 *path = std::path::absolute(&*path).map_err(Error::spec)?;
             }
             configuration["egress"] = serde_json::to_value(egress).map_err(Error::spec)?;
+        }
+        if self.has_desktop {
+            configuration["desktop"] = true.into();
         }
         Spec::new("docker", configuration)
     }

@@ -103,7 +103,7 @@ pub(super) struct Config {
     max_concurrent_processes: NonZeroU64,
     /// Only `native`.
     execution: String,
-    /// Only false.
+    /// Turns the desktop on: the one that `DISPLAY` in `environment` names, or else an Xvfb of its own.
     desktop: bool,
 }
 
@@ -329,7 +329,6 @@ impl Config {
             "execution",
             "only `native` is supported; use `a13n.http-envd` for a daemon that the image starts",
         )?;
-        require(!config.desktop, "desktop", "is not supported")?;
         super::blueprint::host_config(&config, None)?;
         Ok(config)
     }
@@ -378,7 +377,8 @@ impl Config {
 
     fn settings_with(&self, mut limits: Value) -> Value {
         limits["max_processes"] = json!(self.max_concurrent_processes);
-        json!({ "default_working_directory": WORKSPACE, "default_shell": self.shell, "limits": limits })
+        let keys = json!({ "default_working_directory": WORKSPACE, "default_shell": self.shell, "limits": limits });
+        if self.desktop { settings::with_desktop(keys, &self.environment) } else { keys }
     }
 
     /// The limits on a file, a stream and the spool, with the defaults of the published provider.
@@ -401,7 +401,7 @@ impl Config {
         fields["shell"] = self.shell.as_deref().unwrap_or("/bin/sh").into();
         fields["egress"] = json!(self.egress.is_some().then_some(true));
         if let Some(fields) = fields.as_object_mut() {
-            fields.retain(|key, _| key != "execution" && key != "desktop");
+            fields.retain(|key, _| key != "execution" && (key != "desktop" || self.desktop));
             let unset = json!(Self::default());
             fields.retain(|key, value| !OWN_KEYS.contains(&&**key) || *value != unset[key]);
         }
@@ -456,6 +456,23 @@ mod tests {
 
     fn read(configuration: Value) -> Result<Config> {
         Config::read(&Spec::new("docker", configuration)?)
+    }
+
+    #[test]
+    fn only_a_spec_that_asks_for_a_desktop_has_a_trace_of_it() {
+        let [plain, own, given] = [
+            json!({ "desktop": false }),
+            json!({ "desktop": true }),
+            json!({ "desktop": true, "environment": { "DISPLAY": ":7" } }),
+        ]
+        .map(|configuration| read(configuration).unwrap());
+        assert_eq!(plain.fingerprint(), read(json!({})).unwrap().fingerprint());
+        assert_ne!(plain.fingerprint(), own.fingerprint());
+        let keys = [plain, own, given].map(|config| {
+            let settings = config.daemon_settings(ImageConfig::default());
+            ["computer_use", "virtual_screen"].map(|key| settings.get(key).is_some())
+        });
+        assert_eq!(keys, [[false, false], [true, true], [true, false]]);
     }
 
     #[test]

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::settings::{self, KIB, MIB, Seconds, in_range, require};
 use crate::{Result, Spec};
 
-/// A sandbox. `template`, `environment`, `root`, `user` and `allow_internet_access` make its fingerprint.
+/// A sandbox. `template`, `environment`, `root`, `user`, `allow_internet_access` and `desktop` make its fingerprint.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Config {
@@ -40,7 +40,7 @@ pub(super) struct Config {
     python: String,
     /// Only `native`.
     execution: String,
-    /// Only false.
+    /// Turns the desktop on: the one that `DISPLAY` in `environment` names, or else an Xvfb of its own.
     desktop: bool,
 }
 
@@ -81,7 +81,7 @@ impl Config {
             "execution",
             "only `native` is supported; use `a13n.http-envd` for a daemon that the template starts",
         )?;
-        require(!config.desktop, "desktop", "is not supported")?;
+        require(!(config.desktop && config.read_only), "desktop", "cannot go with `read_only`")?;
         Ok(config)
     }
 
@@ -111,12 +111,13 @@ impl Config {
 
     fn settings_with(&self, mut limits: Value) -> Value {
         limits["max_processes"] = self.max_active_observations.map_or(128, NonZeroU64::get).into();
-        json!({
+        let keys = json!({
             "default_working_directory": self.root,
             "full_control": !self.read_only,
             "allowed_folders": self.read_only.then(|| json!([{ "path": self.root, "access": "read_only" }])),
             "limits": limits,
-        })
+        });
+        if self.desktop { settings::with_desktop(keys, &self.environment) } else { keys }
     }
 
     /// The same as that of the published Python provider, so that its sandboxes can be entered.
@@ -128,8 +129,9 @@ impl Config {
             format!(r#""environment":{},"#, json!(environment))
         };
         let [template, root, user] = [json!(template), json!(root), json!(user)];
+        let desktop = if self.desktop { r#","desktop":true"# } else { "" };
         crate::sha256_hex(format!(
-            r#"{{"template":{template},{environment}"root":{root},"user":{user},"allow_internet_access":{allow_internet_access}}}"#
+            r#"{{"template":{template},{environment}"root":{root},"user":{user},"allow_internet_access":{allow_internet_access}{desktop}}}"#
         ))
     }
 }

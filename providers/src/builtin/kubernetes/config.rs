@@ -43,6 +43,8 @@ pub(super) struct Config {
     pub(super) metadata: Option<Metadata>,
     /// Meets Pod Security's level "restricted", as user 1000.
     restricted: bool,
+    /// Turns the desktop on: the one that `DISPLAY` in `environment` names, or else an Xvfb of its own.
+    desktop: bool,
     /// Wait when no node fits, as for an autoscaler, or when a quota is used up.
     pub(super) wait_for_capacity: bool,
     /// How long the Pod may take to start, or to go. The default is 300.
@@ -103,6 +105,10 @@ impl Config {
         }
         fields.sort_all_objects();
         format!("{:.32}", crate::sha256_hex(fields.to_string()))
+    }
+
+    pub(super) fn daemon_settings(&self) -> Value {
+        if self.desktop { settings::with_desktop(json!({}), &self.environment) } else { json!({}) }
     }
 
     pub(super) fn pod_spec(&self) -> Value {

@@ -101,7 +101,7 @@ impl Place for Managed {
             )
             .await?;
             let former = json!({ "default_working_directory": WORKSPACE });
-            guest.resident_in_place_of(json!({}), Some(former)).await
+            guest.resident_in_place_of(self.config.daemon_settings(), Some(former)).await
         };
         let device =
             remote::within(self.patience(), "no daemon answered in the Pod", reaching).await?;
