@@ -31,6 +31,7 @@ impl Connection {
         egress.ca_file = self.ca_file.clone();
         egress.log = self.egress_log.clone();
         egress.record_only = self.egress_record_only;
+        setup.local.has_desktop = self.desktop;
         setup
     }
 
@@ -38,6 +39,8 @@ impl Connection {
     pub(crate) fn target(&self, action: Option<&Action>) -> Result<Target> {
         let (mut setup, mut access) = (self.setup(), self.access()?);
         setup.local.has_metrics = matches!(action, Some(Action::Info));
+        setup.local.has_desktop |=
+            self.on == "local" && matches!(action, Some(Action::Screenshot(_)));
         access.overrides.starts_nothing = matches!(
             action,
             Some(Action::Ps | Action::Logs { .. } | Action::Kill { .. } | Action::Sessions { .. })

@@ -63,6 +63,9 @@ pub(crate) struct Connection {
     /// For docker:IMAGE: give commands the variables that the image's ENTRYPOINT prepares
     #[arg(long, global = true)]
     pub(crate) entrypoint: bool,
+    /// Turn the desktop on for local or docker:IMAGE, and give a model the computer tool
+    #[arg(long, global = true)]
+    pub(crate) desktop: bool,
     /// For local: confine to the current folder, with the system's programs and public addresses
     #[arg(long, global = true)]
     pub(crate) sandbox: bool,
@@ -188,6 +191,8 @@ pub(crate) enum Action {
         #[arg(long, value_name = "ID")]
         end: Option<String>,
     },
+    /// Save a picture of the desktop
+    Screenshot(Screenshot),
     /// Serve the tools of an agent to an MCP client, on stdin and stdout
     Mcp(Tools),
     /// Serve the environment as an EIP daemon, on stdin and stdout
@@ -280,6 +285,21 @@ pub(crate) struct Tools {
     /// The most that one result holds, beside its notes
     #[arg(long, value_name = "BYTES", default_value_t = 51_200, value_parser = clap::value_parser!(u32).range(1000..=1 << 20))]
     pub(crate) max_result_bytes: u32,
+    #[arg(from_global, id = "desktop")]
+    pub(crate) has_desktop: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Screenshot {
+    /// A JPEG file here, or - for stdout
+    #[arg(value_parser = host_path())]
+    pub(crate) file: PathBuf,
+    /// A target_id that `eip call computer.describe` lists [default: the primary screen]
+    #[arg(long, value_name = "ID")]
+    pub(crate) screen: Option<String>,
+    /// Shrink it until its longer side has at most this many pixels
+    #[arg(long, value_name = "PIXELS", default_value_t = 2048, value_parser = clap::value_parser!(u32).range(256..=2048))]
+    pub(crate) size: u32,
 }
 
 #[derive(Debug, clap::Args)]

@@ -19,6 +19,7 @@ mod listing;
 mod mcp;
 mod output;
 mod run;
+mod screenshot;
 mod sessions;
 mod shell;
 mod signals;
@@ -208,6 +209,7 @@ async fn act(
         Action::Sessions { end: None } => sessions::list(session, json).boxed_local(),
         Action::Sessions { end: Some(id) } => sessions::end(session, id).boxed_local(),
         Action::Mcp(_) => unreachable!("`serve_tools` takes it"),
+        Action::Screenshot(args) => screenshot::screenshot(session, args).boxed_local(),
         Action::Info => info::info(session, json).boxed_local(),
         Action::Call(args) => call::call(session, args).boxed_local(),
     };

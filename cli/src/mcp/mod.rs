@@ -99,6 +99,7 @@ pub(crate) async fn serve(target: Arc<Target>, args: Tools) -> Result<u8> {
 fn choose(args: &Tools) -> Result<(Vec<Tool>, Terms)> {
     let usual = if args.all_tools { Tool::ALL } else { Tool::STANDARD };
     let mut tools = if args.include.is_empty() { usual.into() } else { args.include.clone() };
+    tools.extend((args.has_desktop && args.include.is_empty()).then_some(Tool::Computer));
     // Whoever has kept a model from changing files has not thought of every tool that does.
     let keeps_files = args.include.is_empty()
         && [Tool::Patch, Tool::Write].iter().any(|it| args.exclude.contains(it));

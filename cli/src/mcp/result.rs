@@ -9,7 +9,7 @@ pub(super) fn of_listing(tool: Tool) -> model::Tool {
     let annotations = (ToolAnnotations::with_title(tool.title()))
         .read_only(tool.is_read_only())
         .destructive(!tool.is_read_only())
-        .open_world(tool.is_about_a_command());
+        .open_world(tool.is_about_a_command() || tool == Tool::Computer);
     model::Tool::new(tool.name(), tool.description(), tool.schema())
         .with_title(tool.title())
         .annotate(annotations)
