@@ -4,6 +4,7 @@ mod boundary;
 mod commands;
 mod conformance;
 mod cuts;
+mod desktop;
 mod dialects;
 mod example;
 mod kills;
@@ -56,6 +57,7 @@ fn main() -> std::process::ExitCode {
         verdicts::add,
         example::add,
         boundary::add,
+        desktop::add,
         dialects::add,
         planted::add,
         load::add,
