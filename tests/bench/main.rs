@@ -3,6 +3,7 @@
 
 mod bounds;
 mod carriers;
+mod desktop;
 mod docker;
 mod fixture;
 mod jobs;
@@ -109,7 +110,8 @@ fn main() {
     let in_docker = docker::JOBS.iter().filter(|_| fixture.image.is_some());
     let in_docker =
         in_docker.chain(docker::PYTHON_JOBS.iter().filter(|_| fixture.python.is_some()));
-    for job in jobs::JOBS.iter().chain(bounds::JOBS).chain(carriers::JOBS).chain(in_docker) {
+    let always = jobs::JOBS.iter().chain(bounds::JOBS).chain(carriers::JOBS).chain(desktop::JOBS);
+    for job in always.chain(in_docker) {
         if !args.only.is_empty() && !args.only.iter().any(|word| job.name.contains(word)) {
             continue;
         }

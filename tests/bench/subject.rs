@@ -41,7 +41,7 @@ pub(crate) fn prepare(
         .stderr(Stdio::null());
     for (name, value) in variables {
         command.env(
-            format!("A13N_ENVD_{name}"),
+            if *name == "DISPLAY" { name.to_string() } else { format!("A13N_ENVD_{name}") },
             if name.ends_with("CREDENTIAL_FILE") { token.as_os_str() } else { value.as_ref() },
         );
     }
