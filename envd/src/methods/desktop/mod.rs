@@ -82,7 +82,13 @@ fn link(op: &Op) -> Attempt<Arc<Link>> {
     if let Some(link) = &op.resources.seat.lock().link {
         return Ok(link.clone());
     }
-    let link = Link::open(&op.common().desktop.display)?;
+    let display = &op.common().desktop.display;
+    // The worker of another user has not got the virtual screen, and `DISPLAY` names a different one.
+    if op.settings().virtual_screen.is_some() && matches!(display, Display::Inherited) {
+        let why = "only the Sessions of the daemon's own user have the virtual screen";
+        return Err(Error::new(ErrorType::Unsupported, why).into());
+    }
+    let link = Link::open(display)?;
     Ok(op.resources.seat.lock().link.get_or_insert(link.into()).clone())
 }
 
