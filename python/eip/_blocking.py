@@ -125,6 +125,7 @@ class Box(Face[aio.Box]):
     start = _giving(Process, aio.Box.start)
     tools = _giving(Tools, aio.Box.tools)
     forward = _giving(Tunnel, aio.Box.forward)
+    screenshot = _blocking(aio.Box.screenshot)
     call = _blocking(aio.Box.call)
 
     read = _blocking(aio.Box.read)

@@ -153,19 +153,29 @@ class Box(Files):
         names: Iterable[str] | None = None,
         *,
         all: bool = False,
+        desktop: bool = False,
         yield_after: float | None = None,
         max_result_bytes: int | None = None,
     ) -> Tools:
-        """The agent's tools: the standard ones, those that you name, or `all`."""
+        """The agent's tools: the standard ones, those that you name, or `all`.
+
+        `desktop` adds the tool `computer`.
+        """
         self._refuse_another_user("a tool")
         choice = {
             "names": None if names is None else [names] if isinstance(names, str) else [*names],
             "all": all,
+            "desktop": desktop,
             "cwd": self.cwd,
             "yield_after": yield_after,
             "max_result_bytes": max_result_bytes,
         }
         return Tools(await wait(self._place.tools(to_json(choice))))
+
+    async def screenshot(self, *, size: int = 2048, screen: str | None = None) -> bytes:
+        """A JPEG of the desktop, whose longer side has at most `size` pixels (256 to 2048)."""
+        params = {"max_dimension": size, "target_id": screen}
+        return await wait(self._place.screenshot(to_json(params)))
 
     def _refuse_another_user(self, what: str) -> None:
         if self.user is not None:

@@ -34,6 +34,7 @@ class Options(TypedDict, total=False):
     resolve: str | Sequence[str]
     egress_log: StrPath
     egress_record_only: bool
+    desktop: bool
 
     image: str
     trust: bool

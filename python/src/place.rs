@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use eip_providers::Target;
+use envd_client::spec::types::ComputerObserve;
 use envd_client::{Error, ErrorType, Forward, Loss, MendingSession, Session};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -220,6 +221,11 @@ impl Place {
         self.call(
             |session| async move { Ok(session.call_json(&method, params).await?.to_string()) },
         )
+    }
+
+    fn screenshot(&self, params: &str) -> Result<Call> {
+        let params: ComputerObserve = from_json(params)?;
+        self.call(|session| async move { Ok(session.screenshot(params).await?.jpeg) })
     }
 
     fn forward(&self, local: u16, remote: u16) -> Result<Call> {

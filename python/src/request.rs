@@ -36,6 +36,7 @@ pub(crate) struct Request {
     resolve: Vec<String>,
     egress_log: Option<PathBuf>,
     egress_record_only: bool,
+    desktop: bool,
     image: Option<String>,
     token: Option<String>,
     ca: Option<String>,
@@ -100,6 +101,7 @@ impl Request {
         egress.ca_file = self.ca_file.clone();
         egress.log = self.egress_log.clone();
         egress.record_only = self.egress_record_only;
+        setup.local.has_desktop = self.desktop;
         setup
     }
 

@@ -18,6 +18,7 @@ use crate::runtime::Owned;
 pub(crate) struct Choice {
     names: Option<Vec<String>>,
     all: bool,
+    desktop: bool,
     cwd: String,
     yield_after: Option<f64>,
     max_result_bytes: Option<usize>,
@@ -27,11 +28,12 @@ pub(crate) struct Choice {
 pub(crate) struct Tools(Owned<(Toolbox, Arc<Stay>)>);
 
 pub(crate) async fn open(stay: Arc<Stay>, choice: Choice) -> Result<Tools> {
-    let tools: Vec<Tool> = match choice.names {
+    let mut tools: Vec<Tool> = match choice.names {
         Some(names) => names.iter().map(|name| name.parse()).collect::<Result<_, _>>()?,
         None if choice.all => Tool::ALL.into(),
         None => Tool::STANDARD.into(),
     };
+    tools.extend(choice.desktop.then_some(Tool::Computer));
     let mut terms = Terms::default();
     terms.yield_after = choice.yield_after.map(seconds).transpose()?;
     terms.max_result_bytes = choice.max_result_bytes.unwrap_or(terms.max_result_bytes);
