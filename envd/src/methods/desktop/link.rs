@@ -16,7 +16,7 @@ use x11rb::connection::{Connection, RequestConnection};
 use x11rb::errors::{ConnectionError, ReplyError, ReplyOrIdError};
 use x11rb::protocol::randr::ConnectionExt as _;
 use x11rb::protocol::xkb::ConnectionExt as _;
-use x11rb::protocol::xproto::{Atom, ConnectionExt as _, Screen, Window};
+use x11rb::protocol::xproto::{ConnectionExt as _, Screen, Window};
 use x11rb::protocol::{Event, randr, shm, xkb, xtest};
 use x11rb::reexports::x11rb_protocol::parse_display::{ConnectAddress, parse_display};
 use x11rb::reexports::x11rb_protocol::xauth::get_auth;
@@ -148,10 +148,6 @@ impl Link {
 
     pub(super) fn root(&self) -> Window {
         self.screen().root
-    }
-
-    pub(super) fn atom(&self, name: &str) -> Attempt<Atom> {
-        Ok(self.intern_atom(false, name.as_bytes())?.reply()?.atom)
     }
 
     /// Returns when the server has carried out all that was sent.

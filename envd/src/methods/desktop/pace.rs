@@ -32,7 +32,7 @@ x11rb::atom_manager! {
 enum Sign {
     /// It handles its events in order, so this window's answer to a ping comes after the keys.
     Pong(Window),
-    /// A pause has passed, and its process, if that is known, has gone to sleep.
+    /// For the length of a pause, the server has been prompt, and this process, if known, asleep.
     Rest(Option<u32>),
 }
 
@@ -48,6 +48,7 @@ pub(super) fn wait_until_read(
         Err(ReplyError::X11Error(_)) => Sign::Rest(None),
         sign => sign?,
     };
+    let mut last_work = Instant::now();
     while began.elapsed() < patience {
         check()?;
         let has_read = match (&sign, link.next_event(Some(Instant::now() + CHECK_INTERVAL))?) {
@@ -56,7 +57,15 @@ pub(super) fn wait_until_read(
             }
             (&Sign::Pong(window), Some(Event::DestroyNotify(gone))) => gone.window == window,
             (Sign::Pong(_), _) => false,
-            (Sign::Rest(pid), _) => began.elapsed() >= PAUSE && !pid.is_some_and(is_awake),
+            (Sign::Rest(pid), _) => {
+                // A program also sleeps while it waits for a server that is busy, as with loading a font.
+                let asked = Instant::now();
+                link.sync()?;
+                if asked.elapsed() > CHECK_INTERVAL || pid.is_some_and(is_awake) {
+                    last_work = Instant::now();
+                }
+                last_work.elapsed() >= PAUSE
+            }
         };
         if has_read {
             return Ok(());
