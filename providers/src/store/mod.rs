@@ -195,7 +195,9 @@ impl Store {
 
     /// Its states are those of the user's own shelf, so a manifest can be moved there.
     fn created_shelf(&self) -> Shelf {
-        Shelf { manifests: self.created_folder(), ..self.shelves[0].clone() }
+        // The user's modules would otherwise be found twice.
+        let modules = self.created_folder().join("modules");
+        Shelf { manifests: self.created_folder(), modules, ..self.shelves[0].clone() }
     }
 
     fn entries(&self) -> Vec<Entry> {
