@@ -28,6 +28,7 @@ const OTHER_NAMES: &[(&str, &[&str])] = &[
     ("new", &["newstring", "newstr", "newtext", "replace", "replacement"]),
     ("all", &["replaceall"]),
     ("edits", &["diff", "patch"]),
+    ("runtime", &["language", "lang"]),
 ];
 
 /// Arguments in which a model says why it calls. They ask for nothing.
@@ -42,7 +43,21 @@ pub(super) struct Arguments {
     pub(super) note: Option<String>,
 }
 
-pub(super) fn take(tool: Tool, given: Value) -> Result<Arguments, String> {
+/// Finds the tool with this name among `tools`, and takes its arguments.
+pub(super) fn understand(
+    tools: &[Tool],
+    name: &str,
+    given: Value,
+) -> Result<(Tool, Arguments), String> {
+    let tool = tools.iter().find(|tool| tool.name().eq_ignore_ascii_case(name));
+    let &tool = tool.ok_or_else(|| {
+        let names: Vec<_> = tools.iter().map(|tool| tool.name()).collect();
+        format!("there is no tool {name:.64?}; there are {}", names.join(", "))
+    })?;
+    Ok((tool, take(tool, given).map_err(|why| format!("invalid arguments: {why}"))?))
+}
+
+fn take(tool: Tool, given: Value) -> Result<Arguments, String> {
     let schema = tool.schema();
     let properties = schema["properties"].as_object().expect("a tool's arguments are an object");
     let mut values = Map::new();
@@ -115,6 +130,10 @@ fn convert(name: &str, property: &Value, value: Value) -> Option<Value> {
         ("string", Value::Array(words)) if name == "command" => {
             let quoted = words.iter().map(|word| word.as_str().map(shell_quoted));
             Some(quoted.collect::<Option<Vec<_>>>()?.join(" ").into())
+        }
+        // A strict schema has no free object, so it asks for text.
+        ("string", object @ Value::Object(_)) if name == "settings" => {
+            Some(object.to_string().into())
         }
         ("boolean", value) => match &*as_text(value).to_lowercase() {
             "true" | "yes" | "1" => Some(true.into()),

@@ -1,5 +1,6 @@
 //! The table of tools.
 
+use std::pin::Pin;
 use std::str::FromStr;
 
 use eip_spec::Method;
@@ -20,64 +21,65 @@ enum Effect {
 #[derive(PartialEq)]
 enum BuildsOn {
     Nothing,
-    /// On a shell or a job, which end with their Session.
+    /// On a shell, a job or a runtime, which end with their Session.
     EarlierCalls,
 }
 
 macro_rules! tools {
     ($(
         #[doc = $about:literal]
+        $(#[cfg($when:meta)])?
         $tool:ident $title:literal $name:ident($module:ident::$arguments:ident): $effect:ident, builds on $past:ident, needs $method:ident;
     )*) => {
         /// A tool. The first line of each one's documentation is what a model is told.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Tool {
-            $(#[doc = $about] $tool,)*
+            $(#[doc = $about] $(#[cfg($when)])? $tool,)*
         }
 
         impl Tool {
             /// The standard ones, and then those that are served only when asked for.
-            pub const KNOWN: &[Self] = &[$(Self::$tool,)*];
+            pub const KNOWN: &[Self] = &[$($(#[cfg($when)])? Self::$tool,)*];
 
             /// What a model calls it.
             pub fn name(self) -> &'static str {
-                match self { $(Self::$tool => stringify!($name),)* }
+                match self { $($(#[cfg($when)])? Self::$tool => stringify!($name),)* }
             }
 
             /// What a person is shown while it runs.
             pub fn title(self) -> &'static str {
-                match self { $(Self::$tool => $title,)* }
+                match self { $($(#[cfg($when)])? Self::$tool => $title,)* }
             }
 
             /// What it does, for a model.
             pub fn description(self) -> &'static str {
-                match self { $(Self::$tool => $about.trim_start(),)* }
+                match self { $($(#[cfg($when)])? Self::$tool => $about.trim_start(),)* }
             }
 
             /// The JSON Schema of its arguments.
             pub fn schema(self) -> Map<String, Value> {
-                match self { $(Self::$tool => schema::<super::$module::$arguments>(),)* }
+                match self { $($(#[cfg($when)])? Self::$tool => schema::<super::$module::$arguments>(),)* }
             }
 
             /// Whether it changes nothing in the environment.
             pub fn is_read_only(self) -> bool {
-                Effect::Reads == match self { $(Self::$tool => Effect::$effect,)* }
+                Effect::Reads == match self { $($(#[cfg($when)])? Self::$tool => Effect::$effect,)* }
             }
 
             pub(super) fn needs_its_session(self) -> bool {
-                BuildsOn::EarlierCalls == match self { $(Self::$tool => BuildsOn::$past,)* }
+                BuildsOn::EarlierCalls == match self { $($(#[cfg($when)])? Self::$tool => BuildsOn::$past,)* }
             }
 
             /// The method without which it cannot be served.
             pub(super) fn needs(self) -> Method {
-                match self { $(Self::$tool => Method::$method,)* }
+                match self { $($(#[cfg($when)])? Self::$tool => Method::$method,)* }
             }
         }
 
         impl Workbench {
             pub(super) async fn run(&self, tool: Tool, arguments: &Value) -> Answer<Reply> {
-                match tool { $(Tool::$tool => self.$name(parse(arguments)?).await.map(Reply::from),)* }
+                match tool { $($(#[cfg($when)])? Tool::$tool => boxed(parse(arguments)?, |it| self.$name(it)).await.map(Reply::from),)* }
             }
         }
     };
@@ -110,6 +112,9 @@ tools! {
     JobScreen "See a job's screen" job_screen(jobs::Named): Reads, builds on EarlierCalls, needs XTerminalScreen;
     /// End a job, and all that it started.
     JobKill "End a job" job_kill(jobs::Named): Changes, builds on EarlierCalls, needs ProcessStart;
+    /// Run code in a lasting interpreter: variables carry over, also after an exception or a timeout. The value of a last expression is shown, and figures come back as pictures.
+    #[cfg(feature = "runtimes")]
+    Execute "Execute code" execute(runtimes::Execute): Changes, builds on EarlierCalls, needs ProcessStart;
     /// See and steer the desktop. Start with a screenshot: positions are its pixels. Each action of the pointer or the keyboard gives a new one.
     Computer "Use the desktop" computer(computer::Computer): Changes, builds on EarlierCalls, needs ComputerObserve;
 }
@@ -153,6 +158,12 @@ impl Tool {
         ]);
         schema
     }
+}
+
+/// Makes a tool's future in a frame of its own. A debug build would keep room for all of them on the
+/// stack, and twice over when code calls a tool.
+fn boxed<A, F>(arguments: A, start: impl FnOnce(A) -> F) -> Pin<Box<F>> {
+    Box::pin(start(arguments))
 }
 
 /// The arguments fit the schema by now, so only a number that is too large can fail.

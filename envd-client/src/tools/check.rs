@@ -85,6 +85,10 @@ impl Survey {
         Ok(survey)
     }
 
+    pub(super) fn has_program(&self, name: &str) -> bool {
+        self.programs.split(' ').any(|program| program == name)
+    }
+
     pub(super) fn expand(&self, path: &str) -> String {
         match path.strip_prefix('~') {
             Some(rest) if !self.home.is_empty() && (rest.is_empty() || rest.starts_with('/')) => {
@@ -112,7 +116,7 @@ impl Workbench {
                 system.architecture.as_deref().unwrap_or("an unknown processor")
             )
         });
-        let has_bash = self.survey.programs.split(' ').any(|program| program == "bash");
+        let has_bash = self.survey.has_program("bash");
         let shell = own.shell_profiles.first().map(|shell| {
             format!(
                 "{}{}",
@@ -168,6 +172,10 @@ impl Workbench {
         text.extend(
             facts.into_iter().filter_map(|(label, fact)| Some(format!("- {label}: {}\n", fact?))),
         );
+        #[cfg(feature = "runtimes")]
+        if tools.contains(&Tool::Execute) {
+            text += &self.runtime_docs();
+        }
         text.push_str("\n## Tools\n\n");
         text.extend(
             tools.iter().map(|tool| format!("- `{}`: {}\n", tool.name(), tool.description())),

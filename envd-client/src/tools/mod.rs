@@ -34,6 +34,8 @@ mod plain;
 mod printed;
 mod read;
 mod reply;
+#[cfg(feature = "runtimes")]
+mod runtimes;
 mod script;
 mod text;
 mod toolbox;
@@ -44,5 +46,7 @@ mod write;
 pub use self::catalog::Tool;
 use self::failure::{Answer, Failure};
 pub use self::reply::{Picture, Reply};
+#[cfg(feature = "runtimes")]
+pub use self::runtimes::{Code, Execution, Outcome, Rules, Runtime};
 pub use self::toolbox::{Terms, Toolbox};
 use self::workbench::Workbench;

@@ -17,8 +17,7 @@ use super::text;
 use super::{Answer, Picture, Reply, Workbench};
 
 const SNIFFED_BYTES: u64 = 4096;
-/// In base64 that is 5 MB, the most that the usual models take.
-const MAX_PICTURE_BYTES: u64 = 3_750_000;
+const MAX_PICTURE_BYTES: u64 = Picture::MAX_BYTES;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Read {
@@ -75,13 +74,7 @@ impl Workbench {
         let mut file = AsyncReadExt::take(self.session.open_file(path.as_str()).await?, 12);
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).await?;
-        let media_type = match bytes[..] {
-            [0x89, b'P', b'N', b'G', ..] => "image/png",
-            [0xff, 0xd8, 0xff, ..] => "image/jpeg",
-            [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => "image/gif",
-            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P'] => "image/webp",
-            _ => return Ok(None),
-        };
+        let Some(media_type) = Picture::media_type_of(&bytes) else { return Ok(None) };
         file.set_limit(MAX_PICTURE_BYTES);
         if len > MAX_PICTURE_BYTES
             || file.read_to_end(&mut bytes).await? as u64 == MAX_PICTURE_BYTES

@@ -14,6 +14,8 @@ pub struct Reply {
     pub job: Option<usize>,
     /// Present if there is one to look at, such as a screenshot.
     pub picture: Option<Picture>,
+    /// The figures after the first, if `execute` has drawn several.
+    pub more_pictures: Vec<Picture>,
 }
 
 /// A file that a model can look at.
@@ -24,6 +26,22 @@ pub struct Picture {
     pub media_type: &'static str,
     /// The whole file.
     pub bytes: Vec<u8>,
+}
+
+impl Picture {
+    /// In base64 that is 5 MB, the most that the usual models take.
+    pub(super) const MAX_BYTES: u64 = 3_750_000;
+
+    /// It needs the first 12 bytes.
+    pub(super) fn media_type_of(file: &[u8]) -> Option<&'static str> {
+        match file {
+            [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
+            [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
+            [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
+            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+            _ => None,
+        }
+    }
 }
 
 impl Reply {

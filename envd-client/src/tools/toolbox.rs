@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eip_settings::in_words;
+use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -112,51 +113,54 @@ impl Toolbox {
 
     /// Runs a tool. Dropping the future ends its command.
     pub async fn call(&self, name: &str, arguments: Value) -> Reply {
-        let (answer, note) = match self.understand(name, arguments) {
+        let (answer, note) = match arguments::understand(&self.tools, name, arguments) {
             Ok((tool, Arguments { values, note })) => {
-                (Box::pin(self.persist(tool, &values)).await, note)
+                let values = &values;
+                let run = |bench: Arc<Workbench>| async move { bench.run(tool, values).await };
+                (Box::pin(self.persist(tool, values, run)).await, note)
             }
-            Err(why) => (Err(why), None),
+            Err(why) => (Err(why.into()), None),
         };
-        let reply = answer.unwrap_or_else(Reply::failure);
-        let news = self.state.lock().news.take().map(|loss| loss.to_string());
-        Reply { text: with_notes(reply.text, note.into_iter().chain(news)), ..reply }
+        let reply = answer.unwrap_or_else(
+            |(Failure::Plain(text) | Failure::Unreached(text) | Failure::Doubt(text))| {
+                Reply::failure(text)
+            },
+        );
+        Reply { text: with_notes(reply.text, note.into_iter().chain(self.take_news())), ..reply }
     }
 
-    fn understand(&self, name: &str, given: Value) -> Result<(Tool, Arguments), String> {
-        let tool = self.tools.iter().find(|tool| tool.name().eq_ignore_ascii_case(name));
-        let &tool = tool.ok_or_else(|| {
-            let names: Vec<_> = self.tools.iter().map(|tool| tool.name()).collect();
-            format!("there is no tool {name:.64?}; there are {}", names.join(", "))
-        })?;
-        let arguments = arguments::take(tool, given);
-        Ok((tool, arguments.map_err(|why| format!("invalid arguments: {why}"))?))
+    pub(super) fn take_news(&self) -> Option<String> {
+        self.state.lock().news.take().map(|loss| loss.to_string())
     }
 
-    /// Runs a call in the next Session if it found the last one gone, and had changed nothing.
-    async fn persist(&self, tool: Tool, arguments: &Value) -> Result<Reply, String> {
-        let meant_for = self.bench();
-        let mut answer = self.attempt(tool, arguments, &meant_for).await;
-        if let Err(Failure::Unreached(_)) = answer {
-            self.note(self.session.mend().await.map_err(unreached)?);
-            if self.session().id() != meant_for.session.id() {
-                answer = self.attempt(tool, arguments, &meant_for).await;
-            }
-        }
-        match answer {
-            Ok(reply) => Ok(reply),
-            Err(Failure::Plain(text)) => Err(text),
-            Err(Failure::Unreached(error)) => Err(unreached(error)),
-            Err(Failure::Doubt(cause)) => Err(self.doubt(tool, arguments, &cause).await),
-        }
-    }
-
-    async fn attempt(
+    /// Runs a call in the next Session if it found the last one gone, and had changed nothing. The text
+    /// of its failure is all that there is to say.
+    pub(super) async fn persist<T, F: Future<Output = Answer<T>>>(
         &self,
         tool: Tool,
         arguments: &Value,
-        meant_for: &Arc<Workbench>,
-    ) -> Answer<Reply> {
+        run: impl Fn(Arc<Workbench>) -> F,
+    ) -> Answer<T> {
+        let meant_for = self.bench();
+        // These futures are large, and a debug build has a copy on the stack for each use.
+        let attempt = || Box::pin(self.bench_for(tool, &meant_for).and_then(&run));
+        let mut answer = attempt().await;
+        if let Err(Failure::Unreached(_)) = answer {
+            self.note(self.session.mend().await.map_err(unreached)?);
+            if self.session().id() != meant_for.session.id() {
+                answer = attempt().await;
+            }
+        }
+        match answer {
+            Err(Failure::Unreached(error)) => Err(unreached(error)),
+            Err(Failure::Doubt(cause)) => {
+                Err(Failure::Doubt(self.doubt(tool, arguments, &cause).await))
+            }
+            settled => settled,
+        }
+    }
+
+    async fn bench_for(&self, tool: Tool, meant_for: &Arc<Workbench>) -> Answer<Arc<Workbench>> {
         let bench = self.prepare().await?;
         let is_out_of_date = {
             let state = self.state.lock();
@@ -170,7 +174,7 @@ impl Toolbox {
                        it is still right.";
             return Err(why.into());
         }
-        bench.run(tool, arguments).await
+        Ok(bench)
     }
 
     /// Gives a bench on the latest Session, in which no call is in doubt.
@@ -199,7 +203,7 @@ impl Toolbox {
 
     /// Ends what may still be running, if it can, and says what is known.
     async fn doubt(&self, tool: Tool, arguments: &Value, cause: &str) -> String {
-        let subject = ["command", "path", "id"].iter().find_map(|key| arguments.get(key));
+        let subject = ["command", "code", "path", "id"].iter().find_map(|key| arguments.get(key));
         let subject = subject.map(Value::to_string).unwrap_or_default();
         let call = format!("{} {subject:.300}", tool.name());
         self.state.lock().doubt = Some(call.clone());
@@ -222,13 +226,14 @@ impl Toolbox {
         }
     }
 
-    fn bench(&self) -> Arc<Workbench> {
+    pub(super) fn bench(&self) -> Arc<Workbench> {
         self.state.lock().bench.clone()
     }
 }
 
-fn unreached(error: impl fmt::Display) -> String {
-    format!("the environment cannot be reached, and nothing was changed: {}", in_words(error))
+fn unreached(error: impl fmt::Display) -> Failure {
+    let why = in_words(error);
+    Failure::Unreached(format!("the environment cannot be reached, and nothing was changed: {why}"))
 }
 
 impl fmt::Debug for Toolbox {

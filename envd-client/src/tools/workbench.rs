@@ -14,6 +14,8 @@ pub(super) struct Workbench {
     pub(super) terms: Terms,
     pub(super) survey: Survey,
     pub(super) jobs: Mutex<jobs::Jobs>,
+    #[cfg(feature = "runtimes")]
+    pub(super) runtimes: super::runtimes::Runtimes,
     /// Patches take turns, so that they do not make each other start again.
     pub(super) changing: tokio::sync::Mutex<()>,
     /// The last screenshot that the model was shown.
@@ -35,6 +37,8 @@ impl Workbench {
             terms,
             survey,
             jobs: Mutex::default(),
+            #[cfg(feature = "runtimes")]
+            runtimes: super::runtimes::Runtimes::new(tools),
             changing: ().into(),
             seen: None.into(),
         })
@@ -43,6 +47,8 @@ impl Workbench {
     /// In the same folder, even if that is gone, so that a command can make it again.
     pub(super) async fn succeeded_in(&self, session: Session, tools: &[Tool]) -> Result<Self> {
         let next = Self::open(session, self.directory.as_str(), tools, self.terms).await?;
+        #[cfg(feature = "runtimes")]
+        next.runtimes.add(self.runtimes.declared());
         Ok(Self { jobs: self.jobs.lock().successor().into(), ..next })
     }
 
