@@ -32,7 +32,7 @@ async fn an_unknown_outcome_blocks_every_call_until_its_command_has_been_ended()
 }
 
 /// Closes the toolbox's Session behind its back, as its expiry would.
-async fn expire(toolbox: &Toolbox) {
+pub(super) async fn expire(toolbox: &Toolbox) {
     let session = toolbox.session();
     session.device().attach_session(session.id()).await.unwrap().close().await.unwrap();
 }
