@@ -41,6 +41,12 @@ impl Document {
         Ok(document)
     }
 
+    /// One in another format, which its caller has parsed.
+    #[cfg(feature = "openenv")]
+    pub(crate) fn parsed(path: &Path, value: Value) -> Self {
+        Self { path: path.into(), text: String::new(), value }
+    }
+
     pub(crate) fn is_toml(&self) -> bool {
         self.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
     }
