@@ -21,7 +21,7 @@
 //! [`guest`] is what the providers of containers and sandboxes share. A [`Store`] has a user's
 //! environments by name, and the modules that add providers. A [`Target`] is whatever `eip --on` takes.
 //! A [`Batch`] takes a step for many environments, and a [`Site`] finds what was left on a backend.
-//! Each built-in provider has a folder and a cargo feature.
+//! `openenv` runs OpenEnv's environments in any of these places. Like it, each built-in provider has a folder and a cargo feature.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
@@ -55,6 +55,8 @@ pub mod guest;
 mod listener;
 #[cfg(feature = "modules")]
 mod module;
+#[cfg(feature = "openenv")]
+pub mod openenv;
 mod options;
 mod piped;
 mod provider;

@@ -16,6 +16,7 @@ mod local;
 mod manual;
 mod modules;
 mod named;
+mod openenv;
 mod origin;
 mod rig;
 mod space;
@@ -70,6 +71,7 @@ fn main() -> std::process::ExitCode {
         command_line::add,
         fleet::add,
         named::add,
+        openenv::add,
         origin::add,
         trust::add,
         manual::add,
