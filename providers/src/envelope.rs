@@ -133,6 +133,11 @@ pub(crate) fn is_name(text: &str) -> bool {
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
+pub(crate) fn is_variable(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|next| next.is_ascii_alphanumeric() || next == '_')
+}
+
 /// `root` names `value` in an error.
 pub(crate) fn read<T: serde::de::DeserializeOwned>(root: &str, value: &Value) -> Result<T, String> {
     eip_settings::from_value(value).map_err(|eip_settings::Refusal { key, why }| {

@@ -3,6 +3,8 @@
 mod log;
 mod place;
 mod redact;
+#[cfg(feature = "runtimes")]
+pub(crate) mod runtimes;
 mod schema;
 mod secrets;
 mod step;
@@ -52,6 +54,9 @@ struct Manifest {
     configuration_schema: Value,
     #[serde(default = "nothing")]
     secrets_schema: Value,
+    #[cfg(feature = "runtimes")]
+    #[serde(default)]
+    runtimes: runtimes::Declarations,
 }
 
 fn nothing() -> Value {
@@ -70,6 +75,8 @@ impl Module {
         if manifest.command.is_empty() {
             return Err(refuse("command", &"must name a program"));
         }
+        #[cfg(feature = "runtimes")]
+        manifest.runtimes.check().map_err(|error| document.blame(error))?;
         let compile = |field, schema| Schema::compile(schema).map_err(|why| refuse(field, &why));
         let module = Self(Arc::new(Loaded {
             configuration: compile("configuration_schema", &manifest.configuration_schema)?,
@@ -88,6 +95,11 @@ impl Module {
 
     pub(crate) fn command(&self) -> &[String] {
         &self.0.manifest.command
+    }
+
+    #[cfg(feature = "runtimes")]
+    pub(crate) fn runtimes(&self) -> &runtimes::Declarations {
+        &self.0.manifest.runtimes
     }
 
     pub(crate) fn docs(&self) -> Option<&str> {
@@ -118,7 +130,7 @@ impl Provider for Module {
     fn place(&self, spec: &Spec, options: Options) -> Result<Box<dyn Place>> {
         self.0
             .secrets
-            .check("secrets", &secrets(&options))
+            .check_secrets(&secrets(&options))
             .map_err(|why| Error::new(Category::Invalid, "provider_credential_invalid", why))?;
         Ok(Box::new(place::Use::new(self.clone(), spec, options)?))
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::secrets::Secrets;
 
-const MASK: &str = "***REDACTED***";
+pub(super) const MASK: &str = "***REDACTED***";
 const BASELINE: [&str; 10] = [
     "**.authorization",
     "**.cookie",

@@ -24,6 +24,15 @@ impl Schema {
         Ok(Self { all, own })
     }
 
+    /// A schema may spell "no secrets" as null, as Cyrnel's do.
+    pub(super) fn check_secrets(&self, secrets: &Value) -> Result<(), String> {
+        let are_none = secrets.as_object().is_some_and(|all| all.is_empty());
+        if are_none && self.check("", &Value::Null).is_ok() {
+            return Ok(());
+        }
+        self.check("secrets", secrets)
+    }
+
     /// `root` names `value` in the refusal.
     pub(super) fn check(&self, root: &str, value: &Value) -> Result<(), String> {
         self.all.validate(value, self.own).map_err(|fault| {

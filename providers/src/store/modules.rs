@@ -27,6 +27,8 @@ impl Store {
         };
         let module = Module::load(folder)?;
         definition.docs.extend(module.docs().map(String::from));
+        #[cfg(feature = "runtimes")]
+        definition.runtimes.add_missing(module.runtimes());
         definition.foreign_module =
             is_foreign.then(|| (module.folder().into(), module.command().into()));
         definition.catalog = definition.catalog.with(module)?;
