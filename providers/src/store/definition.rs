@@ -10,7 +10,9 @@ use serde_json::{Map, Value, json};
 
 use super::{Shelf, key};
 use crate::document::Document;
-use crate::envelope::is_name;
+use crate::envelope::{is_name, is_variable};
+#[cfg(feature = "runtimes")]
+use crate::module::runtimes::Declarations;
 use crate::settings::Seconds;
 use crate::{Catalog, Error, Result, Role, Spec};
 
@@ -42,6 +44,11 @@ pub struct Definition {
     /// The variable that each secret is read from.
     pub(super) secrets: BTreeMap<String, String>,
     pub(super) variables: BTreeMap<String, String>,
+    #[cfg(feature = "runtimes")]
+    pub(super) runtimes: Declarations,
+    /// Present if it is a service of OpenEnv's, and no place.
+    #[cfg(feature = "openenv")]
+    pub openenv: Option<crate::openenv::App>,
     pub(super) overrides: Overrides,
     /// Of its state, lock and trust record.
     pub(super) file_stem: String,
@@ -88,6 +95,8 @@ struct Manifest {
     backend: Map<String, Value>,
     secrets: BTreeMap<String, String>,
     variables: BTreeMap<String, String>,
+    #[cfg(feature = "runtimes")]
+    runtimes: Declarations,
 }
 
 impl Definition {
@@ -108,10 +117,8 @@ impl Definition {
             .ok_or_else(|| refuse("`provider`: is missing, as in provider = \"docker\""))?;
         crate::envelope::check_key(&provider.trim().to_ascii_lowercase())
             .map_err(|why| refuse(&why.replace("provider_key", "provider")))?;
-        let is_variable = |name: &String| {
-            name.starts_with(|first: char| !first.is_ascii_digit())
-                && name.chars().all(|next| next.is_ascii_alphanumeric() || next == '_')
-        };
+        #[cfg(feature = "runtimes")]
+        manifest.runtimes.check().map_err(|error| document.blame(error))?;
         if let Some((secret, _)) =
             manifest.secrets.iter().find(|(_, variable)| !is_variable(variable))
         {
@@ -131,6 +138,8 @@ impl Definition {
             docs: manifest.docs.into_iter().collect(),
             secrets: manifest.secrets,
             variables: manifest.variables,
+            #[cfg(feature = "runtimes")]
+            runtimes: manifest.runtimes,
             labels: manifest.labels,
             ttl: manifest.ttl_seconds.map(Seconds::duration),
             idle_limit: manifest.idle_limit_seconds.map(Seconds::duration),
@@ -154,6 +163,10 @@ impl Definition {
             docs: Vec::new(),
             secrets: BTreeMap::new(),
             variables: BTreeMap::new(),
+            #[cfg(feature = "runtimes")]
+            runtimes: Declarations::default(),
+            #[cfg(feature = "openenv")]
+            openenv: None,
             labels: BTreeMap::new(),
             ttl: None,
             idle_limit: None,
@@ -179,6 +192,12 @@ impl Definition {
         let paragraphs =
             self.description.iter().chain(&self.docs).map(|text| format!("{}\n\n", text.trim()));
         format!("# {}\n\n{}", self.name, paragraphs.collect::<String>())
+    }
+
+    /// Those that its manifest and its module declare, for [`Toolbox::add_runtimes`](envd_client::tools::Toolbox::add_runtimes).
+    #[cfg(feature = "runtimes")]
+    pub fn runtimes(&self) -> Vec<envd_client::tools::Runtime> {
+        self.runtimes.to_runtimes()
     }
 
     /// That of the manifest's own provider, whatever the overrides.

@@ -32,23 +32,15 @@ pub struct Download {
 
 impl Store {
     /// Fetches a git URL, a path, or a Hub id (`owner/name`), at `revision` or its newest commit.
+    /// With no revision, a folder that has an `openenv.yaml` is copied as it is.
     pub async fn download(&self, source: &str, revision: Option<&str>) -> Result<Download> {
         let (url, parent) = (git_url(source)?, self.config.join("installed"));
         let draft = fs::create_dir_all(&parent).and_then(|()| TempDir::new_in(&parent));
         let draft = draft.map_err(|cause| Error::failure(cause).within(parent.display()))?;
-        let files = draft.path().join(FILES);
-        git(draft.path(), &["init", "-q", "--template=", FILES]).await?;
-        let revision = revision.unwrap_or("HEAD");
-        git(&files, &["fetch", "-q", "--depth=1", "--", &url, revision])
-            .await
-            .map_err(|error| error.within(&url))?;
-        git(&files, &["checkout", "-q", "FETCH_HEAD"]).await?;
-        let commit = git(&files, &["rev-parse", "HEAD"]).await?;
+        let commit = fetch(&url, revision, draft.path()).await?;
         let destination = parent.join(format!("{:.16}", crate::sha256_hex(&url)));
         let record = json!(Record { record_version: 1, url, commit }).to_string();
-        (fs::remove_dir_all(files.join(".git"))
-            .and_then(|()| fs::write(draft.path().join(RECORD), record)))
-        .map_err(Error::failure)?;
+        fs::write(draft.path().join(RECORD), record).map_err(Error::failure)?;
 
         let shelf = shelf(draft.path());
         let others: Vec<_> = self
@@ -72,7 +64,7 @@ impl Store {
             shelf.entries().map(|entry| trial.find(&entry.name)).collect::<Result<_>>()?;
         if definitions.is_empty() {
             return Err(Error::lacks(
-                "the repository has no manifest in .eip/environments or environments",
+                "the repository has no manifest in .eip/environments or environments, and no openenv.yaml",
             ));
         }
         Ok(Download { store: self.clone(), draft, destination, definitions })
@@ -138,13 +130,36 @@ impl Download {
     }
 }
 
+/// Puts the files in `draft`, and gives their commit.
+async fn fetch(url: &str, revision: Option<&str>, draft: &Path) -> Result<String> {
+    let files = draft.join(FILES);
+    #[cfg(feature = "openenv")]
+    if revision.is_none() && url.starts_with('/') && crate::openenv::is_in(url.as_ref()) {
+        let from = PathBuf::from(url);
+        return crate::blocking(move || crate::openenv::copy(&from, &files)).await;
+    }
+    git(draft, &["init", "-q", "--template=", FILES]).await?;
+    git(&files, &["fetch", "-q", "--depth=1", "--", url, revision.unwrap_or("HEAD")])
+        .await
+        .map_err(|error| error.within(url))?;
+    git(&files, &["checkout", "-q", "FETCH_HEAD"]).await?;
+    let commit = git(&files, &["rev-parse", "HEAD"]).await?;
+    fs::remove_dir_all(files.join(".git")).map(|()| commit).map_err(Error::failure)
+}
+
 fn shelf(folder: &Path) -> Shelf {
     let (files, record) = (folder.join(FILES), Document::read(&folder.join(RECORD)));
     let record = record.and_then(|document| document.parse::<Record>("record_version")).ok();
     let root =
         Some(files.join(".eip")).filter(|root| root.is_dir()).unwrap_or_else(|| files.clone());
-    let source = record.map(|record| format!("{} at {}", record.url, record.commit));
-    Shelf { project: Some(files), source, ..Shelf::below(&root, true) }
+    let source = record.as_ref().map(|record| format!("{} at {}", record.url, record.commit));
+    Shelf {
+        #[cfg(feature = "openenv")]
+        openenv: record.and_then(|record| crate::openenv::Folder::added(&files, &record.url)),
+        project: Some(files),
+        source,
+        ..Shelf::below(&root, true)
+    }
 }
 
 fn git_url(source: &str) -> Result<String> {

@@ -10,6 +10,8 @@ mod memory;
 #[cfg(feature = "modules")]
 mod modules;
 mod named;
+#[cfg(feature = "openenv")]
+mod openenv;
 mod origin;
 mod reach;
 mod states;
@@ -35,6 +37,9 @@ pub struct Store {
     state: PathBuf,
     shelves: Vec<Shelf>,
     catalog: Catalog,
+    /// Where Python's packages are.
+    #[cfg(feature = "openenv")]
+    python_path: Vec<PathBuf>,
 }
 
 /// A folder of manifests.
@@ -48,6 +53,9 @@ struct Shelf {
     mark: String,
     /// Whether someone other than the user may have written it.
     is_foreign: bool,
+    /// An OpenEnv environment that it has beside its manifests.
+    #[cfg(feature = "openenv")]
+    openenv: Option<crate::openenv::Folder>,
 }
 
 /// A manifest, whether or not it is sound.
@@ -65,11 +73,20 @@ impl Shelf {
 
     fn new(manifests: PathBuf, modules: PathBuf, is_foreign: bool) -> Self {
         let mark = format!("@{:.12}", crate::sha256_hex(manifests.as_os_str().as_encoded_bytes()));
-        Self { manifests, modules, project: None, source: None, mark, is_foreign }
+        Self {
+            manifests,
+            modules,
+            project: None,
+            source: None,
+            mark,
+            is_foreign,
+            #[cfg(feature = "openenv")]
+            openenv: None,
+        }
     }
 
     fn entries(&self) -> impl Iterator<Item = Entry> {
-        paths_in(&self.manifests).into_iter().filter_map(|path| {
+        let entries = paths_in(&self.manifests).into_iter().filter_map(|path| {
             let (stem, extension) =
                 (path.file_stem()?.to_string_lossy(), path.extension()?.to_ascii_lowercase());
             if extension != "toml" && (extension != "json" || stem.ends_with(".backend")) {
@@ -80,7 +97,10 @@ impl Shelf {
                 document.as_ref().ok().and_then(|document| document.value.get("name")?.as_str());
             let name = declared.unwrap_or(&stem).to_owned();
             Some(Entry { shelf: self.clone(), name, path, document })
-        })
+        });
+        #[cfg(feature = "openenv")]
+        let entries = entries.chain(self.openenv_entry());
+        entries
     }
 }
 
@@ -100,6 +120,8 @@ impl Store {
             folder("XDG_CONFIG_HOME", ".config")?,
             folder("XDG_STATE_HOME", ".local/state")?,
         );
+        #[cfg(feature = "openenv")]
+        store.python_path.extend(crate::openenv::python_path());
         let here = std::env::current_dir().unwrap_or_default();
         if let Some(project) = here.ancestors().find(|folder| folder.join(".eip").is_dir()) {
             store = store.with_project(project);
@@ -114,7 +136,14 @@ impl Store {
     pub fn new(config: impl Into<PathBuf>, state: impl Into<PathBuf>) -> Self {
         let config = config.into();
         let own = Shelf { mark: String::new(), ..Shelf::below(&config, false) };
-        Self { config, state: state.into(), shelves: vec![own], catalog: Catalog::builtin() }
+        Self {
+            config,
+            state: state.into(),
+            shelves: vec![own],
+            catalog: Catalog::builtin(),
+            #[cfg(feature = "openenv")]
+            python_path: Vec::new(),
+        }
     }
 
     /// Also looks in `.eip` of this folder. What is there must be trusted before it is used.
@@ -201,11 +230,18 @@ impl Store {
     }
 
     fn entries(&self) -> Vec<Entry> {
-        self.shelves().iter().flat_map(Shelf::entries).collect()
+        let entries = self.shelves().iter().flat_map(Shelf::entries).collect();
+        #[cfg(feature = "openenv")]
+        let entries = self.with_packages(entries);
+        entries
     }
 
     fn define(&self, entry: &Entry) -> Result<Definition> {
         let document = entry.document.as_ref().map_err(Error::clone)?;
+        #[cfg(feature = "openenv")]
+        if let Some(definition) = entry.define_openenv(document)? {
+            return Ok(definition);
+        }
         let mut definition = Definition::read(&entry.shelf, &entry.name, document)?;
         let field = if document.is_toml() { "`provider`" } else { "`provider_key`" };
         self.provide(&mut definition).map_err(|error| document.blame(error.within(field)))?;

@@ -137,6 +137,8 @@ impl Named {
 
     /// What every step starts with.
     pub(super) async fn begin(&self) -> Result<(Options, Turn)> {
+        #[cfg(feature = "openenv")]
+        self.definition.require_a_place()?;
         self.ask_for_trust().await?;
         let mut listening = self.listening.lock().await;
         let beginning = async {
@@ -167,7 +169,7 @@ impl Named {
         })?
     }
 
-    async fn ask_for_trust(&self) -> Result<()> {
+    pub(super) async fn ask_for_trust(&self) -> Result<()> {
         self.has_asked.get_or_try_init(|| self.ask()).await.copied()
     }
 

@@ -81,6 +81,10 @@ impl Definition {
         if let Some((folder, command)) = &self.foreign_module {
             commands.extend(command.iter().map(|word| (folder, word.clone())));
         }
+        #[cfg(feature = "runtimes")]
+        if self.role() == crate::Role::RunsHere {
+            commands.extend(self.runtimes.commands().flatten().map(|word| (&here, word.clone())));
+        }
         let expanded = |text: &str| eip_settings::expand_home(text).ok();
         let mut named: Vec<_> = PROGRAMS
             .iter()

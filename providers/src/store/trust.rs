@@ -183,6 +183,8 @@ impl Definition {
                 variable.escape_debug()
             ));
         }
+        #[cfg(feature = "runtimes")]
+        self.runtimes.effects().for_each(&mut say);
         for (section, keys) in [
             ("", configuration),
             ("backend.", &self.backend),
@@ -204,6 +206,11 @@ impl Definition {
             self.docs(),
             self.version
         ]);
+        // With none, the digest is what it was before there were runtimes.
+        #[cfg(feature = "runtimes")]
+        if self.runtimes.commands().next().is_some() {
+            described = json!([described, self.runtimes]);
+        }
         described.sort_all_objects();
         let mut digest = Sha256::new_with_prefix(described.to_string());
         if let Some((folder, _)) = &self.foreign_module {

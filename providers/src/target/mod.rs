@@ -150,6 +150,15 @@ impl Target {
         }
     }
 
+    /// The runtimes that a named environment declares.
+    #[cfg(feature = "runtimes")]
+    pub fn runtimes(&self) -> Vec<envd_client::tools::Runtime> {
+        match &self.0.kind {
+            Kind::Named(named) => named.definition().runtimes(),
+            _ => Vec::new(),
+        }
+    }
+
     /// If a boundary is the likely cause of a complaint that a command has printed, the flag that would lift it.
     pub fn advice(&self, printed: &str) -> Option<String> {
         match &self.0.kind {
