@@ -96,7 +96,7 @@ pub(crate) struct Connection {
     /// Let through the public hosts that --allow-host would block, and report them
     #[arg(long, global = true)]
     pub(crate) egress_record_only: bool,
-    /// For a name: use this image instead; for init: the image to write
+    /// For a name: use this image instead; for openenv: run in it; for init: the image to write
     #[arg(long, global = true, conflicts_with = "url")]
     pub(crate) image: Option<String>,
     /// For a name: use the daemon at this URL instead
@@ -120,6 +120,9 @@ pub(crate) enum Subcommand {
     /// Manage named environments
     #[command(subcommand)]
     Env(Env),
+    /// Run an OpenEnv environment: on this machine, in a container of --image, or wherever --on says
+    #[command(subcommand, name = "openenv")]
+    OpenEnv(OpenEnv),
     /// Write a manifest for this project, and print the lines for MCP clients
     Init {
         /// The environment's name
@@ -136,6 +139,8 @@ pub(crate) enum Subcommand {
 pub(crate) enum Action {
     /// Run a program, with its input, output and exit code passed through
     Run(Run),
+    /// Execute code in a runtime, such as python or node
+    Exec(Exec),
     /// Open a terminal: a shell, or the program that you name
     Shell {
         #[arg(trailing_var_arg = true, value_name = "PROGRAM", value_hint = ValueHint::CommandWithArguments)]
@@ -253,7 +258,7 @@ pub(crate) enum Env {
         #[command(flatten)]
         tools: Tools,
     },
-    /// Install those of a git repository, as they are at one commit
+    /// Install those of a git repository, as they are at one commit, or an OpenEnv environment
     Add {
         /// A git URL, a path, or a Hub id such as owner/name
         source: String,
@@ -265,15 +270,28 @@ pub(crate) enum Env {
     Remove { name: String },
 }
 
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum OpenEnv {
+    /// Play one episode: each line of stdin is a message, and each reply is printed as a line
+    Play { name: String },
+    /// Print a local URL for OpenEnv's own client, and serve it until interrupted
+    Serve {
+        name: String,
+        /// The port on this machine [default: any free one]
+        #[arg(long, default_value_t = 0, hide_default_value = true)]
+        port: u16,
+    },
+}
+
 #[derive(Debug, clap::Args)]
 pub(crate) struct Tools {
     /// Only these tools [default: read,find,grep,edit,patch,write,bash]
     #[arg(long, value_name = "TOOLS", value_delimiter = ',')]
     pub(crate) include: Vec<Tool>,
-    /// Not these tools; patch or write takes edit along
+    /// Not these tools; patch or write takes edit along, and bash or shell takes execute
     #[arg(long, value_name = "TOOLS", value_delimiter = ',')]
     pub(crate) exclude: Vec<Tool>,
-    /// Also a lasting shell, background jobs and their screens
+    /// Also a lasting shell, background jobs and their screens, and runtimes
     #[arg(long, conflicts_with = "include")]
     pub(crate) all_tools: bool,
     /// Where relative paths and commands start
@@ -328,6 +346,30 @@ pub(crate) struct Run {
     /// The program and its arguments; no shell reads them
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = ValueHint::CommandWithArguments)]
     pub(crate) command: Vec<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Exec {
+    /// python, node, or one that the environment declares
+    pub(crate) runtime: String,
+    /// The code [default: stdin]
+    pub(crate) code: Option<String>,
+    /// The working directory
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub(crate) cwd: String,
+    /// Interrupt it after this long, and exit with 124 [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub(crate) timeout: Option<Duration>,
+    /// A JSON object for the runtime
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = object)]
+    pub(crate) settings: serde_json::Map<String, serde_json::Value>,
+    /// Save its figures in this folder of this machine, as figure-1.png and so on
+    #[arg(long, value_name = "DIR")]
+    pub(crate) pictures: Option<PathBuf>,
+}
+
+fn object(text: &str) -> Result<serde_json::Map<String, serde_json::Value>, &'static str> {
+    serde_json::from_str(text).map_err(|_| "expected a JSON object")
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::args::{Connection, Env, Search};
 use crate::fleet;
-use crate::output::{Printer, complain, confirm};
+use crate::output::{Printer, complain, confirm, report};
 
 pub(crate) async fn manage(connection: &Connection, action: Env, json: bool) -> Result<u8> {
     let store = Store::for_user()?;
@@ -28,7 +28,9 @@ pub(crate) async fn manage(connection: &Connection, action: Env, json: bool) -> 
             fleet::create(&store, connection, args).await?;
             say_arrived(&name, Arrival::Created, &mut printer, json).await?;
         }
-        Env::Info { name } => info(&store, &name, &access, &mut printer, json).await?,
+        Env::Info { name } => {
+            code = info(&store, &name, connection, &access, &mut printer, json).await?
+        }
         Env::Up { name, device, replace } => {
             let named = store.named(&name, &access)?;
             if replace {
@@ -62,7 +64,9 @@ pub(crate) async fn manage(connection: &Connection, action: Env, json: bool) -> 
             let entered = named.enter().await?;
             let toolbox = crate::mcp::toolbox(entered.session(), &tools).await;
             entered.close().await?;
-            for line in (named.definition().docs() + &toolbox?.instructions()).lines() {
+            let toolbox = toolbox?;
+            toolbox.add_runtimes(named.definition().runtimes());
+            for line in (named.definition().docs() + &toolbox.instructions()).lines() {
                 printer.line(line).await?;
             }
         }
@@ -100,6 +104,10 @@ pub(crate) async fn manage(connection: &Connection, action: Env, json: bool) -> 
     }
     printer.finish().await?;
     Ok(code)
+}
+
+pub(crate) fn is_openenv(name: &str) -> bool {
+    Store::for_user().and_then(|store| store.find(name)).is_ok_and(|it| it.openenv.is_some())
 }
 
 async fn say_arrived(
@@ -158,10 +166,11 @@ async fn list(store: &Store, printer: &mut Printer, json: bool) -> Result<u8> {
 async fn info(
     store: &Store,
     name: &str,
+    connection: &Connection,
     access: &Access,
     printer: &mut Printer,
     json: bool,
-) -> Result<()> {
+) -> Result<u8> {
     let named = store.named(name, access)?;
     let found = named.definition();
     let is_trusted = access.trusts_all || store.is_trusted(found)?;
@@ -176,6 +185,14 @@ async fn info(
         }
         // Its fault would be the one that was just shown.
         site = named.site().await.ok().flatten();
+    }
+    let mut schemas = Value::Null;
+    if is_trusted && found.openenv.is_some() {
+        match crate::openenv::schemas(connection, name).await {
+            Ok(Ok(found)) => schemas = found,
+            Ok(Err(code)) => return Ok(code),
+            Err(error) => report(&error),
+        }
     }
     let state = store.state(found)?;
     let images = store.other_images(found);
@@ -194,7 +211,10 @@ async fn info(
         ] {
             all[key] = value;
         }
-        return Ok(printer.json(&all).await?);
+        if found.openenv.is_some() {
+            all["schemas"] = schemas;
+        }
+        return Ok(printer.json(&all).await.map(|()| 0)?);
     }
     let labels: Vec<_> = found.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let in_words = |limit| humantime::format_duration(limit).to_string();
@@ -211,8 +231,14 @@ async fn info(
         ("idle limit", found.idle_limit.map(in_words)),
         ("other images", (!images.is_empty()).then(|| images.join(", "))),
         ("trusted", (!is_trusted).then(|| "no".into())),
-        ("status", Some(status.map_or("unknown".into(), |status| status.to_string()))),
+        match &found.openenv {
+            Some(app) => ("app", Some(app.object.clone())),
+            None => ("status", Some(status.map_or("unknown".into(), |status| status.to_string()))),
+        },
     ];
+    rows.extend(
+        ["action", "observation", "state"].map(|key| (key, schemas.get(key).map(Value::to_string))),
+    );
     let data = state.iter().filter_map(|state| state.data().as_object()).flatten();
     rows.extend(
         data.filter(|(key, _)| key.ends_with("_id"))
@@ -221,5 +247,5 @@ async fn info(
     for (label, value) in rows.into_iter().filter_map(|(label, value)| Some((label, value?))) {
         printer.line(format_args!("{label:15} {value}")).await?;
     }
-    Ok(())
+    Ok(0)
 }

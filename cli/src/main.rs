@@ -9,6 +9,7 @@ mod copy;
 mod detached;
 mod doctor;
 mod env;
+mod exec;
 mod fleet;
 mod forward;
 mod grep;
@@ -17,6 +18,7 @@ mod info;
 mod init;
 mod listing;
 mod mcp;
+mod openenv;
 mod output;
 mod run;
 mod screenshot;
@@ -62,22 +64,29 @@ fn main() -> ExitCode {
     }
     let is_chosen =
         connection.sandbox || given.value_source("on") != Some(ValueSource::DefaultValue);
-    let failed = if matches!(subcommand, Subcommand::Action(Action::Run(_) | Action::Shell { .. }))
-    {
+    let failed = if matches!(
+        subcommand,
+        Subcommand::Action(Action::Run(_) | Action::Exec(_) | Action::Shell { .. })
+    ) {
         RUN_FAILED
     } else {
         FAILED
     };
+    let starts_a_service = match &subcommand {
+        Subcommand::Env(Env::Info { name }) => env::is_openenv(name),
+        other => matches!(other, Subcommand::OpenEnv(_)),
+    };
     let is_local = connection.on == "local"
-        && matches!(subcommand, Subcommand::Action(_) | Subcommand::Doctor);
+        && (starts_a_service || matches!(subcommand, Subcommand::Action(_) | Subcommand::Doctor));
     // `EIP_TARGET` may be set for other commands, so only the flag counts.
     let names_one = given.value_source("on") == Some(ValueSource::CommandLine)
         || connection.image.is_some()
         || connection.url.is_some();
-    let takes_egress = matches!(
-        subcommand,
-        Subcommand::Action(_) | Subcommand::Doctor | Subcommand::Env(Env::Create { .. })
-    );
+    let takes_egress = starts_a_service
+        || matches!(
+            subcommand,
+            Subcommand::Action(_) | Subcommand::Doctor | Subcommand::Env(Env::Create { .. })
+        );
     let result = match subcommand {
         _ if (connection.sandbox || connection.no_network) && !is_local => Err(anyhow::anyhow!(
             "--sandbox and --no-network are for `--on local`; another target has its own boundary"
@@ -105,6 +114,11 @@ fn main() -> ExitCode {
             clap_complete::generate(shell, &mut Args::command(), "eip", &mut script);
             io::stdout().write_all(&script).map(|()| 0).map_err(Into::into)
         }
+        // It sees to signals itself, so that the service is not left behind.
+        Subcommand::Env(action) if starts_a_service => {
+            block_on(env::manage(&connection, action, json))
+        }
+        Subcommand::OpenEnv(action) => block_on(openenv::openenv(&connection, action)),
         Subcommand::Env(action) => block_on(async {
             Signals::listen()?
                 .unless_ended(env::manage(&connection, action, json))
@@ -123,7 +137,7 @@ fn main() -> ExitCode {
         {
             return READER_LEFT;
         }
-        output::complain(format_args!("{error:#}"));
+        output::report(&error);
         failed
     }))
 }
@@ -188,6 +202,7 @@ async fn act(
         // It passes signals on.
         Action::Run(args) if !args.detach => return run::run(target, session, args, signals).await,
         Action::Stdio => return stdio::serve(session, signals).await,
+        Action::Exec(args) => return exec::exec(target, session, args, json, signals).await,
         Action::Run(args) => detached::start(target, session, args).boxed_local(),
         Action::Shell { command } => shell::shell(session, command).boxed_local(),
         Action::Forward { ports, reverse: false } => {

@@ -18,6 +18,32 @@ pub(crate) fn complain(message: impl Display) {
     show(&format!("eip: {}", eip_settings::in_words(message)));
 }
 
+/// The message of an error that ends in lines of a log.
+#[derive(Debug)]
+struct Lines(String);
+
+impl Display for Lines {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Has [`report`] keep an error's lines apart.
+pub(crate) fn in_lines(error: impl Into<anyhow::Error>) -> anyhow::Error {
+    let error = error.into();
+    let text = format!("{error:#}");
+    if text.contains('\n') { anyhow::Error::msg(Lines(text)) } else { error }
+}
+
+pub(crate) fn report(error: &anyhow::Error) {
+    let Some(Lines(text)) = error.downcast_ref() else {
+        return complain(format_args!("{error:#}"));
+    };
+    let mut lines = text.lines();
+    complain(lines.next().unwrap_or_default());
+    lines.for_each(show);
+}
+
 /// One line on stderr.
 pub(crate) fn show(line: &str) {
     // With stderr gone, there is nowhere to say so.

@@ -54,9 +54,12 @@ struct Workplace {
 impl Workplace {
     /// After a failure, the next call tries again.
     async fn toolbox(&self) -> Result<&Toolbox> {
-        self.toolbox
-            .get_or_try_init(async || toolbox(self.target.enter().await?, &self.args).await)
-            .await
+        let open = async || {
+            let toolbox = toolbox(self.target.enter().await?, &self.args).await?;
+            toolbox.add_runtimes(self.target.runtimes());
+            Ok(toolbox)
+        };
+        self.toolbox.get_or_try_init(open).await
     }
 }
 
@@ -104,6 +107,10 @@ fn choose(args: &Tools) -> Result<(Vec<Tool>, Terms)> {
     let keeps_files = args.include.is_empty()
         && [Tool::Patch, Tool::Write].iter().any(|it| args.exclude.contains(it));
     tools.retain(|tool| !(args.exclude.contains(tool) || keeps_files && *tool == Tool::Edit));
+    // Code can run commands too.
+    if args.all_tools && [Tool::Bash, Tool::Shell].iter().any(|it| args.exclude.contains(it)) {
+        tools.retain(|tool| *tool != Tool::Execute);
+    }
     ensure!(!tools.is_empty(), "--exclude leaves no tool");
     let mut terms = Terms::default();
     (terms.yield_after, terms.max_result_bytes) =

@@ -16,13 +16,15 @@ pub(super) fn of_listing(tool: Tool) -> model::Tool {
 }
 
 pub(super) fn of_call(tool: Option<Tool>, reply: Reply) -> CallToolResult {
-    let Reply { text, is_error, exit_code, job, picture, .. } = reply;
+    let Reply { text, is_error, exit_code, job, picture, more_pictures, .. } = reply;
     // Some clients show a model only this, where there is one. So it has the text too.
     let structured = matches!(tool, Some(Tool::Bash | Tool::Shell | Tool::JobOutput))
         .then(|| json!({ "output": text, "exit_code": exit_code, "job": job }));
-    let picture =
-        picture.map(|it| ContentBlock::image(BASE64_STANDARD.encode(it.bytes), it.media_type));
-    let content = [ContentBlock::text(text)].into_iter().chain(picture).collect();
+    let pictures = picture
+        .into_iter()
+        .chain(more_pictures)
+        .map(|it| ContentBlock::image(BASE64_STANDARD.encode(it.bytes), it.media_type));
+    let content = [ContentBlock::text(text)].into_iter().chain(pictures).collect();
     let mut result =
         if is_error { CallToolResult::error(content) } else { CallToolResult::success(content) };
     result.structured_content = structured;
