@@ -3,6 +3,7 @@
 mod access;
 mod copying;
 mod doctor;
+mod exec;
 mod files;
 mod forward;
 mod logs;
