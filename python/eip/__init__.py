@@ -22,7 +22,18 @@ from ._errors import (
 )
 from ._native import VERSION as __version__
 from ._options import Options, Target
-from ._results import Completed, Entry, Exit, Found, Match, Picture, Reply, Screen, ShellRun
+from ._results import (
+    Completed,
+    Entry,
+    Execution,
+    Exit,
+    Found,
+    Match,
+    Picture,
+    Reply,
+    Screen,
+    ShellRun,
+)
 
 __all__ = [
     "Box",
@@ -31,6 +42,7 @@ __all__ = [
     "Completed",
     "Entry",
     "Error",
+    "Execution",
     "Exit",
     "FilesLost",
     "Found",

@@ -12,7 +12,7 @@ from ._files import Files, as_bytes
 from ._interpreter import set_up
 from ._options import Options, StrPath, Target, request, to_json
 from ._process import Process, Shell
-from ._results import Completed, exit_fields
+from ._results import Completed, Execution, execution_of, exit_fields
 from ._tools import Tools
 from ._waiting import wait
 
@@ -147,6 +147,23 @@ class Box(Files):
         """The lasting shell with this name. It starts with its first call."""
         self._refuse_another_user("a lasting shell")
         return Shell(self._place, name, self.cwd)
+
+    async def execute(
+        self,
+        runtime: str,
+        code: str,
+        *,
+        timeout: float | None = None,
+        settings: Mapping[str, Any] | None = None,
+    ) -> Execution:
+        """Executes code in `python`, `node` or a declared runtime, whose variables carry over.
+
+        Code that fails or runs out of time is no exception: see `Execution.outcome`.
+        """
+        self._refuse_another_user("a runtime")
+        request = {"runtime": runtime, "code": code, "cwd": self.cwd, "timeout": timeout}
+        call = self._place.execute(to_json({**request, "settings": settings or {}}))
+        return execution_of(json.loads(await wait(call)))
 
     async def tools(
         self,

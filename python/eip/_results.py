@@ -1,5 +1,6 @@
 """What calls give back."""
 
+import base64
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, TypeVar
@@ -129,3 +130,31 @@ class Reply:
     exit_code: int | None
     job: int | None
     picture: Picture | None
+    more_pictures: tuple[Picture, ...] = ()
+    """The figures after the first, if `execute` has drawn several."""
+
+
+@dataclass(frozen=True)
+class Execution:
+    """What some code has done in a runtime."""
+
+    outcome: Literal["success", "failed", "timeout", "canceled"]
+    value: str | None
+    """The value of a last expression, as the runtime shows it."""
+    stdout: str
+    stderr: str
+    error: str | None
+    output: dict[str, Any]
+    pictures: list[Picture]
+    state_lost: bool
+    """The variables of earlier executions are gone."""
+    notes: list[str]
+    """Sentences on what was cut or lost."""
+
+
+def execution_of(fields: dict[str, Any]) -> Execution:
+    fields["pictures"] = [
+        Picture(picture["media_type"], base64.b64decode(picture["data"]))
+        for picture in fields["pictures"]
+    ]
+    return Execution(**fields)

@@ -26,5 +26,6 @@ class Tools:
             call = self._tools.call(name, to_json(arguments))
         except ValueError as fault:
             return Reply(f"invalid arguments: {fault}", True, None, None, None)
-        text, is_error, exit_code, job, picture = await wait(call)
-        return Reply(text, is_error, exit_code, job, Picture(*picture) if picture else None)
+        text, is_error, exit_code, job, drawn = await wait(call)
+        pictures = tuple(Picture(*picture) for picture in drawn)
+        return Reply(text, is_error, exit_code, job, next(iter(pictures), None), pictures[1:])

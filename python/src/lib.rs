@@ -10,6 +10,7 @@ mod call;
 mod command;
 mod failure;
 mod files;
+mod openenv;
 mod place;
 mod request;
 mod runtime;
@@ -23,6 +24,8 @@ mod _native {
     use crate::call::{Bell, Call};
     #[pymodule_export]
     use crate::command::{Process, Stream};
+    #[pymodule_export]
+    use crate::openenv::Served;
     #[pymodule_export]
     use crate::place::{Place, Tunnel};
     #[pymodule_export]

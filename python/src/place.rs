@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use eip_providers::Target;
 use envd_client::spec::types::ComputerObserve;
+use envd_client::tools::Toolbox;
 use envd_client::{Error, ErrorType, Forward, Loss, MendingSession, Session};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -14,7 +15,7 @@ use crate::call::Call;
 use crate::failure::{Failure, Result};
 use crate::request::Request;
 use crate::runtime::{Owned, Runtime};
-use crate::{command, files, from_json, tools};
+use crate::{command, files, from_json, openenv, tools};
 
 #[pyclass(frozen, module = "eip._native")]
 pub(crate) struct Place {
@@ -29,6 +30,8 @@ pub(crate) struct Stay {
     session: OnceLock<MendingSession>,
     /// With the id of the Session that followed it.
     last_loss: Mutex<Option<(String, Loss)>>,
+    /// What `execute` uses.
+    pub(crate) toolbox: tokio::sync::OnceCell<Toolbox>,
     closing: DropGuard,
     closed: CancellationToken,
 }
@@ -166,6 +169,7 @@ impl Place {
             target,
             session: OnceLock::new(),
             last_loss: Mutex::default(),
+            toolbox: Default::default(),
             closing: closing.drop_guard(),
             closed,
         };
@@ -290,6 +294,14 @@ impl Place {
     fn transfer(&self, transfer: &str) -> Result<Call> {
         let transfer: files::Transfer = from_json(transfer)?;
         self.call(|session| transfer.run(session))
+    }
+
+    fn execute(&self, request: &str) -> Result<Call> {
+        Ok(Call::new(tools::execute(self.stay.share()?, from_json(request)?)))
+    }
+
+    fn serve_openenv(&self, choice: &str) -> Result<Call> {
+        Ok(Call::new(openenv::serve(self.stay.share()?, from_json(choice)?)))
     }
 
     fn tools(&self, choice: &str) -> Result<Call> {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use envd_client::tools::{Reply, Terms, Tool, Toolbox};
+use envd_client::tools::{Code, Picture, Reply, Terms, Tool, Toolbox};
 use pyo3::prelude::*;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use crate::call::Call;
 use crate::failure::Result;
@@ -39,7 +39,30 @@ pub(crate) async fn open(stay: Arc<Stay>, choice: Choice) -> Result<Tools> {
     terms.max_result_bytes = choice.max_result_bytes.unwrap_or(terms.max_result_bytes);
     let session = stay.session()?.clone();
     let toolbox = Toolbox::open_with(session, &choice.cwd, &tools, terms).await?;
+    toolbox.add_runtimes(stay.target.runtimes());
     Owned::new((toolbox, stay)).map(Tools)
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Execute {
+    runtime: String,
+    code: String,
+    settings: Map<String, Value>,
+    timeout: Option<f64>,
+    cwd: String,
+}
+
+/// Gives the execution as JSON.
+pub(crate) async fn execute(stay: Arc<Stay>, request: Execute) -> Result<String> {
+    let mut code = Code::new(request.runtime, request.code);
+    (code.settings, code.timeout) = (request.settings, request.timeout.map(seconds).transpose()?);
+    let session = stay.session()?.clone();
+    let opening = async {
+        let toolbox = Toolbox::open(session, &request.cwd, Tool::STANDARD).await;
+        toolbox.inspect(|toolbox| toolbox.add_runtimes(stay.target.runtimes()))
+    };
+    let toolbox = stay.toolbox.get_or_try_init(|| opening).await?;
+    Ok(json!(toolbox.execute(&code).await?).to_string())
 }
 
 #[pymethods]
@@ -61,8 +84,10 @@ impl Tools {
             stay.session()?;
             let mut reply = toolbox.call(&name, arguments).await;
             stay.target.advise(&mut reply).await;
-            let Reply { text, is_error, exit_code, job, picture, .. } = reply;
-            Ok((text, is_error, exit_code, job, picture.map(|it| (it.media_type, it.bytes))))
+            let Reply { text, is_error, exit_code, job, picture, more_pictures, .. } = reply;
+            let pictures = picture.into_iter().chain(more_pictures);
+            let pictures = pictures.map(|Picture { media_type, bytes, .. }| (media_type, bytes));
+            Ok((text, is_error, exit_code, job, Vec::from_iter(pictures)))
         }))
     }
 }
