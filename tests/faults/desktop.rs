@@ -169,7 +169,6 @@ async fn any_text_is_typed_in_any_layout() {
     }
 }
 
-/// It answers no ping, as Tk does.
 async fn a_terminal_gets_any_text() {
     let desk = Desk::new().await;
     let script =

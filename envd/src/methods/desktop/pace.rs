@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use eip_spec::{Error, ErrorType};
 use x11rb::errors::ReplyError;
 use x11rb::protocol::Event;
+use x11rb::protocol::res::{ClientIdMask, ClientIdSpec, ConnectionExt as _};
 use x11rb::protocol::xproto::{
     Atom, AtomEnum, ChangeWindowAttributesAux, ClientMessageEvent, ConnectionExt as _, EventMask,
     InputFocus, Window,
@@ -23,7 +24,6 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 x11rb::atom_manager! {
     Atoms: AtomsCookie {
         WM_PROTOCOLS,
-        _NET_WM_PID,
         _NET_WM_PING,
     }
 }
@@ -81,13 +81,14 @@ fn is_awake(pid: u32) -> bool {
 
 /// Goes up from the window that gets the keys, and pings the first that says that it answers.
 fn ask(link: &Link, atoms: &Atoms) -> Result<Sign, ReplyError> {
-    let (mut window, mut pid) = (link.get_input_focus()?.reply()?.focus, None);
+    let mut window = link.get_input_focus()?.reply()?.focus;
     if window == Window::from(InputFocus::POINTER_ROOT) {
         window = link.root();
         while let child @ 1.. = link.query_pointer(window)?.reply()?.child {
             window = child;
         }
     }
+    let receiver = window;
     while window != NONE {
         if numbers(link, window, atoms.WM_PROTOCOLS)?.contains(&atoms._NET_WM_PING) {
             // The answer goes to the root window.
@@ -103,10 +104,17 @@ fn ask(link: &Link, atoms: &Atoms) -> Result<Sign, ReplyError> {
             link.send_event(false, window, EventMask::NO_EVENT, message)?.check()?;
             return Ok(Sign::Pong(window));
         }
-        pid = pid.or(numbers(link, window, atoms._NET_WM_PID)?.pop());
         window = link.query_tree(window)?.reply()?.parent;
     }
-    Ok(Sign::Rest(pid))
+    Ok(Sign::Rest(owner(link, receiver)))
+}
+
+/// The server knows the process of a client on its own machine, if it has the extension X-Resource.
+fn owner(link: &Link, window: Window) -> Option<u32> {
+    // To that extension, no window means every client.
+    let client = Some(window).filter(|&it| it != NONE)?;
+    let asked = [ClientIdSpec { client, mask: ClientIdMask::LOCAL_CLIENT_PID }];
+    link.res_query_client_ids(&asked).ok()?.reply().ok()?.ids.pop()?.value.pop()
 }
 
 fn numbers(link: &Link, window: Window, property: Atom) -> Result<Vec<u32>, ReplyError> {
