@@ -60,8 +60,8 @@ pub(super) struct Loans {
 }
 
 impl Loans {
-    pub(super) fn is_empty(&self) -> bool {
-        self.keys.is_empty()
+    pub(super) fn count(&self) -> usize {
+        self.keys.len()
     }
 
     pub(super) fn note_use(&mut self) {
@@ -109,7 +109,7 @@ pub(super) fn end_soon(op: Op) {
         let Some(mut loans) = op.common().desktop.loans.try_lock_for(LOCK_PATIENCE) else {
             return Ok(());
         };
-        if loans.is_empty() || loans.last_use > Some(since) {
+        if loans.keys.is_empty() || loans.last_use > Some(since) {
             return Ok(());
         }
         // The keys are given back even if the program hangs.

@@ -1,4 +1,4 @@
-//! Waits until the program that has the focus has read the keys that it was sent.
+//! Waits until the program that has the focus has read the keys and notices that it was sent.
 
 use std::time::{Duration, Instant};
 

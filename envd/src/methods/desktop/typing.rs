@@ -56,11 +56,16 @@ fn type_all(
 ) -> Attempt<()> {
     while !rest.is_empty() {
         let mut keymap = Keymap::read(hands.link)?;
+        let lent_before = loans.count();
         let strokes = loans.provide(hands.link, &mut keymap, rest)?;
-        if strokes.len() < rest.len() && loans.is_empty() {
+        if strokes.len() < rest.len() && loans.count() == 0 {
             let why = "the keyboard lacks one of those characters, and has no spare key for it; \
                        paste the text from the clipboard";
             return Err(Error::new(ErrorType::Unsupported, why).with_field("text").into());
+        }
+        // Xlib misses a change that comes while it fetches an earlier one, until it handles that notice too.
+        if loans.count() > lent_before {
+            pace::wait_until_read(hands.op, PATIENCE, || hands.op.check())?;
         }
         for &(key, is_shifted) in &strokes {
             hands.tap(&[Switch::Key(shift), Switch::Key(key)][usize::from(!is_shifted)..])?;
