@@ -13,7 +13,8 @@ pub enum Shape {
     Messages,
 }
 
-/// Replaces texts. It holds back only bytes that could begin one.
+/// Replaces texts. It holds back the end of an open line, whatever that is. To hold only what begins a text
+/// would tell a guest, byte by byte, whether its guess was right.
 pub struct Mask {
     /// Longest first.
     pairs: Vec<(Vec<u8>, Vec<u8>)>,
@@ -67,21 +68,26 @@ impl Mask {
 
     /// Gives how much of `text` it has dealt with.
     fn replace(&self, text: &[u8], is_last: bool, passed: &mut Vec<u8>) -> usize {
-        let mut rest = text;
-        while let Some(at) = rest.iter().position(|&byte| self.begins[usize::from(byte)]) {
-            passed.extend_from_slice(&rest[..at]);
-            rest = &rest[at..];
-            let may_be = |own: &[u8]| rest.starts_with(own) || !is_last && own.starts_with(rest);
-            let (len, replacement) = match self.pairs.iter().find(|(own, _)| may_be(own)) {
-                Some((own, _)) if own.len() > rest.len() => return text.len() - rest.len(),
-                Some((own, replacement)) => (own.len(), &replacement[..]),
-                None => (1, &rest[..1]),
-            };
+        let (mut done, settled) = (0, if is_last { text.len() } else { self.settled(text) });
+        while done < settled {
+            let plain = text[done..settled].iter().take_while(|&&it| !self.begins[usize::from(it)]);
+            let plain = &text[done..][..plain.count().max(1)];
+            let here = self.pairs.iter().find(|(own, _)| text[done..].starts_with(own));
+            let (len, replacement) =
+                here.map_or((plain.len(), plain), |(own, other)| (own.len(), &other[..]));
             passed.extend_from_slice(replacement);
-            rest = &rest[len..];
+            done += len;
         }
-        passed.extend_from_slice(rest);
-        text.len()
+        done
+    }
+
+    /// Before this place, nothing that is still to come can complete a text.
+    fn settled(&self, text: &[u8]) -> usize {
+        let longest = self.pairs.first().map_or(1, |(own, _)| own.len());
+        let open = text.len().saturating_sub(longest - 1);
+        let ends_all =
+            |byte: &u8| *byte == b'\n' && !self.pairs.iter().any(|it| it.0.contains(byte));
+        text[open..].iter().rposition(ends_all).map_or(open, |at| open + at + 1)
     }
 }
 
@@ -130,8 +136,10 @@ mod tests {
     }
 
     #[test]
-    fn only_what_could_begin_a_secret_waits() {
+    fn what_waits_does_not_tell_a_right_guess_from_a_wrong_one() {
+        assert_eq!(mask(Shape::Free).push(b"echo: ab"), b"echo");
+        assert_eq!(mask(Shape::Free).push(b"echo: xy"), b"echo");
         assert_eq!(mask(Shape::Free).push(b"data: ab\n\nab"), b"data: ab\n\n");
-        assert_eq!(mask(Shape::Messages).push(b"\0\0\0\0\x05abcab\0"), b"\0\0\0\0\x05***ab\0");
+        assert_eq!(mask(Shape::Messages).push(b"\0\0\0\0\x05abcab\0"), b"\0\0\0\0\x05***ab");
     }
 }
