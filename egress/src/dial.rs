@@ -21,6 +21,8 @@ use crate::rules::Rules;
 
 /// Each takes a thread.
 const MAX_LOOKUPS: usize = 16;
+const LOCAL_DOMAINS: [&str; 5] =
+    [".home.arpa", ".internal", ".local", ".localdomain", ".localhost"];
 const MAX_ADDRESSES: usize = 8;
 /// How long an address has before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -64,7 +66,8 @@ impl Dialler {
         let (found, proxy) = match (found, self.proxy(host, port)) {
             // Behind a proxy, often only that can resolve a public name.
             (Err(_), Some(proxy)) => return tunnel(&proxy, host, port).await,
-            (found, proxy) => (found?, proxy),
+            // Most proxies refuse other ports, where ssh and databases are.
+            (found, proxy) => (found?, proxy.filter(|_| [80, 443].contains(&port))),
         };
         let own = own_addresses().map_err(Refusal::failed)?;
         let is_outside = |address: &IpAddr| host::is_public(*address) && !own.contains(address);
@@ -90,30 +93,34 @@ impl Dialler {
     }
 
     fn proxy(&self, host: &Host, port: u16) -> Option<Intercept> {
-        let scheme = match port {
-            80 => "http",
-            443 => "https",
-            _ => return None,
-        };
+        let scheme = if port == 80 { "http" } else { "https" };
         // A proxy would take such a name for one of its own network.
-        let is_local =
-            host.name().is_some_and(|it| !it.contains('.') || it.ends_with(".localhost"));
+        let is_local = host.name().is_some_and(|name| {
+            !name.contains('.') || LOCAL_DOMAINS.iter().any(|domain| name.ends_with(domain))
+        });
         let url = format!("{scheme}://{}", host.with_port(port)).parse().ok()?;
         self.proxies.intercept(&url).filter(|_| !is_local)
     }
 }
 
-/// Says `why`, and which flags would allow it. The first `--allow-host` would else shut out all others.
+/// Says `why`, and which flags would allow it.
 pub(crate) fn remedy(rules: &Rules, why: &str, host: &Host, port: u16) -> String {
+    format!("{why}; {} would allow it", allowing(rules, host, port))
+}
+
+/// Alone, the first `--allow-host` would shut out all others.
+fn allowing(rules: &Rules, host: &Host, port: u16) -> String {
     let others = if rules.is_usual() { "--allow-host '*' " } else { "" };
-    format!("{why}; {others}--allow-host {} would allow it", host.with_port(port))
+    format!("{others}--allow-host {}", host.with_port(port))
 }
 
 pub(crate) fn is_inside(rules: &Rules, host: &Host, address: IpAddr, port: u16) -> Refusal {
     const WHAT: &str = "of this machine or of a private network";
     Refusal::Blocked(match host {
         Host::Name(name) => {
-            format!("it has an address {WHAT}; --resolve {name}={address} would allow it")
+            // Without a port, the pin would open every one of that address.
+            let flags = allowing(rules, host, port);
+            format!("it has an address {WHAT}; {flags} --resolve {name}={address} would allow it")
         }
         Host::Address(_) => remedy(rules, &format!("it is an address {WHAT}"), host, port),
     })
@@ -185,4 +192,22 @@ async fn tunnel(proxy: &Intercept, host: &Host, port: u16) -> Result<TcpStream, 
         Ok::<_, crate::response::Fault>(parts.io.into_inner())
     };
     asking.await.map_err(|cause| Refusal::Failed(format!("through this machine's proxy: {cause}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_advice_for_a_name_inside_opens_only_its_port() {
+        let (rules, host) = (Rules::new(&[], &[]).unwrap(), Host::Name("app.test".into()));
+        let Refusal::Blocked(advice) = is_inside(&rules, &host, Ipv4Addr::LOCALHOST.into(), 81)
+        else {
+            panic!("it was not blocked")
+        };
+        assert!(
+            advice.contains("--allow-host app.test:81 --resolve app.test=127.0.0.1"),
+            "{advice}"
+        );
+    }
 }

@@ -61,9 +61,11 @@ impl Egress {
     pub(crate) fn policy(&self) -> Result<EgressPolicy> {
         let secrets = self.secret_hosts()?.into_iter().map(|(name, hosts)| {
             let value = crate::settings::variable(name).ok_or_else(|| {
-                // A name in capitals is no value.
-                let is_name =
-                    name.bytes().all(|it| it.is_ascii_uppercase() || b"_0123456789".contains(&it));
+                // Keys in hex or base32 are in capitals too, but have no `_`.
+                let is_name = name.contains('_')
+                    && name
+                        .bytes()
+                        .all(|it| it.is_ascii_uppercase() || b"_0123456789".contains(&it));
                 let name = if is_name { name } else { "that it names" };
                 Error::spec(format_args!(
                     "the secret for {} has no value: set the variable {name}",
