@@ -34,9 +34,10 @@ mod session;
 mod sys;
 
 pub use config::Config;
+pub use eip_serving::ServerTls;
 pub use eip_spec::{Token, TokenHash};
 pub use program::main;
-pub use server::{Dial, Engine, Gate, ServerTls};
+pub use server::{Dial, Engine, Gate};
 pub use sys::confine::MountGuards;
 pub use sys::resolve_hosts_without_plugins;
 
@@ -44,6 +45,12 @@ pub use sys::resolve_hosts_without_plugins;
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(String);
+
+impl From<eip_serving::Error> for Error {
+    fn from(error: eip_serving::Error) -> Self {
+        Self(error.to_string())
+    }
+}
 
 impl Error {
     /// The key of the setting that is at fault, if one is, and what is wrong with it.

@@ -10,6 +10,7 @@ mod file;
 mod queue;
 
 use std::fmt::{self, Write as _};
+use std::io::IsTerminal;
 
 use tracing::field::Field;
 pub use tracing::level_filters::LevelFilter as Level;
@@ -36,6 +37,12 @@ pub enum Format {
 pub struct Filter(Targets);
 
 impl Filter {
+    /// The `level` that was given, or else what `RUST_LOG` makes of the `usual` one.
+    pub fn chosen(level: Option<Level>, usual: Level) -> Self {
+        let directives = std::env::var("RUST_LOG").unwrap_or_default();
+        level.map_or_else(|| Self::from_directives(&directives, usual), Into::into)
+    }
+
     /// Takes the directives of `RUST_LOG`, as in `warn,eip_envd::server=debug`. What they leave open, or
     /// say in a form that is meant for another program, is at the `usual` level.
     pub fn from_directives(directives: &str, usual: Level) -> Self {
@@ -64,6 +71,15 @@ pub fn to_stderr(filter: impl Into<Filter>, format: Format) {
 /// Hands each record to `queue`, and never waits.
 pub fn to_queue(filter: Filter, format: Format, queue: Queue) {
     start(filter, format, move || queue.clone());
+}
+
+/// The log of a server: on stderr by way of a queue, as text on a terminal and as JSON elsewhere. Without a
+/// `level`, it goes by `RUST_LOG`, and else is at `info`.
+pub fn for_server(level: Option<Level>, format: Option<Format>) -> Queue {
+    let usual = if std::io::stderr().is_terminal() { Format::Text } else { Format::Json };
+    let queue = Queue::new(std::io::stderr());
+    to_queue(Filter::chosen(level, Level::INFO), format.unwrap_or(usual), queue.clone());
+    queue
 }
 
 /// Gives each warning and error to `listener`, as a sentence, and writes nothing else.

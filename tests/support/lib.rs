@@ -10,7 +10,8 @@ use std::{env, fs};
 /// The crates that each program is built from.
 const SOURCES: [(&str, &[&str]); 2] =
     [("envd", &[]), ("eip", &["cli", "envd-client", "providers"])];
-const IN_BOTH: [&str; 7] = ["eip-spec", "envd", "files", "log", "settings", "tls", "walk"];
+const IN_BOTH: [&str; 8] =
+    ["eip-spec", "envd", "files", "log", "serving", "settings", "tls", "walk"];
 /// Sources that only tests are built from.
 const OF_TESTS: [&str; 2] = ["schema.rs", "reference.rs"];
 

@@ -52,10 +52,6 @@ impl<K: Clone + Eq + Hash, V> Lru<K, V> {
     }
 
     /// Finds a record, and does not count that as a use.
-    pub(crate) fn peek(&mut self, key: &K) -> Option<&mut V> {
-        self.records.get_mut(key).map(|(value, _)| value)
-    }
-
     pub(crate) fn len(&self) -> usize {
         self.records.len()
     }

@@ -1,7 +1,6 @@
 //! What every layer above needs. Nothing here knows a method or a Session.
 
 pub(crate) mod answer;
-mod caller;
 pub(crate) mod environment;
 pub(crate) mod fence;
 pub(crate) mod framing;
@@ -14,7 +13,8 @@ pub(crate) mod quota;
 pub(crate) mod runtime_dir;
 pub(crate) mod threads;
 
-pub(crate) use self::caller::Caller;
+pub(crate) use eip_serving::Caller;
+
 pub(crate) use self::limits::Limits;
 pub(crate) use self::origin::Origin;
 

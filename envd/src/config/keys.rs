@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use eip_serving::audit::OnFailure;
 use eip_spec::types::{Grant, Sandbox, SecretText};
 use serde::{Deserialize, Serialize};
 
@@ -31,14 +32,6 @@ pub(crate) enum Form {
     Number,
     Path,
     Text,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum AuditFailure {
-    #[default]
-    Refuse,
-    Continue,
 }
 
 /// A key of the file is a field, with its type. An inner key's field is in the type that holds it.
@@ -156,7 +149,7 @@ settings! {
         /// A file that gets a JSON line for each command, change, transfer, tunnel and refusal
         audit_log: Option<PathBuf> = "none" [Path AUDIT_LOG, flag]
         /// What becomes of such a call while that file cannot be written: refuse or continue
-        audit_failure: AuditFailure = "refuse" [Text AUDIT_FAILURE, flag]
+        audit_failure: OnFailure = "refuse" [Text AUDIT_FAILURE, flag]
         /// The limits, which have a table of their own
         limits: BTreeMap<String, Option<u64>> = "";
         /// Who Sessions act as, and what a sandbox adds to its grants

@@ -25,7 +25,7 @@ use serde_json::Value;
 pub(crate) use self::boundary::Confined;
 pub(crate) use self::egress::Gateway;
 pub(crate) use self::identity::{has_identity, read_or_create};
-pub(crate) use self::keys::{AuditFailure, Form, ROWS};
+pub(crate) use self::keys::{Form, ROWS};
 use self::keys::{Keys, PATHS};
 pub(crate) use self::monitoring::Monitoring;
 pub(crate) use self::mounts::{Mount, Mounts};
@@ -139,6 +139,14 @@ impl Config {
 
     pub(crate) fn serve_log(&mut self, file: PathBuf) {
         self.log_file = Some(file);
+    }
+
+    pub(crate) fn state_directory(&self) -> Option<&Path> {
+        self.keys.installation_state_directory.as_deref()
+    }
+
+    pub(crate) fn name(&self) -> Option<&str> {
+        self.keys.name.as_deref()
     }
 
     pub(crate) fn keep_identity_in(&mut self, fallback: PathBuf) {

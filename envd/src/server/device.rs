@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use eip_serving::audit::Audit;
 use eip_spec::types::{SessionOpen, SessionResult, XSessionOpen};
 use eip_spec::{Error, ErrorType, PROTOCOL_VERSION};
 
-use super::audit::Audit;
 use super::dialect::Mounted;
 use super::metrics::Metrics;
 use crate::base::threads::blocking;
@@ -25,7 +25,9 @@ pub(crate) struct Device {
 
 impl Device {
     pub(super) fn start(settings: Settings) -> Result<Arc<Self>, crate::Error> {
-        let audit = Audit::open(&settings)?;
+        let audit = (settings.keys.audit_log.as_ref())
+            .map(|path| Audit::open(path, settings.keys.audit_failure))
+            .transpose()?;
         let sessions = Sessions::start(settings)?;
         let device = Arc::new(Self {
             common: sessions.common.clone(),

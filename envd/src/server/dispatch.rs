@@ -74,7 +74,9 @@ pub(crate) fn admit(
     let method = Method::from_name(&request.method);
     let mut route = || route(device, origin, caller, handshake, method, request);
     match device.audit.as_ref().zip(method) {
-        Some((audit, method)) => audit.witness(&device.sessions, caller, method, request, route),
+        Some((audit, method)) => {
+            super::audit::witness(audit, &device.sessions, caller, method, request, route)
+        }
         None => route(),
     }
 }

@@ -73,7 +73,7 @@ impl Engine {
         gate: G,
         tls: Option<ServerTls>,
     ) -> impl Future<Output = ()> + use<G> {
-        carrier::listener::serve(self.device.clone(), listener, gate.into(), tls)
+        carrier::http::serve(self.device.clone(), listener, gate.into(), tls)
     }
 
     /// Dials a host over WebSocket, and again whenever the connection is lost. It ends when the
@@ -86,7 +86,7 @@ impl Engine {
     /// Closes every Session, and waits until their commands and files are gone.
     pub async fn shutdown(&self) -> Result<(), Error> {
         let closed = self.device.sessions.shutdown().await;
-        closed.and(self.device.audit.as_ref().map_or(Ok(()), |audit| audit.finish()))
+        closed.and(self.device.audit.as_ref().map_or(Ok(()), |audit| Ok(audit.finish()?)))
     }
 }
 

@@ -13,5 +13,5 @@ mod engine;
 mod log;
 pub(crate) mod metrics;
 
-pub use self::carrier::{Dial, Gate, ServerTls};
+pub use self::carrier::{Dial, Gate};
 pub use self::engine::Engine;

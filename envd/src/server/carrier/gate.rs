@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{fmt, fs};
 
+use eip_serving::Followed;
 use eip_spec::{Token, TokenHash};
 
-use super::followed::Followed;
 use super::read_token;
 use crate::Error;
 use crate::base::Caller;
@@ -35,7 +35,7 @@ impl Gate {
     pub fn from_token_file(path: impl Into<PathBuf>, overlap: Duration) -> Result<Self, Error> {
         let path = path.into();
         let first = vec![Pass::new("default", (&read_token(&path)?).into())];
-        Ok(Self(Source::File(Followed::new(first, move |earlier| {
+        Ok(Self(Source::File(Followed::new::<Error>(first, move |earlier| {
             let current = Pass::new("default", (&read_token(&path)?).into());
             let now = SystemTime::now();
             let retired =

@@ -1,19 +1,18 @@
 //! HTTP/1.1: one envelope for each request, and no state on a connection.
 
-use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Empty, Full};
-use hyper::body::{Body as _, Incoming};
+use eip_serving::http::{Request, Response, empty, read_body, single_header, whole};
+use eip_serving::listener::{Service, Visitor};
+use eip_serving::{ServerTls, prometheus};
+use futures_util::future::BoxFuture;
 use hyper::header::{self, HeaderValue};
 use hyper::{Method, StatusCode};
+use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::http_transfer::Named;
 use super::{Gate, http_piece, http_transfer};
@@ -23,59 +22,64 @@ use crate::server::dialect::Conversation;
 use crate::server::metrics;
 use crate::session::Hold;
 
-/// How long a connection may be silent: when idle, in a handshake, in a header or in a body.
-pub(super) const SILENCE: Duration = Duration::from_secs(75);
 /// How long a request that waits is kept open. Proxies cut one after a minute.
 pub(super) const HOLD_TIME: Duration = Duration::from_secs(25);
 
-pub(super) type Request = hyper::Request<Incoming>;
-pub(super) type Response = hyper::Response<UnsyncBoxBody<Bytes, io::Error>>;
-
-pub(super) struct Server {
-    pub(super) device: Arc<Device>,
-    pub(super) gate: Gate,
+struct Server {
+    device: Arc<Device>,
+    gate: Gate,
 }
 
-/// The other end of one connection.
-pub(super) struct Visitor<'a> {
-    pub(super) peer: SocketAddr,
-    pub(super) lack: Option<Lack>,
-    /// Set once it has shown a token.
-    pub(super) is_known: &'a AtomicBool,
+impl Service for Server {
+    fn respond<'a>(&'a self, request: Request, visitor: &'a Visitor) -> BoxFuture<'a, Response> {
+        Box::pin(async move {
+            self.route(request, visitor).await.unwrap_or_else(|status| {
+                let mut refusal = empty(status);
+                // Its body may be unread, and then nothing more can be read from this connection.
+                if status != StatusCode::TOO_MANY_REQUESTS {
+                    let close = HeaderValue::from_static("close");
+                    refusal.headers_mut().insert(header::CONNECTION, close);
+                }
+                refusal
+            })
+        })
+    }
+
+    fn is_well(&self) -> bool {
+        !self.device.sessions.draining.is_cancelled()
+    }
+
+    fn stopping(&self) -> &CancellationToken {
+        &self.device.sessions.stopping
+    }
+
+    fn turn_away(&self, caller: &Caller, reason: &str) {
+        self.device.turn_away(caller, None, reason);
+    }
+
+    fn count_connection(&self) -> Arc<()> {
+        self.device.metrics.count_connection()
+    }
 }
 
-/// Why a connection is good for nothing but the health check.
-#[derive(Clone, Copy)]
-pub(super) enum Lack {
-    Tls,
-    Certificate,
+pub(crate) async fn serve(
+    device: Arc<Device>,
+    listener: TcpListener,
+    gate: Gate,
+    tls: Option<ServerTls>,
+) {
+    let server = Arc::new(Server { device: device.clone(), gate });
+    let connections = eip_serving::listener::serve(server, listener, tls).await;
+    // Closing the Sessions answers the calls in flight. Those answers get a moment to leave.
+    device.sessions.drain().await;
+    // The rest end with the process.
+    _ = timeout(Duration::from_millis(250), connections.wait()).await;
 }
 
 impl Server {
-    pub(super) async fn respond(&self, request: Request, visitor: &Visitor<'_>) -> Response {
-        let mut response = self.route(request, visitor).await.unwrap_or_else(|status| {
-            let mut refusal = empty(status);
-            // Its body may be unread, and then nothing more can be read from this connection.
-            if status != StatusCode::TOO_MANY_REQUESTS {
-                refusal.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-            }
-            refusal
-        });
-        response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        response
-    }
-
-    async fn route(&self, request: Request, visitor: &Visitor<'_>) -> Result<Response, StatusCode> {
+    async fn route(&self, request: Request, visitor: &Visitor) -> Result<Response, StatusCode> {
         let (verb, path) = (request.method(), own_path(request.uri().path()));
         let is_allowed = match path {
-            "/healthz" if verb == Method::GET || verb == Method::HEAD => {
-                let is_well = !self.device.sessions.draining.is_cancelled();
-                return Ok(empty(if is_well {
-                    StatusCode::OK
-                } else {
-                    StatusCode::SERVICE_UNAVAILABLE
-                }));
-            }
             "/metrics" => verb == Method::GET,
             _ => verb == Method::POST || (verb, path) == (&Method::DELETE, "/eip/transfer"),
         };
@@ -92,7 +96,7 @@ impl Server {
         let answer = match path {
             "/eip/control" => self.control(request, caller).await,
             "/metrics" => metrics::scrape(&self.device)
-                .map(|page| whole(page, "text/plain; version=0.0.4; charset=utf-8"))
+                .map(|page| whole(page, prometheus::MEDIA_TYPE))
                 .ok_or(StatusCode::NOT_FOUND),
             "/eip/transfer" => http_transfer::respond(named().map_err(refused)?, request).await,
             "/eip/piece" => http_piece::respond(named().map_err(refused)?, request).await,
@@ -102,32 +106,20 @@ impl Server {
         answer.map_err(refused)
     }
 
-    async fn identify(
-        &self,
-        request: &Request,
-        visitor: &Visitor<'_>,
-    ) -> Result<Caller, StatusCode> {
-        let located = |caller| Caller {
-            peer: Some(visitor.peer),
-            forwarded_for: single_header(request, "x-forwarded-for")
-                .map(|text| format!("{text:.256}")),
-            ..caller
-        };
+    async fn identify(&self, request: &Request, visitor: &Visitor) -> Result<Caller, StatusCode> {
         let authorization = single_header(request, "authorization").unwrap_or_default();
-        let (status, reason) = match visitor.lack {
-            Some(Lack::Tls) => (StatusCode::UPGRADE_REQUIRED, "it came without TLS".into()),
-            Some(Lack::Certificate) => {
-                (StatusCode::FORBIDDEN, "it has no client certificate".into())
-            }
+        let (status, reason) = match visitor.lack() {
+            Some((status, reason)) => (status, reason.into()),
             None => match self.gate.admit(authorization.as_bytes()).await {
                 Ok(caller) => {
-                    visitor.is_known.store(true, Relaxed);
-                    return Ok(located(caller));
+                    visitor.vouch_for();
+                    return Ok(visitor.locate(caller, request));
                 }
                 Err(reason) => (StatusCode::UNAUTHORIZED, reason),
             },
         };
-        self.device.turn_away(&located(Caller::default()), Some(status.as_u16()), &reason);
+        let stranger = visitor.locate(Caller::default(), request);
+        self.device.turn_away(&stranger, Some(status.as_u16()), &reason);
         Err(status)
     }
 
@@ -178,8 +170,8 @@ impl Server {
 
 /// Not every proxy can take its prefix off a path.
 fn own_path(path: &str) -> &'static str {
-    const OWN: [&str; 6] =
-        ["/eip/control", "/eip/piece", "/eip/transfer", "/eip/presence", "/metrics", "/healthz"];
+    const OWN: [&str; 5] =
+        ["/eip/control", "/eip/piece", "/eip/transfer", "/eip/presence", "/metrics"];
     OWN.into_iter().find(|own| path.ends_with(own)).unwrap_or_default()
 }
 
@@ -201,39 +193,4 @@ fn reason_for(status: StatusCode) -> &'static str {
         StatusCode::TOO_MANY_REQUESTS => "too many calls are in flight",
         _ => status.canonical_reason().unwrap_or_default(),
     }
-}
-
-fn whole(text: String, media: &'static str) -> Response {
-    typed(Response::new(Full::new(text.into()).map_err(io::Error::other).boxed_unsync()), media)
-}
-
-pub(super) async fn read_body(mut body: Incoming, limit: u64) -> Result<Vec<u8>, StatusCode> {
-    let mut bytes = Vec::new();
-    loop {
-        if (bytes.len() as u64).saturating_add(body.size_hint().lower()) > limit {
-            return Err(StatusCode::PAYLOAD_TOO_LARGE);
-        }
-        match timeout(SILENCE, body.frame()).await.map_err(|_| StatusCode::REQUEST_TIMEOUT)? {
-            Some(Ok(frame)) => bytes.extend_from_slice(&frame.into_data().unwrap_or_default()),
-            Some(Err(_)) => return Err(StatusCode::BAD_REQUEST),
-            None => return Ok(bytes),
-        }
-    }
-}
-
-/// A header that is repeated is ambiguous, and counts as absent.
-pub(super) fn single_header<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
-    let mut values = request.headers().get_all(name).into_iter();
-    values.next().filter(|_| values.next().is_none())?.to_str().ok()
-}
-
-pub(super) fn empty(status: StatusCode) -> Response {
-    let mut response = Response::new(Empty::new().map_err(io::Error::other).boxed_unsync());
-    *response.status_mut() = status;
-    response
-}
-
-pub(super) fn typed(mut response: Response, media: &'static str) -> Response {
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media));
-    response
 }

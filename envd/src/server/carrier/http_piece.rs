@@ -6,6 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use eip_serving::http::{Request, Response, empty, read_body, single_header, typed};
 use eip_spec::credit::PIECE_BYTES;
 use eip_spec::frame::{Address, Frame, Kind, Message, Reset};
 use http_body_util::{BodyExt, StreamBody};
@@ -13,7 +14,7 @@ use hyper::StatusCode;
 use hyper::header::{CONTENT_LENGTH, HeaderValue};
 use tokio::time::timeout;
 
-use super::http::{HOLD_TIME, Request, Response, empty, read_body, single_header, typed};
+use super::http::HOLD_TIME;
 use super::http_transfer::{MEDIA_TYPE, Named};
 use crate::base::outbox::{Outbox, Outgoing, outbox};
 use crate::methods::Direction;

@@ -4,13 +4,13 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use eip_serving::http::{Request, Response, empty, single_header, typed};
 use eip_spec::credit::Window;
 use eip_spec::frame::{Address, Frame, Kind, Message, Reset};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Body as _, Incoming};
 use hyper::{Method, StatusCode};
 
-use super::http::{Request, Response, empty, single_header, typed};
 use crate::base::Caller;
 use crate::base::outbox::{Outbox, Outgoing, outbox};
 use crate::methods::Direction;

@@ -2,17 +2,14 @@
 
 mod backoff;
 mod dial;
-mod followed;
 mod gate;
-mod http;
+pub(crate) mod http;
 mod http_piece;
 mod http_transfer;
 mod link;
-pub(crate) mod listener;
 pub(crate) mod outbound;
 pub(crate) mod pipe;
 mod pulse;
-mod tls;
 mod websocket;
 
 use std::path::Path;
@@ -21,7 +18,6 @@ use eip_spec::Token;
 
 pub use self::dial::Dial;
 pub use self::gate::Gate;
-pub use self::tls::ServerTls;
 use crate::Error;
 
 pub(crate) fn read_token(path: &Path) -> Result<Token, Error> {

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use eip_serving::prometheus::is_counter;
 use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::{Request, Uri};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::series::{Series, is_counter};
+use super::series::Series;
 use crate::server::carrier::outbound::{Failure, Outbound};
 use crate::server::device::Device;
 use crate::{Error, sys};

@@ -1,29 +1,21 @@
-//! Prometheus's text format.
-
-use std::fmt::Write as _;
+//! A sample, as a page for Prometheus.
 
 use eip_spec::types::DeviceMetricsResult;
 
-use super::series::{Series, is_counter};
+use super::series::Series;
 
 pub(super) fn page(report: &DeviceMetricsResult, series: &Series) -> String {
-    let own =
-        format!("device_id={},generation=\"{}\"", quoted(&report.device_id), report.generation);
+    let generation = report.generation.to_string();
+    let own = [("device_id", &*report.device_id), ("generation", &generation)];
     let mut page = String::new();
     for (name, points) in &series.families {
-        page += &format!("# TYPE {name} {}\n", if is_counter(name) { "counter" } else { "gauge" });
-        for (labels, value) in points {
-            let labels: String =
-                labels.iter().map(|(label, text)| format!(",{label}={}", quoted(text))).collect();
-            // A string takes every write.
-            _ = writeln!(page, "{name}{{{own}{labels}}} {value}");
-        }
+        let points = points.iter().map(|(labels, value)| {
+            let labels = labels.iter().map(|(label, text)| (&**label, &**text));
+            (own.into_iter().chain(labels), *value)
+        });
+        eip_serving::prometheus::write(&mut page, name, points);
     }
     page
-}
-
-fn quoted(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
 }
 
 #[cfg(test)]

@@ -16,10 +16,6 @@ pub(super) struct Series {
     pub(super) families: BTreeMap<String, Vec<Point>>,
 }
 
-pub(super) fn is_counter(name: &str) -> bool {
-    name.ends_with("_total")
-}
-
 impl Series {
     pub(super) fn of(
         report: &DeviceMetricsResult,

@@ -9,8 +9,7 @@ use rustls::sign::SingleCertAndKey;
 use rustls::{RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
-use super::followed::Followed;
-use crate::Error;
+use crate::{Error, Followed};
 
 /// The certificate and key of an HTTPS listener.
 ///
@@ -56,18 +55,19 @@ impl ServerTls {
         Ok(Self { files, loaded })
     }
 
-    pub(super) fn requires_certificate(&self) -> bool {
+    pub(crate) fn requires_certificate(&self) -> bool {
         self.files.client_ca.is_some()
     }
 
-    pub(super) async fn acceptor(&self) -> TlsAcceptor {
+    pub(crate) async fn acceptor(&self) -> TlsAcceptor {
         match self.loaded.recent() {
             Some(loaded) => loaded.acceptor.clone(),
             None => self.loaded.latest().await.acceptor.clone(),
         }
     }
 
-    pub(crate) async fn reload(&self) {
+    /// Reads the files now, and logs what is wrong with them.
+    pub async fn reload(&self) {
         self.loaded.reload().await;
     }
 }

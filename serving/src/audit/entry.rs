@@ -1,15 +1,16 @@
 //! What a line of the audit log says. Only the fields that are named here get into it.
 
 use std::collections::HashMap;
+use std::time::SystemTime;
 
 use eip_spec::types::{CommandSpec, Executable, ProcessStatus};
-use eip_spec::{Error, ErrorType};
+use eip_spec::{Error, ErrorType, Timestamp};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use crate::base::Caller;
+use crate::Caller;
 
 const VERSION: u64 = 1;
 const PATHS: [&str; 5] = ["path", "source", "destination", "root", "cwd"];
@@ -50,18 +51,20 @@ impl<'a> Fields<'a> {
     }
 }
 
+/// A line of the log, but for its time and its outcome.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Entry(Map<String, Value>);
+pub struct Entry(Map<String, Value>);
 
 impl Entry {
-    pub(super) fn of(caller: &Caller) -> Self {
+    /// It names the token and the address.
+    pub fn of(caller: &Caller) -> Self {
         (Self::default().with("token", caller.token.as_deref()))
             .with("peer", caller.peer)
             .with("forwarded_for", &caller.forwarded_for)
     }
 
     /// Null is left out.
-    pub(super) fn with(mut self, key: &str, value: impl Serialize) -> Self {
+    pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
         self.0.extend(Some((key.into(), json!(value))).filter(|(_, value)| !value.is_null()));
         self
     }
@@ -141,7 +144,8 @@ impl Entry {
     }
 
     pub(super) fn line(self, outcome: &str) -> String {
-        let entry = self.with("audit_version", VERSION).with("time", crate::base::now());
+        let entry =
+            self.with("audit_version", VERSION).with("time", Timestamp::from(SystemTime::now()));
         format!("{}\n", Value::Object(entry.with("outcome", outcome).0))
     }
 }

@@ -6,18 +6,15 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use crate::Error;
-
 /// How long a change may go unseen.
 const FRESH_FOR: Duration = Duration::from_secs(1);
 /// How long a request waits for a file on a slow disk. Then the value that is at hand decides.
 const READ_PATIENCE: Duration = Duration::from_secs(1);
 
-type Read<T> = dyn Fn(&T) -> Result<T, Error> + Send + Sync;
+type Read<T> = dyn Fn(&T) -> Result<T, String> + Send + Sync;
 
-/// The files are read when the value is needed, so an idle daemon does not wake for them.
-pub(super) struct Followed<T> {
-    /// It is given the value so far.
+/// A value that follows its files. They are read when the value is needed, so an idle daemon does not wake for them.
+pub struct Followed<T> {
     read: Box<Read<T>>,
     known: Mutex<Known<T>>,
     /// Held by the one thread that reads, so that strangers cannot take more.
@@ -33,29 +30,31 @@ struct Known<T> {
 }
 
 impl<T: Send + Sync + 'static> Followed<T> {
-    pub(super) fn new(
+    /// `read` is given the value so far.
+    pub fn new<E: ToString>(
         value: T,
-        read: impl Fn(&T) -> Result<T, Error> + Send + Sync + 'static,
+        read: impl Fn(&T) -> Result<T, E> + Send + Sync + 'static,
     ) -> Arc<Self> {
         let known = Known { value: value.into(), read_at: Instant::now(), fault: None };
+        let read = move |earlier: &T| read(earlier).map_err(|error| error.to_string());
         Arc::new(Self { read: Box::new(read), known: known.into(), turn: Arc::default() })
     }
 
     /// The value, if the files were read a moment ago.
-    pub(super) fn recent(&self) -> Option<Arc<T>> {
+    pub fn recent(&self) -> Option<Arc<T>> {
         let known = self.known.lock();
         (known.read_at.elapsed() < FRESH_FOR).then(|| known.value.clone())
     }
 
     /// The value as the files are now. If they have a mistake, that is logged, and the old value stays.
-    pub(super) async fn latest(self: &Arc<Self>) -> Arc<T> {
+    pub async fn latest(self: &Arc<Self>) -> Arc<T> {
         // After a timeout the read goes on, and serves later requests.
         _ = timeout(READ_PATIENCE, self.clone().catch_up(Instant::now())).await;
         self.known.lock().value.clone()
     }
 
     /// Like [`Self::latest`], and logs a mistake even if it has been logged before.
-    pub(super) async fn reload(self: &Arc<Self>) {
+    pub async fn reload(self: &Arc<Self>) {
         self.known.lock().fault = None;
         self.latest().await;
     }
@@ -74,7 +73,7 @@ impl<T: Send + Sync + 'static> Followed<T> {
             known.read_at = read_at;
             match read {
                 Ok(value) => (known.value, known.fault) = (value.into(), None),
-                Err(Error(error)) if known.fault.as_ref() != Some(&error) => {
+                Err(error) if known.fault.as_ref() != Some(&error) => {
                     tracing::warn!(error, "what was read earlier stays in use");
                     known.fault = Some(error);
                 }
