@@ -44,6 +44,8 @@ pub(super) enum Mode {
     Serve(ServeArgs),
     /// Connect to a host over WebSocket, and offer it full control
     Dial(DialArgs),
+    /// Pair with a host, so that no token has to be copied here, and then dial it; it gets only files unless you say so
+    Connect(ConnectArgs),
     /// Speak on stdin and stdout, and offer full control
     Stdio,
     /// Like stdio, through a daemon that stays behind with its commands; start it if there is none
@@ -175,6 +177,31 @@ pub(super) struct DialArgs {
     #[arg(long, value_name = "FILE", value_parser = path())]
     pub(super) ca_file: Option<PathBuf>,
     /// Answer /healthz, and nothing else, on this IP address and port
+    #[arg(long, value_name = "ADDR")]
+    pub(super) health_listen: Option<SocketAddr>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct ConnectArgs {
+    /// The host's https:// URL, or the name that it was saved under
+    #[arg(value_name = "URL_OR_NAME")]
+    pub(super) target: String,
+    /// The name to save it under [default: host- and a hash of the URL]
+    #[arg(long, value_name = "NAME")]
+    pub(super) host: Option<String>,
+    /// Which of this user's Devices to be; each has an id of its own
+    #[arg(long, value_name = "NAME", default_value = "default")]
+    pub(super) instance: String,
+    /// Where ids and credentials are kept [default: the variable A13N_ENVD_STATE_DIR, or ~/.a13n-envd]
+    #[arg(long, value_name = "DIR", value_parser = path())]
+    pub(super) state_dir: Option<PathBuf>,
+    /// PEM certificates to trust, beside the system's; the path is saved
+    #[arg(long, value_name = "FILE", value_parser = path())]
+    pub(super) ca_file: Option<PathBuf>,
+    /// Let the host run any command too
+    #[arg(long)]
+    pub(super) full_control: bool,
+    /// Once paired, answer /healthz, and nothing else, on this IP address and port
     #[arg(long, value_name = "ADDR")]
     pub(super) health_listen: Option<SocketAddr>,
 }

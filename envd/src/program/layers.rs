@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 
 use super::args::{Args, Mode};
+use super::connect;
 use super::folders::Folder;
 use super::variables::{Variables, invalid};
 use crate::config::{Form, ROWS};
@@ -60,7 +61,19 @@ pub(super) fn keys_with(
         ["full_control", "trusted_executable_roots", "shell_profiles", "allowed_executables"]
             .iter()
             .any(|&key| keys.get(key).is_some());
-    if args.mode.is_some() && !says_which_commands {
+    if let Some(Mode::Connect(connect)) = &args.mode {
+        let state = keys["installation_state_directory"].as_str();
+        let state = state.map(eip_settings::expand_home).transpose();
+        let state = state.map_err(Error::during("the state directory"))?;
+        let instance = connect::instance_folder(connect, state.as_deref())?;
+        keys["installation_state_directory"] = instance.to_string_lossy().into();
+        if keys.get("monitoring").is_none() {
+            keys["monitoring"] = json!({});
+        }
+        if connect.full_control {
+            keys["full_control"] = true.into();
+        }
+    } else if args.mode.is_some() && !says_which_commands {
         merge(&mut keys, json!({ "full_control": true }));
     }
     Ok(keys)
@@ -79,6 +92,12 @@ pub(super) fn config(args: &Args, variables: &mut Variables) -> Result<Config, E
     match variables.path("RUNTIME_DIR")? {
         Some(runtime) => {
             config.keep_identity_in(runtime.with_extension("state"));
+            config = config.runtime_dir(runtime);
+        }
+        None if let (Some(Mode::Connect(connect)), Some(instance)) =
+            (&args.mode, config.state_directory()) =>
+        {
+            let runtime = connect::host_folder(connect, instance)?.join("runtime");
             config = config.runtime_dir(runtime);
         }
         None if args.mode.is_none() => {

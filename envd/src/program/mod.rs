@@ -2,6 +2,7 @@
 
 mod args;
 mod attach;
+mod connect;
 mod copies;
 mod flags;
 mod folders;
@@ -114,7 +115,8 @@ fn prepare(args: &Args, token: Option<&OsStr>) -> Result<(Config, Variables), Er
 
 fn check(args: &Args, token: Option<&OsStr>) -> Result<(), Error> {
     let (config, mut variables) = prepare(args, token)?;
-    Transport::choose(args.mode.as_ref(), token, &mut variables, Purpose::Check)?.check()?;
+    Transport::choose(args.mode.as_ref(), &config, token, &mut variables, Purpose::Check)?
+        .check()?;
     variables.refuse_unused()?;
     config.check()?;
     // The exit code tells the same.
@@ -127,7 +129,8 @@ fn check(args: &Args, token: Option<&OsStr>) -> Result<(), Error> {
 
 fn run(args: &Args, token: Option<&OsStr>) -> Result<(), Error> {
     let (mut config, mut variables) = prepare(args, token)?;
-    let transport = Transport::choose(args.mode.as_ref(), token, &mut variables, Purpose::Start)?;
+    let transport =
+        Transport::choose(args.mode.as_ref(), &config, token, &mut variables, Purpose::Start)?;
     variables.refuse_unused()?;
     config = args
         .config
@@ -137,7 +140,9 @@ fn run(args: &Args, token: Option<&OsStr>) -> Result<(), Error> {
         .fold(config, Config::private_file);
     match transport {
         Transport::Stdio => config = config.without_parking(),
-        Transport::Dial(..) | Transport::Http(_) => sys::resolve_hosts_without_plugins(),
+        Transport::Dial(..) | Transport::Connect(..) | Transport::Http(_) => {
+            sys::resolve_hosts_without_plugins()
+        }
         Transport::Resident(_) => {
             sys::leave_session();
             config.pass_telemetry_settings_on();
@@ -146,12 +151,13 @@ fn run(args: &Args, token: Option<&OsStr>) -> Result<(), Error> {
     }
     // The variables may be meant for another program, so a fault in them stops only the export.
     #[cfg(feature = "otlp")]
-    let exporter = matches!(transport, Transport::Dial(..) | Transport::Http(_))
-        .then(crate::server::metrics::otlp::Exporter::from_env)
-        .and_then(|it| {
-            it.inspect_err(|error| tracing::warn!(%error, "no metrics go out by OTLP")).ok()?
-        })
-        .inspect(|_| config.turn_monitoring_on());
+    let exporter =
+        matches!(transport, Transport::Dial(..) | Transport::Connect(..) | Transport::Http(_))
+            .then(crate::server::metrics::otlp::Exporter::from_env)
+            .and_then(|it| {
+                it.inspect_err(|error| tracing::warn!(%error, "no metrics go out by OTLP")).ok()?
+            })
+            .inspect(|_| config.turn_monitoring_on());
     sys::raise_descriptor_limit();
 
     until_signalled(async |stop| {

@@ -6,21 +6,23 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpSocket};
+use eip_serving::listener::bind;
 use tokio::signal::unix::SignalKind;
 
 use super::args::{DialArgs, Mode, ServeArgs, TOKEN_OVERLAP_SECONDS};
+use super::connect::Connect;
 use super::folders::Folder;
 use super::layers::user_state_directory;
 use super::variables::{Variables, invalid};
 use crate::server::carrier::pipe::{self, AtEnd};
-use crate::{Dial, Engine, Error, Gate, ServerTls, Token, TokenHash, config, sys};
+use crate::{Config, Dial, Engine, Error, Gate, ServerTls, Token, TokenHash, config, sys};
 
 pub(super) enum Transport {
     Stdio,
     Http(Listener),
     /// With the address of its health check.
     Dial(Dial, Option<SocketAddr>),
+    Connect(Box<Connect>, Option<SocketAddr>),
     /// The folders that hold its sockets.
     Resident(Vec<PathBuf>),
 }
@@ -52,6 +54,7 @@ impl Transport {
     /// `token` is what the variable `EIP_TOKEN` held.
     pub(super) fn choose(
         mode: Option<&Mode>,
+        config: &Config,
         token: Option<&OsStr>,
         variables: &mut Variables,
         purpose: Purpose,
@@ -72,6 +75,13 @@ impl Transport {
             Some(Mode::Dial(args)) => {
                 Ok(Self::Dial(dial_from_args(args, token)?, args.health_listen))
             }
+            Some(Mode::Connect(args)) => {
+                let instance = config.state_directory().expect("`connect` always has one");
+                Ok(Self::Connect(
+                    Connect::new(args, instance, config.name())?.into(),
+                    args.health_listen,
+                ))
+            }
             None => match variables.take("TRANSPORT").as_deref() {
                 None | Some("stdio") => Ok(Self::Stdio),
                 Some("http") => Listener::from_variables(variables).map(Self::Http),
@@ -86,6 +96,7 @@ impl Transport {
             Self::Stdio => Vec::new(),
             Self::Http(listener) => listener.secret_files.clone(),
             Self::Dial(dial, _) => Vec::from_iter(dial.token_file()),
+            Self::Connect(connect, _) => connect.secret_files(),
             Self::Resident(folders) => folders.clone(),
         }
     }
@@ -103,24 +114,11 @@ impl Transport {
                 pipe::serve(engine.device.clone(), input, output, AtEnd::Stop).await
             }
             Self::Http(listener) => listener.serve(engine).await,
-            Self::Dial(dial, health) => {
-                let checked = dial.clone();
-                on_hangup(move || {
-                    match checked.check() {
-                        Ok(()) => tracing::info!(
-                            "the next connection takes the token and certificates as they are now"
-                        ),
-                        Err(error) => tracing::warn!(%error, "what was read earlier stays in use"),
-                    }
-                    std::future::ready(())
-                })?;
-                if let Some(address) = health {
-                    let (listener, address) = bind(address)?;
-                    tracing::info!(%address, "answering health checks");
-                    tokio::spawn(engine.serve_http(listener, Gate::shut(), None));
-                }
-                engine.dial(dial).await
-            }
+            Self::Dial(dial, health) => serve_dial(engine, dial, health).await,
+            Self::Connect(connect, health) => match connect.into_dial(engine).await? {
+                Some(dial) => serve_dial(engine, dial, health).await,
+                None => Ok(()),
+            },
             Self::Resident(folders) => {
                 super::resident::serve(engine, folders.into_iter().map(Folder))
                     .await
@@ -128,6 +126,25 @@ impl Transport {
             }
         }
     }
+}
+
+async fn serve_dial(engine: &Engine, dial: Dial, health: Option<SocketAddr>) -> Result<(), Error> {
+    let checked = dial.clone();
+    on_hangup(move || {
+        match checked.check() {
+            Ok(()) => tracing::info!(
+                "the next connection takes the token and certificates as they are now"
+            ),
+            Err(error) => tracing::warn!(%error, "what was read earlier stays in use"),
+        }
+        std::future::ready(())
+    })?;
+    if let Some(address) = health {
+        let (listener, address) = bind(address)?;
+        tracing::info!(%address, "answering health checks");
+        tokio::spawn(engine.serve_http(listener, Gate::shut(), None));
+    }
+    engine.dial(dial).await
 }
 
 impl Listener {
@@ -236,17 +253,6 @@ impl Listener {
         engine.serve_http(listener, self.gate, self.tls).await;
         Ok(())
     }
-}
-
-fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
-    let bind = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        let listener = socket.listen(4096)?;
-        listener.local_addr().map(|address| (listener, address))
-    };
-    bind().map_err(Error::during(format_args!("cannot listen on {address}")))
 }
 
 fn on_hangup<F: Future<Output = ()> + Send>(
