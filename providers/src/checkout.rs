@@ -76,11 +76,7 @@ pub(crate) async fn furnish_home(
     files: Vec<(&str, Vec<u8>)>,
 ) -> envd_client::Result<()> {
     for (name, content) in files {
-        let path = format!("{home}/{name}");
-        if session.read(&path).await.ok().as_ref() != Some(&content) {
-            session.create_dir_all(format!("{path}/..")).await?;
-            session.write(path, content).await?;
-        }
+        session.furnish(format!("{home}/{name}"), content).await?;
     }
     Ok(())
 }

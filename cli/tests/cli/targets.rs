@@ -109,3 +109,10 @@ fn attach_shares_one_daemon_which_leaves_when_it_is_unused() {
     let broken = r#"eip --on "stdio:envd attach --dir . --config-json '{\"default_shell\": \"/absent\"}'" info"#;
     folder.fails(broken, 2, "setting `default_shell`");
 }
+
+#[test]
+fn a_sandbox_behind_a_relay_knows_the_users_name_for_git() {
+    let script = r#"mkdir home work; export HOME=$PWD/home; git config --global user.name Noor; cd work
+        eip --on 'stdio:eip --sandbox stdio' run git config user.name"#;
+    assert_eq!(Folder::new().ok(script), "Noor\n");
+}

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use eip_spec::credit::WINDOW;
@@ -14,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::{Chunks, Fault, OwnedReply, Upload};
+use super::{Chunks, Fault, OwnedReply, Upload, weight};
 use crate::{Error, Result};
 
 /// Dropping it closes the connection.
@@ -24,6 +25,9 @@ pub(crate) struct Framed(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     outgoing: mpsc::UnboundedSender<Message>,
+    /// The bytes that wait in `outgoing`, and how many may.
+    backlog: AtomicUsize,
+    max_backlog: AtomicUsize,
     routes: Mutex<Routes>,
     lost: CancellationToken,
     finished: CancellationToken,
@@ -49,7 +53,8 @@ impl Framed {
     ) -> Self {
         let (outgoing, queue) = mpsc::unbounded_channel();
         let (lost, finished) = Default::default();
-        let shared = Arc::new(Shared { outgoing, routes: Mutex::default(), lost, finished });
+        let (backlog, max_backlog, routes) = (0.into(), usize::MAX.into(), Mutex::default());
+        let shared = Arc::new(Shared { outgoing, backlog, max_backlog, routes, lost, finished });
         let framed = Self(shared.clone());
         tokio::spawn(async move {
             let _finished = shared.finished.drop_guard_ref();
@@ -57,6 +62,26 @@ impl Framed {
             wind_up.await;
         });
         framed
+    }
+
+    /// Ends the connection if the daemon ever leaves more than this unread.
+    #[cfg(feature = "hub")]
+    pub(crate) fn limit_backlog(self, bytes: usize) -> Self {
+        self.0.max_backlog.store(bytes, Relaxed);
+        self
+    }
+
+    /// Sends a frame that is not this client's own.
+    pub(crate) fn pass(&self, frame: Frame) {
+        self.0.send(Message::Data(frame));
+    }
+
+    /// The daemon's frames for `address`, from now on.
+    pub(crate) fn listen(&self, address: Address) -> Result<Attachment> {
+        // A whole window, and the frames that frame it.
+        let (sender, frames) = mpsc::channel(WINDOW + 3);
+        self.0.route(|routes| routes.transfers.insert(address.clone(), sender))?;
+        Ok(Attachment { shared: self.0.clone(), address, frames })
     }
 
     pub(super) async fn exchange(&self, id: Id, text: String) -> Result<OwnedReply, Fault> {
@@ -74,17 +99,13 @@ impl Framed {
         let (sender, reply) = oneshot::channel();
         self.0.route(|routes| routes.replies.insert(id.clone(), sender)).map_err(Fault::Unsent)?;
         let _awaited = Awaited(&self.0, id);
-        // A connection that has ended has failed its calls and transfers already.
-        _ = self.0.outgoing.send(Message::Control(text));
+        self.0.send(Message::Control(text));
         reply.await.map_err(|_| Fault::Unanswered(self.0.loss_or("a reply went missing")))
     }
 
     /// Also gives the offset in the daemon's answer.
     async fn attach(&self, address: Address, resume_at: Option<u64>) -> Result<(Attachment, u64)> {
-        // A whole window, and the frames that frame it.
-        let (sender, frames) = mpsc::channel(WINDOW + 3);
-        self.0.route(|routes| routes.transfers.insert(address.clone(), sender))?;
-        let mut attachment = Attachment { shared: self.0.clone(), address, frames };
+        let mut attachment = self.listen(address)?;
         let (offset, question, answer) = match resume_at {
             Some(offset) => (offset, Kind::Resume, Kind::Resumed),
             None => (0, Kind::Attach, Kind::Attached),
@@ -149,8 +170,7 @@ impl Framed {
     }
 
     pub(super) fn reset(&self, address: &Address) {
-        // A connection that has ended has failed its calls and transfers already.
-        _ = self.0.outgoing.send(Message::Data(address.frame(0, Kind::Reset(Reset::Cancelled))));
+        self.0.send(Message::Data(address.frame(0, Kind::Reset(Reset::Cancelled))));
     }
 
     pub(super) fn loss(&self) -> Option<Error> {
@@ -177,6 +197,14 @@ impl Drop for Framed {
 }
 
 impl Shared {
+    fn send(&self, message: Message) {
+        if self.backlog.fetch_add(weight(&message), Relaxed) > self.max_backlog.load(Relaxed) {
+            return self.lose(Error::Connection("the daemon does not read what it is sent".into()));
+        }
+        // A connection that has ended has failed its calls and transfers already.
+        _ = self.outgoing.send(message);
+    }
+
     async fn drive(
         &self,
         incoming: impl Stream<Item = Result<Message>>,
@@ -191,7 +219,9 @@ impl Shared {
             Ok(())
         };
         let writing = async {
-            let mut queue = futures_util::stream::poll_fn(|cx| queue.poll_recv(cx)).map(Ok);
+            let mut queue = futures_util::stream::poll_fn(|cx| queue.poll_recv(cx))
+                .inspect(|message| _ = self.backlog.fetch_sub(weight(message), Relaxed))
+                .map(Ok);
             let failed = sink.send_all(&mut queue).await;
             // What the daemon said, or how it exited, tells more than a broken pipe does.
             tokio::time::sleep(Duration::from_millis(250)).await;
@@ -259,7 +289,7 @@ impl Shared {
 }
 
 /// One transfer's share of the connection.
-struct Attachment {
+pub(crate) struct Attachment {
     shared: Arc<Shared>,
     address: Address,
     frames: mpsc::Receiver<Frame>,
@@ -267,12 +297,16 @@ struct Attachment {
 
 impl Attachment {
     fn send(&self, offset: u64, kind: Kind) {
-        // A connection that has ended has failed its calls and transfers already.
-        _ = self.shared.outgoing.send(Message::Data(self.address.frame(offset, kind)));
+        self.shared.send(Message::Data(self.address.frame(offset, kind)));
+    }
+
+    /// Gives nothing once the connection is lost.
+    pub(crate) async fn next(&mut self) -> Option<Frame> {
+        self.frames.recv().await
     }
 
     async fn receive(&mut self) -> Result<Frame> {
-        match self.frames.recv().await {
+        match self.next().await {
             Some(Frame { kind: Kind::Reset(reset), .. }) => Err(Error::Reset(reset)),
             Some(frame) => Ok(frame),
             None => Err(self.shared.loss_or("it sent more chunks than it had credit for")),
@@ -282,7 +316,12 @@ impl Attachment {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        self.shared.routes.lock().transfers.remove(&self.address);
+        self.frames.close();
+        let transfers = &mut self.shared.routes.lock().transfers;
+        // A later attachment may have taken its place.
+        if transfers.get(&self.address).is_some_and(mpsc::Sender::is_closed) {
+            transfers.remove(&self.address);
+        }
     }
 }
 

@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use eip_spec::envelope::{self, Id, Reply};
-use eip_spec::frame::Address;
+use eip_spec::frame::{Address, Message};
+use futures_util::FutureExt;
 use futures_util::stream::BoxStream;
 use serde_json::value::RawValue;
 
@@ -69,7 +70,8 @@ impl Link {
         }
         let reply = match self {
             Self::Framed(framed) => framed.exchange(id.clone(), text).await?,
-            Self::Http(http) => http.exchange(text).await?,
+            // Its future is large and deep, and would be a part of every caller's.
+            Self::Http(http) => http.exchange(text).boxed().await?,
         };
         if reply.id != Some(id) {
             return Err(Fault::Unanswered(Error::protocol(
@@ -170,6 +172,16 @@ impl OwnedReply {
         let Reply { id, outcome, .. } = Reply::parse(text).map_err(Error::protocol)?;
         Ok(Self { id, outcome: outcome.map(ToOwned::to_owned) })
     }
+}
+
+/// What a message costs while it waits.
+pub(crate) fn weight(message: &Message) -> usize {
+    const OVERHEAD_BYTES: usize = 256;
+    OVERHEAD_BYTES
+        + match message {
+            Message::Control(text) => text.len(),
+            Message::Data(frame) => frame.encoded_len(),
+        }
 }
 
 /// No message or frame of a daemon may be larger. It bounds what a faulty one can cost us.

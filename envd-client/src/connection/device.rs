@@ -54,6 +54,14 @@ pub(crate) async fn initialize(
     link: &Link,
     expected_device_id: Option<String>,
 ) -> Result<DeviceDescriptor, Fault> {
+    introduce(link, expected_device_id).await.map(|result| result.descriptor)
+}
+
+/// Like [`initialize`], and gives the whole answer.
+pub(crate) async fn introduce(
+    link: &Link,
+    expected_device_id: Option<String>,
+) -> Result<InitializeResult, Fault> {
     let client = Software::new(env!("CARGO_PKG_NAME").into(), env!("CARGO_PKG_VERSION").into());
     let params = Initialize {
         supported_protocol_versions: vec![PROTOCOL_VERSION.into()],
@@ -66,15 +74,14 @@ pub(crate) async fn initialize(
     let answer = answer.map_err(|_| {
         Fault::Unsent(Error::Connection("the daemon did not answer within 30 seconds".into()))
     })?;
-    let InitializeResult { protocol_version, descriptor, .. } =
-        decode(&answer?).map_err(Fault::Refused)?;
-    if protocol_version != PROTOCOL_VERSION
-        || params.expected_device_id.is_some_and(|id| id != descriptor.device_id)
+    let result: InitializeResult = decode(&answer?).map_err(Fault::Refused)?;
+    if result.protocol_version != PROTOCOL_VERSION
+        || params.expected_device_id.is_some_and(|id| id != result.descriptor.device_id)
     {
         let why = "it has another version or id than the one asked for";
         return Err(Fault::Refused(Error::protocol(why)));
     }
-    Ok(descriptor)
+    Ok(result)
 }
 
 impl Device {
@@ -273,6 +280,18 @@ impl Device {
             std::mem::replace(current, link.clone()).abandon("the daemon has connected again");
             true
         })
+    }
+
+    /// Waits until `link` is no longer its latest connection.
+    pub(crate) async fn moved_on_from(&self, link: &Arc<Link>) {
+        let is_other =
+            |last: &Result<Arc<Link>>| !last.as_ref().is_ok_and(|it| Arc::ptr_eq(it, link));
+        // The sender is ours, so this cannot fail.
+        _ = self.0.link.subscribe().wait_for(is_other).await;
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     pub(crate) fn last_link(&self) -> Result<Arc<Link>> {

@@ -14,7 +14,7 @@ use eip_spec::frame::{Frame, Message};
 use eip_spec::types::{DeviceDescribe, DeviceDescriptor};
 use eip_spec::{Call, Token, envelope};
 use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, SinkExt, StreamExt};
+use futures_util::{FutureExt, Sink, SinkExt, Stream, StreamExt};
 use tokio::sync::watch;
 
 use crate::carrier::framed::Framed;
@@ -171,48 +171,46 @@ impl Host {
                 return tracing::warn!(%cause, "a daemon dialled in, and could not be initialized");
             }
         };
-        tokio::select! {
+        let id = &descriptor.device_id;
+        let warn = || {
+            tracing::warn!(device_id = id, "two daemons have one Device id; the later one waits")
+        };
+        let device = tokio::select! {
             biased;
-            () = self.claim(&link, &descriptor) => {}
+            device = self.claim(&link, &descriptor, warn) => device,
             () = link.lost() => return,
-        }
+        };
         link.lost().await;
-        let grace = Duration::from_millis(descriptor.lifecycle.disconnect_grace_ms);
-        tokio::time::sleep(grace.min(Duration::from_secs(86_400))).await;
-        self.devices.send_if_modified(|devices| {
-            let is_unreplaced = |device: &&Device| {
-                device.last_link().ok().is_none_or(|last| Arc::ptr_eq(&last, &link))
-            };
-            let id = &descriptor.device_id;
-            let Some(device) = devices.get(id).filter(is_unreplaced) else { return false };
-            device.retire("the daemon did not connect again within its disconnect grace");
-            devices.remove(id).is_some()
-        });
+        self.outlast(&device, &link).await;
     }
 
-    /// Waits until no other connection that answers has the id, and then takes it.
-    async fn claim(&self, link: &Arc<Link>, descriptor: &DeviceDescriptor) {
+    /// Waits until no other connection that answers has the id, and then takes it. It calls `on_wait` if
+    /// there is one.
+    pub(crate) async fn claim(
+        &self,
+        link: &Arc<Link>,
+        descriptor: &DeviceDescriptor,
+        mut on_wait: impl FnMut(),
+    ) -> Device {
         let id = &descriptor.device_id;
         loop {
             if let Some(holder) = self.device(id)
                 && still_answers(&holder, descriptor.generation).await
             {
-                tracing::warn!(
-                    device_id = id,
-                    "two daemons have one Device id; the later one waits"
-                );
+                on_wait();
                 let mut devices = self.devices.subscribe();
                 // The sender is ours, so this cannot fail.
                 _ = devices.wait_for(|devices| !devices.contains_key(id)).await;
             }
-            if self.register(link, descriptor) {
-                return;
+            if let Some(device) = self.register(link, descriptor) {
+                return device;
             }
         }
     }
 
-    /// Fails if another connection has come first.
-    fn register(&self, link: &Arc<Link>, descriptor: &DeviceDescriptor) -> bool {
+    /// Gives nothing if another connection has come first.
+    fn register(&self, link: &Arc<Link>, descriptor: &DeviceDescriptor) -> Option<Device> {
+        let mut registered = None;
         self.devices.send_if_modified(|devices| {
             match devices.get(&descriptor.device_id) {
                 Some(known) if known.is_connected() => return false,
@@ -220,6 +218,7 @@ impl Host {
                     if known.descriptor().generation == descriptor.generation
                         && known.adopt(link) =>
                 {
+                    registered = Some(known.clone());
                     return true;
                 }
                 Some(known) => drop(known.retire(RESTARTED)),
@@ -228,10 +227,40 @@ impl Host {
             let recovery = Recovery::DialIn(self.clone());
             let device =
                 Device::new(link.clone(), descriptor.clone(), recovery, DEFAULT_RECONNECT_TIMEOUT);
-            devices.insert(device.id().into(), device);
+            devices.insert(device.id().into(), registered.insert(device).clone());
             true
-        })
+        });
+        registered
     }
+
+    /// Keeps a Device that has lost `link` through its disconnect grace, unless it connects again.
+    pub(crate) async fn outlast(&self, device: &Device, link: &Arc<Link>) {
+        let waited = tokio::time::timeout(grace(device.descriptor()), device.moved_on_from(link));
+        if waited.await.is_err() || device.last_link().is_err() {
+            self.forget(
+                device,
+                link,
+                "the daemon did not connect again within its disconnect grace",
+            );
+        }
+    }
+
+    /// Ends a Device, unless it has a later connection than `link`.
+    pub(crate) fn forget(&self, device: &Device, link: &Arc<Link>, cause: &str) {
+        self.devices.send_if_modified(|devices| {
+            match device.last_link() {
+                Ok(last) if Arc::ptr_eq(&last, link) => drop(device.retire(cause)),
+                Ok(_) => return false,
+                Err(_) => {}
+            }
+            let is_listed = devices.get(device.id()).is_some_and(|listed| listed.is(device));
+            is_listed && devices.remove(device.id()).is_some()
+        });
+    }
+}
+
+pub(crate) fn grace(descriptor: &DeviceDescriptor) -> Duration {
+    Duration::from_millis(descriptor.lifecycle.disconnect_grace_ms).min(Duration::from_secs(86_400))
 }
 
 /// Asking also makes a machine that has restarted reset the connection. If the holder does not answer,
@@ -251,14 +280,24 @@ async fn still_answers(holder: &Device, claimed_generation: u64) -> bool {
     answers
 }
 
-fn framed(socket: WebSocket) -> Framed {
+pub(crate) fn framed(socket: WebSocket) -> Framed {
+    let (incoming, sink) = messages(socket, "the daemon");
+    Framed::start(incoming, sink, async {})
+}
+
+/// Both directions of a WebSocket that `peer` has dialled.
+pub(crate) fn messages(
+    socket: WebSocket,
+    peer: &'static str,
+) -> (impl Stream<Item = Result<Message>>, impl Sink<Message, Error = axum::Error>) {
     let broken = |cause: axum::Error| Error::Connection(format!("the connection broke: {cause}"));
     let (sink, stream) = socket.split();
     let incoming = futures_util::stream::try_unfold(stream, move |mut stream| async move {
         loop {
+            // One read may hold thousands of small messages, and other connections must have their turn.
+            tokio::task::consume_budget().await;
             let next = tokio::time::timeout(SILENCE, stream.next()).await;
-            let next =
-                next.map_err(|_| Error::Connection("the daemon has fallen silent".into()))?;
+            let next = next.map_err(|_| Error::Connection(format!("{peer} has fallen silent")))?;
             let message = match next.transpose().map_err(broken)? {
                 Some(ws::Message::Text(text)) => Message::Control(text.as_str().into()),
                 Some(ws::Message::Binary(bytes)) => {
@@ -279,7 +318,7 @@ fn framed(socket: WebSocket) -> Framed {
             Message::Data(frame) => ws::Message::Binary(frame.encode()),
         }))
     });
-    Framed::start(incoming, sink, async {})
+    (incoming, sink)
 }
 
 impl fmt::Debug for Host {

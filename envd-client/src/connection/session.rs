@@ -49,11 +49,13 @@ struct Owner {
 pub(crate) struct Defaults {
     pub(crate) environment: CommandEnvironment,
     pub(crate) timeout: Option<Duration>,
+    /// What [`Session::furnish`] has put in place, by path.
+    pub(crate) files: Vec<(String, Vec<u8>)>,
 }
 
 impl Defaults {
     fn none() -> Self {
-        Self { environment: CommandEnvironment::new(), timeout: None }
+        Self { environment: CommandEnvironment::new(), timeout: None, files: Vec::new() }
     }
 }
 

@@ -73,6 +73,17 @@ impl Session {
         fits.then(|| str::from_utf8(contents).ok())?
     }
 
+    /// Puts a small file that commands rely on in place, with its folders, unless it is there already. A
+    /// [`Relay`](crate::Relay) that is like this Session does the same for each of its own.
+    pub async fn furnish(&self, path: String, content: Vec<u8>) -> Result<()> {
+        if self.read(&path).await.ok().as_ref() != Some(&content) {
+            self.create_dir_all(format!("{path}/..")).await?;
+            self.write(&path, content.clone()).await?;
+        }
+        self.defaults().files.push((path, content));
+        Ok(())
+    }
+
     /// Starts a download.
     pub async fn open_file(&self, path: impl AsRef<str>) -> Result<FileReader> {
         self.open_reader(FileOpenReader::new(self.resolve(path)?)).await

@@ -53,14 +53,23 @@ impl Budget {
     }
 }
 
+/// Sees each request before it is sent on, and may refuse it.
+pub(crate) type Witness =
+    Box<dyn Fn(Method, &Request) -> Result<Option<Conclude>, eip_spec::Error> + Send + Sync>;
+/// Sees its answer.
+pub(crate) type Conclude = Box<dyn FnOnce(Result<&RawValue, &eip_spec::Error>) + Send>;
+
 pub(super) struct Calls {
-    relay: Arc<Shared>,
-    holder: Holder,
-    outbox: Outbox,
+    pub(super) relay: Arc<Shared>,
+    pub(super) holder: Holder,
+    pub(super) outbox: Outbox,
     /// Gone with the connection, which a call may outlive.
-    transfers: Weak<Transfers>,
+    pub(super) transfers: Weak<Transfers>,
+    /// Whether the host may resume its transfers. If not, the relay does that for it.
+    pub(super) may_resume: bool,
+    pub(super) witness: Option<Witness>,
     /// The unanswered operations, by Session and id. A call holds the other end.
-    running: Mutex<HashMap<(String, String), Weak<()>>>,
+    pub(super) running: Mutex<HashMap<(String, String), Weak<()>>>,
 }
 
 /// A request that owns its parts.
@@ -95,32 +104,24 @@ struct Handles {
 }
 
 impl Calls {
-    pub(super) fn new(
-        relay: Arc<Shared>,
-        holder: Holder,
-        outbox: Outbox,
-        transfers: &Arc<Transfers>,
-    ) -> Self {
-        let (transfers, running) = (Arc::downgrade(transfers), Mutex::default());
-        Self { relay, holder, outbox, transfers, running }
-    }
-
     /// Returns once the request is on its way, so that the daemon gets requests in the host's order.
     pub(super) async fn receive(self: &Arc<Self>, request: Request<'_>) {
         let (id, session) = (request.id.clone(), request.session.as_deref().map(String::from));
         let method = Method::from_name(&request.method);
         let admitting = async {
             let charge = self.relay.budget.charge(method, request.params.get().len())?;
-            Ok((charge, self.admit(method, &request).await?))
+            let call = self.admit(method, &request).await?;
+            let witnessed = self.witness.as_ref().zip(method).map(|(see, it)| see(it, &request));
+            Ok((charge, call, witnessed.transpose()?.flatten()))
         };
-        let (charge, call) = match admitting.await {
+        let (charge, call, conclude) = match admitting.await {
             Ok(admitted) => admitted,
-            Err(refusal) => return self.answer(&id, session.as_deref(), Err(refusal)).await,
+            Err(refusal) => return self.answer(&id, session.as_deref(), Err(refusal), None).await,
         };
         let this = self.clone();
         let mut calling = Box::pin(async move {
             let _charge = charge;
-            this.answer(&id, session.as_deref(), this.forward(call).await).await;
+            this.answer(&id, session.as_deref(), this.forward(call).await, conclude).await;
         });
         // A task could start after a later one.
         if (&mut calling).now_or_never().is_none() {
@@ -190,7 +191,7 @@ impl Calls {
     ) -> Result<Box<RawValue>> {
         let Shared { device, sessions, terms, .. } = &*self.relay;
         Ok(match method {
-            Some(Method::SessionOpen) => {
+            Some(Method::SessionOpen | Method::XSessionOpen) => {
                 let SessionResult { descriptor } = decode(&result)?;
                 let session = Session::unattended(device.clone(), descriptor, link);
                 sessions.insert(session, Some(self.holder));
@@ -200,9 +201,9 @@ impl Calls {
                 let DeviceDescribeResult { descriptor } = decode(&result)?;
                 raw(&DeviceDescribeResult::new(terms.describe(descriptor)))
             }
-            Some(Method::XDescribe) => {
+            Some(Method::XDescribe) if !self.may_resume => {
                 let mut extensions: XDescribeResult = decode(&result)?;
-                // It would tell the host to resume its transfers, which the relay does for it.
+                // It would tell the host to resume its transfers.
                 extensions.methods.retain(|name| name != Method::XTransferEnd.name());
                 raw(&extensions)
             }
@@ -218,6 +219,9 @@ impl Calls {
         link: Arc<Link>,
     ) -> Result<()> {
         match method {
+            Some(Method::EnvironmentReadiness) => {
+                self.relay.terms.furnish(&session).boxed().await?
+            }
             Some(Method::SessionClose) => self.relay.sessions.forget(session.id()),
             Some(Method::XSessionPark) => self.relay.sessions.insert(session, None),
             Some(method)
@@ -239,8 +243,17 @@ impl Calls {
         Ok(())
     }
 
-    async fn answer(&self, id: &Id, session: Option<&str>, outcome: Result<Box<RawValue>>) {
+    async fn answer(
+        &self,
+        id: &Id,
+        session: Option<&str>,
+        outcome: Result<Box<RawValue>>,
+        conclude: Option<Conclude>,
+    ) {
         let outcome = outcome.map_err(on_the_wire);
+        if let Some(conclude) = conclude {
+            conclude(outcome.as_deref());
+        }
         let reply = envelope::reply(Some(id), session, outcome.as_deref());
         drop(outcome);
         self.outbox.send(Message::Control(reply)).await;

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eip_spec::envelope::{self, Malformed, Request};
-use eip_spec::frame::Message;
+use eip_spec::frame::{Frame, Kind, Message, Reset};
 use eip_spec::types::{Initialize, InitializeResult, Software};
 use eip_spec::{ErrorType, Method, PROTOCOL_VERSION};
 use futures_util::future::join_all;
 use futures_util::{Stream, TryStreamExt};
 
 use super::Shared;
-use super::calls::{Calls, raw};
+use super::calls::{Calls, Witness, raw};
 use super::outbox::Outbox;
+use super::resumed::Resumed;
 use super::sessions::Holder;
 use super::transfers::Transfers;
 use crate::carrier::Fault;
@@ -28,20 +29,37 @@ pub(super) struct Downstream {
     holder: Holder,
     outbox: Outbox,
     transfers: Arc<Transfers>,
+    resumed: Resumed,
     calls: Arc<Calls>,
 }
 
 impl Downstream {
-    pub(super) fn new(relay: Arc<Shared>, outbox: Outbox) -> Self {
+    pub(super) fn new(
+        relay: Arc<Shared>,
+        outbox: Outbox,
+        may_resume: bool,
+        witness: Option<Witness>,
+    ) -> Self {
         let (holder, transfers) = (Holder::new(), Arc::new(Transfers::new(outbox.clone())));
-        let calls = Calls::new(relay.clone(), holder, outbox.clone(), &transfers).into();
-        Self { relay, holder, outbox, transfers, calls }
+        let calls = Arc::new(Calls {
+            relay: relay.clone(),
+            holder,
+            outbox: outbox.clone(),
+            transfers: Arc::downgrade(&transfers),
+            may_resume,
+            witness,
+            running: Default::default(),
+        });
+        Self { relay, holder, resumed: Resumed::new(outbox.clone()), outbox, transfers, calls }
     }
 
     pub(super) async fn serve(&self, incoming: impl Stream<Item = Result<Message>>) -> Result<()> {
         tokio::select! {
             ended = self.read(incoming) => ended,
             cause = self.follow_device() => Err(cause),
+            () = self.resumed.cut.cancelled() => {
+                Err(Error::Connection("the Device's connection broke under a transfer".into()))
+            }
         }
     }
 
@@ -65,15 +83,31 @@ impl Downstream {
                         self.calls.receive(request).await;
                     }
                 }
-                Message::Data(frame) => {
-                    let has_session = self.relay.sessions.has(frame.address.session(), self.holder);
-                    self.transfers.receive(frame, has_session).await;
-                }
+                Message::Data(frame) => self.receive_frame(frame).await,
             }
             // A host that does not read gets no more of its requests read either.
             self.outbox.has_room().await;
         }
         Ok(())
+    }
+
+    async fn receive_frame(&self, frame: Frame) {
+        let Some(session) = self.relay.sessions.peek(frame.address.session(), self.holder) else {
+            let reset = frame.address.frame(0, Kind::Reset(Reset::Protocol));
+            return self.outbox.send(Message::Data(reset)).await;
+        };
+        if frame.kind == Kind::Resume
+            && self.calls.may_resume
+            && self.transfers.give_up(&frame.address)
+        {
+            self.resumed.open(&session, &frame.address).await;
+        }
+        // What follows a RESUME that could not be passed on must not be refused.
+        if !self.resumed.cut.is_cancelled()
+            && let Some(frame) = self.resumed.pass_up(frame)
+        {
+            self.transfers.receive(frame).await;
+        }
     }
 
     /// Answers what is no request.

@@ -7,11 +7,12 @@
 //! ```
 //!
 //! `downstream` serves one host's connection. It hands each request to `calls` and each data frame to
-//! `transfers`, and both answer through the `outbox`. `sessions` knows which connection has which Session.
+//! `transfers` or `resumed`, and all answer through the `outbox`. `sessions` knows which connection has which Session.
 
 mod calls;
 mod downstream;
 mod outbox;
+mod resumed;
 mod sessions;
 mod terms;
 mod transfers;
@@ -26,10 +27,13 @@ use futures_util::{Sink, SinkExt, Stream};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use self::calls::Budget;
+#[cfg(feature = "hub")]
+pub(crate) use self::calls::Conclude;
+pub(crate) use self::calls::Witness;
 use self::downstream::Downstream;
 use self::sessions::Sessions;
 use self::terms::Terms;
-use crate::carrier::pipe;
+use crate::carrier::{Link, pipe};
 use crate::{Device, Error, Result, Session, size};
 
 /// How long a host that has stopped sending gets to read its last replies.
@@ -67,7 +71,7 @@ struct Shared {
 }
 
 /// What becomes of a connection's Sessions when it ends.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum AtEnd {
     /// Another connection may come for them, within the Device's disconnect grace.
     Wait,
@@ -80,8 +84,9 @@ impl Relay {
         Self::with_terms(device, Terms::default())
     }
 
-    /// Offers the Device of `model`. Sessions start in its folder, and their commands get its variables
-    /// and its timeout, unless a host says otherwise. It fails if `model` has secrets, or a list of destinations.
+    /// Offers the Device of `model`. Sessions start in its folder, with its furnished files. Their commands
+    /// get its variables and its timeout, unless a host says otherwise. It fails if `model` has secrets,
+    /// or a list of destinations.
     pub fn like(model: &Session) -> Result<Self> {
         Ok(Self::with_terms(model.device().clone(), Terms::of(model)?))
     }
@@ -98,12 +103,24 @@ impl Relay {
 
     /// Serves one connection, until the host ends it or the Device is gone for good. Its Sessions
     /// then wait out the disconnect grace.
+    ///
+    /// Unless the Device is reached by HTTP, the host may resume its transfers on a later connection, even
+    /// to another relay. For that, a cut of the Device's connection under such a transfer ends the host's.
     pub async fn serve(
         &self,
         incoming: impl Stream<Item = Result<Message>>,
         sink: impl Sink<Message, Error: Display>,
     ) -> Result<()> {
-        self.converse(incoming, sink, AtEnd::Wait).await
+        self.serve_witnessed(incoming, sink, None).await
+    }
+
+    pub(crate) async fn serve_witnessed(
+        &self,
+        incoming: impl Stream<Item = Result<Message>>,
+        sink: impl Sink<Message, Error: Display>,
+        witness: Option<Witness>,
+    ) -> Result<()> {
+        self.converse(incoming, sink, AtEnd::Wait, witness).await
     }
 
     /// Like [`Self::serve`] in the stdio framing, for a host that cannot come again. Its Sessions are
@@ -111,7 +128,8 @@ impl Relay {
     pub async fn serve_pipe(&self, input: impl AsyncRead, output: impl AsyncWrite) -> Result<()> {
         let limits = &self.device().descriptor().limits;
         let most = [limits.max_request_bytes, limits.max_transfer_frame_bytes].map(size);
-        self.converse(pipe::read_from_host(input, most), pipe::write(output), AtEnd::Close).await
+        self.converse(pipe::read_from_host(input, most), pipe::write(output), AtEnd::Close, None)
+            .await
     }
 
     /// Closes every host's Sessions, except those that are parked.
@@ -124,9 +142,13 @@ impl Relay {
         incoming: impl Stream<Item = Result<Message>>,
         sink: impl Sink<Message, Error: Display>,
         at_end: AtEnd,
+        witness: Option<Witness>,
     ) -> Result<()> {
         let (outbox, outgoing) = outbox::outbox();
-        let downstream = Downstream::new(self.0.clone(), outbox);
+        let is_framed =
+            self.device().last_link().is_ok_and(|link| matches!(*link, Link::Framed(_)));
+        let may_resume = at_end == AtEnd::Wait && is_framed;
+        let downstream = Downstream::new(self.0.clone(), outbox, may_resume, witness);
         let mut sink = pin!(sink);
         let mut writing = pin!(async {
             let failed = |cause| Error::Connection(format!("cannot write to the host: {cause}"));
@@ -137,7 +159,7 @@ impl Relay {
             result = downstream.serve(incoming) => (result, true),
             result = &mut writing => (result, false),
         };
-        if let AtEnd::Close = at_end {
+        if at_end == AtEnd::Close {
             downstream.close_sessions().await;
         }
         drop(downstream);

@@ -6,10 +6,10 @@ use eip_spec::frame::Message;
 use futures_util::{Stream, StreamExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
+use crate::carrier::weight;
+
 /// Senders wait while a host leaves this much unread.
 const BACKLOG_BYTES: u32 = 32 << 20;
-/// What a message costs beside its content.
-const OVERHEAD_BYTES: usize = 256;
 
 type Queued = (Message, OwnedSemaphorePermit);
 
@@ -29,11 +29,7 @@ pub(super) fn outbox() -> (Outbox, Outgoing) {
 impl Outbox {
     /// Messages leave in the order of these calls.
     pub(super) async fn send(&self, message: Message) {
-        let bytes = match &message {
-            Message::Control(text) => text.len(),
-            Message::Data(frame) => frame.encoded_len(),
-        };
-        let weight = u32::try_from(bytes + OVERHEAD_BYTES).unwrap_or(u32::MAX).min(BACKLOG_BYTES);
+        let weight = u32::try_from(weight(&message)).unwrap_or(u32::MAX).min(BACKLOG_BYTES);
         if let Ok(room) = self.room.clone().acquire_many_owned(weight).await {
             // A message for a host that has gone is dropped.
             _ = self.queue.send((message, room));

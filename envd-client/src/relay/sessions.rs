@@ -61,8 +61,10 @@ impl Sessions {
         self.held.lock().remove(id);
     }
 
-    pub(super) fn has(&self, id: &str, holder: Holder) -> bool {
-        self.held.lock().get(id).is_some_and(|held| held.is_open_to(holder))
+    /// Like [`Self::get`] for a data frame, which keeps no Session alive.
+    pub(super) fn peek(&self, id: &str, holder: Holder) -> Option<Session> {
+        let held = self.held.lock();
+        held.get(id).filter(|held| held.is_open_to(holder)).map(|held| held.session.clone())
     }
 
     /// The Session, if `holder` may use it without asking.

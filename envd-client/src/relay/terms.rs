@@ -1,4 +1,4 @@
-//! What a relay adds to its hosts' requests: a folder, variables and a timeout.
+//! What a relay adds to its hosts' Sessions: a folder, variables, a timeout and files.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,6 +15,7 @@ pub(super) struct Terms {
     directory: Option<DevicePath>,
     variables: BTreeMap<String, String>,
     timeout: Option<Duration>,
+    files: Vec<(String, Vec<u8>)>,
     is_controlled: bool,
 }
 
@@ -34,8 +35,18 @@ impl Terms {
             directory: (!is_default).then(|| directory.clone()),
             variables: defaults.environment.set.clone(),
             timeout: defaults.timeout,
+            files: defaults.files.clone(),
             is_controlled: egress.is_some(),
         })
+    }
+
+    /// For a Session that is ready. In a sandbox, each has a home folder of its own.
+    pub(super) async fn furnish(&self, session: &Session) -> Result<()> {
+        let done = session.defaults().files.len();
+        for (path, content) in self.files.iter().skip(done).cloned() {
+            session.furnish(path, content).await?;
+        }
+        Ok(())
     }
 
     /// The Device, as hosts see it.
@@ -57,6 +68,12 @@ impl Terms {
                     if self.is_controlled && open.egress.is_none() {
                         open.egress = Some(EgressPolicy::new(EgressDestinations::Public {}));
                     }
+                })
+            }
+            Some(Method::XSessionOpen) if self.directory.is_some() => {
+                edit(request, |open: &mut XSessionOpen| {
+                    open.working_directory =
+                        open.working_directory.take().or(self.directory.clone());
                 })
             }
             Some(Method::ShellExec) if has_variables || self.timeout.is_some() => {

@@ -84,14 +84,22 @@ impl Transfers {
         tokio::spawn(carry(transfer, direction, host, aborted, is_moving));
     }
 
-    pub(super) async fn receive(&self, frame: Frame, has_session: bool) {
-        let address = frame.address.clone();
-        let reset = match self.records.lock().by_address.get_mut(&address) {
-            _ if !has_session => Reset::Protocol,
-            None => Reset::Denied,
-            Some(record) => return record.receive(frame),
-        };
-        self.outbox.send(Message::Data(address.frame(0, Kind::Reset(reset)))).await;
+    /// Leaves a transfer to its host, unless it is moving.
+    pub(super) fn give_up(&self, address: &Address) -> bool {
+        let Records { by_address, oldest_first } = &mut *self.records.lock();
+        if by_address.get(address).is_some_and(|record| record.is_moving.load(Relaxed)) {
+            return false;
+        }
+        by_address.remove(address);
+        oldest_first.retain(|other| other != address);
+        true
+    }
+
+    pub(super) async fn receive(&self, frame: Frame) {
+        if let Some(record) = self.records.lock().by_address.get_mut(&frame.address) {
+            return record.receive(frame);
+        }
+        self.outbox.send(Message::Data(frame.address.frame(0, Kind::Reset(Reset::Denied)))).await;
     }
 }
 

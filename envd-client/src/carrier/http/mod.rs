@@ -87,11 +87,23 @@ impl Http {
             .map_err(Fault::Unanswered)
     }
 
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+    pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.client.request(method, format!("{}/eip/{path}", self.site.base))
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, Fault> {
+        let response = self.send_past_proxies(request).await?;
+        match response.status().is_success() {
+            true => Ok(response),
+            false => Err(self.daemons_refusal(&response)),
+        }
+    }
+
+    /// Gives a success, or a refusal that is the server's own.
+    pub(crate) async fn send_past_proxies(
+        &self,
+        request: RequestBuilder,
+    ) -> Result<Response, Fault> {
         let (mut token, earlier) = self.site.tokens().await.map_err(Fault::Refused)?;
         let again = earlier.and_then(|earlier| Some((request.try_clone()?, earlier)));
         let mut response = self.send_with(request, &token).await?;
@@ -101,18 +113,14 @@ impl Http {
             tracing::debug!("the new token is refused; showing the one before");
             (response, token) = (self.send_with(request, &earlier).await?, earlier);
         }
-        if response.status().is_success() {
+        if response.status().is_success() || response.status() == StatusCode::SWITCHING_PROTOCOLS {
             self.site.note_taken(token);
             return Ok(response);
         }
         // A daemon marks all of its answers so, and a proxy does not mark its own.
         let is_daemons =
             response.headers().get(CACHE_CONTROL).is_some_and(|mark| mark == "no-store");
-        Err(if is_daemons {
-            self.daemons_refusal(&response)
-        } else {
-            self.proxys_refusal(&response)
-        })
+        if is_daemons { Ok(response) } else { Err(self.proxys_refusal(&response)) }
     }
 
     async fn send_with(&self, request: RequestBuilder, token: &Token) -> Result<Response, Fault> {

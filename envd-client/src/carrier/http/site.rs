@@ -21,6 +21,8 @@ pub(crate) struct Options {
     /// A chain and its key.
     pub(crate) client_certificate: Option<[PathBuf; 2]>,
     pub(crate) headers: Vec<(String, String)>,
+    /// A Unix socket, in place of the URL's host.
+    pub(crate) socket: Option<PathBuf>,
 }
 
 pub(crate) struct Site {
@@ -65,6 +67,9 @@ impl Site {
         // A proxy could read a plain request, token and all.
         if !is_secure {
             builder = builder.no_proxy();
+        }
+        if let Some(path) = &self.options.socket {
+            builder = builder.unix_socket(path.as_path());
         }
         builder.build().map_err(|cause| Error::Invalid(eip_tls::explain(&cause)))
     }
