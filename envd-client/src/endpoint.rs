@@ -121,6 +121,14 @@ impl Endpoint {
         self
     }
 
+    #[cfg(feature = "hub")]
+    pub(crate) fn into_site(self) -> Result<Site> {
+        match self.way {
+            Way::Http(url, credential) => Site::new(&url, credential, self.http),
+            _ => Err(Error::Invalid("a hub is reached by an http:// or https:// URL".into())),
+        }
+    }
+
     /// Makes the first connection. Also gives the way to make more, if there is one.
     pub(crate) async fn open(self) -> Result<(Link, Option<Redial>)> {
         match self.way {

@@ -36,7 +36,7 @@
 //! # Map
 //! `carrier` moves messages and knows no method. `connection` has the Device and its Sessions, and decides
 //! what may be sent again. `files` and `command` are conveniences over [`Session::call`]. `relay` offers a
-//! Device to other hosts. Nothing here knows how a Device came to exist.
+//! Device to other hosts, and `hub` does that for a fleet. Nothing here knows how a Device came to exist.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
@@ -50,6 +50,8 @@ mod endpoint;
 mod error;
 mod files;
 mod forward;
+#[cfg(feature = "hub")]
+pub mod hub;
 mod listener;
 mod mending;
 mod relay;
