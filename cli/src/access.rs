@@ -62,10 +62,12 @@ impl Connection {
             access.overrides.credential =
                 Some(if is_file { Credential::from_file(path) } else { token.into() });
         }
-        let is_url = self
-            .on
-            .split_once("://")
-            .is_some_and(|(scheme, _)| scheme.to_lowercase().starts_with("http"));
+        access.hub_url = self.hub.clone();
+        let is_url = access.remote_hub().is_some()
+            || self
+                .on
+                .split_once("://")
+                .is_some_and(|(scheme, _)| scheme.to_lowercase().starts_with("http"));
         ensure!(
             is_url || self.headers.is_empty() && self.client_cert.is_none(),
             "--header and --client-cert are for `--on URL`; a name has headers_file and client_cert_file in its backend"

@@ -88,7 +88,7 @@ pub(crate) async fn prune(
     Ok(exit_code(faults.is_empty() && removed.len() == found.len()))
 }
 
-fn check_labels(labels: &[(String, Option<String>)]) -> Result<()> {
+pub(crate) fn check_labels(labels: &[(String, Option<String>)]) -> Result<()> {
     let mut keys = HashSet::new();
     for (key, _) in labels {
         ensure!(

@@ -14,6 +14,7 @@ mod fleet;
 mod forward;
 mod grep;
 mod home;
+mod hub;
 mod info;
 mod init;
 mod listing;
@@ -41,6 +42,7 @@ use eip_providers::Target;
 use envd_client::Session;
 use futures_util::FutureExt;
 
+use self::args::hub::Hub;
 use self::args::{Action, Args, Connection, Env, Subcommand, Tools};
 use self::signals::Signals;
 
@@ -57,7 +59,10 @@ fn main() -> ExitCode {
     let given = Args::command().get_matches();
     let Args { connection, json, verbose, log_format, subcommand } =
         Args::from_arg_matches(&given).unwrap_or_else(|error| error.exit());
+    let server_log = matches!(subcommand, Subcommand::Hub(Hub::Serve(_)))
+        .then(|| eip_log::for_server(verbose.then_some(Level::DEBUG), log_format));
     match (verbose, log_format) {
+        _ if server_log.is_some() => {}
         (false, None) => eip_log::pass_warnings_to(|line| output::complain(line)),
         (true, format) => eip_log::to_stderr(Level::DEBUG, format.unwrap_or(Format::Text)),
         (false, Some(format)) => eip_log::to_stderr(Level::WARN, format),
@@ -105,6 +110,13 @@ fn main() -> ExitCode {
                  --older-than or --provider, or remove one environment with `eip env destroy`"
             ))
         }
+        Subcommand::Hub(_) if names_one => Err(anyhow::anyhow!(
+            "--on, --image and --url are not for `eip hub`; --hub names another hub, and --label chooses Devices"
+        )),
+        Subcommand::Hub(action) => block_on(hub::hub(&connection, action, json)),
+        _ if connection.hub.is_some() && !connection.on.starts_with("hub:") => {
+            Err(anyhow::anyhow!("--hub is for `--on hub:NAME`, and for `eip hub`"))
+        }
         Subcommand::Action(Action::Mcp(_)) if !is_chosen => {
             mcp::CHOICES.lines().for_each(output::show);
             Ok(FAILED)
@@ -130,6 +142,7 @@ fn main() -> ExitCode {
         Subcommand::Action(Action::Mcp(tools)) => block_on(serve_tools(&connection, tools)),
         Subcommand::Action(action) => block_on(connect_and_act(&connection, action, json)),
     };
+    server_log.iter().for_each(eip_log::Queue::finish);
     ExitCode::from(result.unwrap_or_else(|error| {
         if error
             .downcast_ref::<io::Error>()

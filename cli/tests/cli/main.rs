@@ -6,6 +6,7 @@ mod doctor;
 mod exec;
 mod files;
 mod forward;
+mod hub;
 mod logs;
 mod mcp;
 mod names;

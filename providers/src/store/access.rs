@@ -28,6 +28,8 @@ pub struct Access {
     pub client_certificate: Option<[PathBuf; 2]>,
     /// More headers for a target that is a URL, such as a proxy needs for its login.
     pub headers: Vec<(String, String)>,
+    /// The hub of a `hub:` target, if it is not this user's own. Its credential is an operator's token.
+    pub hub_url: Option<String>,
     /// Who is asked, and told.
     pub operator: Option<Arc<dyn Operator>>,
 }

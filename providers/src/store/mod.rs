@@ -146,6 +146,11 @@ impl Store {
         }
     }
 
+    #[cfg(feature = "hub")]
+    pub(crate) fn state_folder(&self) -> &Path {
+        &self.state
+    }
+
     /// Also looks in `.eip` of this folder. What is there must be trusted before it is used.
     #[must_use]
     pub fn with_project(self, project: impl AsRef<Path>) -> Self {

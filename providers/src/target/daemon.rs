@@ -42,17 +42,7 @@ impl Place for Reached {
     async fn connect(&self) -> Result<Connection> {
         let Self(daemon, access) = self;
         let endpoint = match daemon {
-            Daemon::Http(url) => {
-                let mut endpoint = Endpoint::http(url, credential(access)?);
-                if let Some([chain, key]) = &access.client_certificate {
-                    endpoint = endpoint.client_certificate(chain, key);
-                }
-                endpoint = access
-                    .headers
-                    .iter()
-                    .fold(endpoint, |it, (name, value)| it.header(name, value));
-                access.trusted_pem.iter().cloned().fold(endpoint, Endpoint::trust)
-            }
+            Daemon::Http(url) => http(url, access)?,
             Daemon::Stdio { program, arguments } => {
                 let mut command = std::process::Command::new(settings::host_path(program)?);
                 // In a group of its own, so that Ctrl-C reaches the command through us, and spares the daemon.
@@ -70,6 +60,15 @@ impl Place for Reached {
         };
         Ok(Connection::new(Device::connect(endpoint).await?.open_session().await?))
     }
+}
+
+pub(super) fn http(url: &str, access: &Access) -> Result<Endpoint> {
+    let mut endpoint = Endpoint::http(url, credential(access)?);
+    if let Some([chain, key]) = &access.client_certificate {
+        endpoint = endpoint.client_certificate(chain, key);
+    }
+    endpoint = access.headers.iter().fold(endpoint, |it, (name, value)| it.header(name, value));
+    Ok(access.trusted_pem.iter().cloned().fold(endpoint, Endpoint::trust))
 }
 
 fn credential(access: &Access) -> Result<Credential> {

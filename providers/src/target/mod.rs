@@ -5,6 +5,8 @@ mod daemon;
 mod detached;
 mod hatch;
 mod hiding;
+#[cfg(feature = "hub")]
+mod hub;
 mod lasting;
 mod local;
 mod setup;
@@ -71,6 +73,8 @@ enum Kind {
     Borrowed(String, String),
     Ssh(Spec),
     Daemon(Daemon),
+    #[cfg(feature = "hub")]
+    OnHub(String),
 }
 
 /// The latest entry.
@@ -94,8 +98,8 @@ impl Stay {
 }
 
 impl Target {
-    /// Takes `local`, a name, `docker:IMAGE`, `container:NAME`, `pod:NAME`, `ssh://HOST`, an `http(s)://` URL,
-    /// `stdio:PROGRAM ARGS` or `listen:ADDRESS`. It reads manifests, and starts nothing.
+    /// Takes `local`, a name, `docker:IMAGE`, `container:NAME`, `pod:NAME`, `ssh://HOST`, `hub:NAME`, an
+    /// `http(s)://` URL, `stdio:PROGRAM ARGS` or `listen:ADDRESS`. It reads manifests, and starts nothing.
     pub fn new(on: &str, access: Access) -> Result<Self> {
         let kind = match on.split_once(':') {
             None if on == "local" => Kind::Local(Local::default()),
@@ -103,13 +107,15 @@ impl Target {
             Some(("docker", name)) => return Self::image(Image::new(name), access),
             Some((kind @ ("container" | "pod"), name)) => Kind::Borrowed(kind.into(), name.into()),
             Some(("ssh", _)) => Kind::Ssh(Spec::new("command", json!({ "ssh": on }))?),
+            #[cfg(feature = "hub")]
+            Some(("hub", name)) => Kind::OnHub(name.into()),
             Some(("http" | "https", _)) => Kind::Daemon(Daemon::Http(on.into())),
             Some(("stdio", line)) => Kind::Daemon(Daemon::stdio(line)?),
             Some(("listen", address)) => Kind::Daemon(Daemon::Dialling(address.into())),
             Some(_) => {
                 return Err(Error::spec(
-                    "--on must be local, a name, docker:IMAGE, container:NAME, pod:NAME, ssh://HOST, an http(s):// URL, \
-                     \"stdio:PROGRAM ARGS\" or listen:ADDR",
+                    "--on must be local, a name, docker:IMAGE, container:NAME, pod:NAME, ssh://HOST, hub:NAME, \
+                     an http(s):// URL, \"stdio:PROGRAM ARGS\" or listen:ADDR",
                 ));
             }
         };
@@ -383,6 +389,10 @@ impl Shared {
                 Catalog::builtin().environment(spec, options(&self.access, "ssh"))?.enter().await?
             }
             Kind::Local(local) => self.enter_place("local", local.clone()).await?,
+            #[cfg(feature = "hub")]
+            Kind::OnHub(name) => {
+                self.enter_place("hub", hub::OnHub(name.clone(), self.access.clone())).await?
+            }
             Kind::Daemon(daemon) => {
                 self.enter_place("daemon", daemon.clone().with(self.access.clone())).await?
             }

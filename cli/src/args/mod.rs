@@ -1,5 +1,7 @@
 //! The command line.
 
+pub(crate) mod hub;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -29,7 +31,7 @@ pub(crate) struct Args {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub(crate) struct Connection {
-    /// Where to work: local, a name, docker:IMAGE, container:NAME, pod:NAME, ssh://HOST, an http(s):// URL, "stdio:PROGRAM ARGS" or listen:ADDR
+    /// Where to work: local, a name, docker:IMAGE, container:NAME, pod:NAME, ssh://HOST, hub:NAME, an http(s):// URL, "stdio:PROGRAM ARGS" or listen:ADDR
     #[arg(
         long,
         global = true,
@@ -39,7 +41,10 @@ pub(crate) struct Connection {
         default_value = "local"
     )]
     pub(crate) on: String,
-    /// The token for a URL or for listen: [default: the variable EIP_TOKEN]
+    /// For hub:NAME and `eip hub`: the hub's URL [default: the variable EIP_HUB, or else your hub on this machine]
+    #[arg(long, global = true, value_name = "URL")]
+    pub(crate) hub: Option<String>,
+    /// The token for a URL, a hub or listen: [default: the variable EIP_TOKEN]
     #[arg(long, global = true, value_name = "FILE", value_parser = host_path())]
     pub(crate) token_file: Option<PathBuf>,
     /// PEM certificates to trust beside the system's: for https://, or for the servers that a sandbox reaches
@@ -54,7 +59,7 @@ pub(crate) struct Connection {
     /// Add a header to each request to a URL; @FILE has one on each line, and keeps a secret out of the command line
     #[arg(long = "header", global = true, value_name = "NAME: VALUE")]
     pub(crate) headers: Vec<String>,
-    /// Let listen: go beyond loopback, where others on the network can read the token
+    /// Let listen: or a hub go beyond loopback without TLS, where others on the network can read the token
     #[arg(long, global = true)]
     pub(crate) allow_plaintext: bool,
     /// For docker:IMAGE: mount this folder, at its own path unless you give another; work starts in the first
@@ -120,6 +125,9 @@ pub(crate) enum Subcommand {
     /// Manage named environments
     #[command(subcommand)]
     Env(Env),
+    /// Serve and manage a fleet of daemons that dial out
+    #[command(subcommand)]
+    Hub(hub::Hub),
     /// Run an OpenEnv environment: on this machine, in a container of --image, or wherever --on says
     #[command(subcommand, name = "openenv")]
     OpenEnv(OpenEnv),
