@@ -7,6 +7,7 @@ mod cuts;
 mod desktop;
 mod dialects;
 mod example;
+mod hub;
 mod kills;
 mod load;
 mod nginx;
@@ -64,6 +65,7 @@ fn main() -> std::process::ExitCode {
         commands::add,
         cuts::add,
         nginx::add,
+        hub::add,
         kills::add,
         saving::add,
         shortages::add,
