@@ -11,6 +11,9 @@ pub(super) fn add(suite: &mut Suite) {
         with_a_read_only_root_it_is_pid_1_and_stops_in_good_order,
         the_units_lines_start_a_daemon_that_survives_a_reload,
     );
+    let can_run = std::path::Path::new("/usr/sbin/nginx").exists() && compose().is_some();
+    let name = "the_hubs_example_loses_and_repeats_no_command";
+    suite.add(name, Kind::Docker, can_run, the_hubs_example_loses_and_repeats_no_command);
 }
 
 /// Runs `script` once the Compose example's image has been built as `$name`. Its container may have that name.
@@ -80,4 +83,35 @@ async fn the_units_lines_start_a_daemon_that_survives_a_reload(rig: &mut Rig) {
         with_image(rig, script).await,
         "agent\nready\ngoes on\n1\n/var/cache/envd/envd-spool\n"
     );
+}
+
+fn compose() -> Option<&'static str> {
+    ["docker compose", "docker-compose"].into_iter().find(|compose| {
+        let mut ask = std::process::Command::new("sh");
+        ask.args(["-c", &format!("{compose} version")]).output().is_ok_and(|it| it.status.success())
+    })
+}
+
+/// Its one image has this machine's nginx, and the libraries of a debug build. No name is sought beyond Docker's own.
+async fn the_hubs_example_loses_and_repeats_no_command(rig: &mut Rig) {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let script = format!(
+        r#"export COMPOSE='{}' COMPOSE_PROJECT_NAME={} PORT={port}
+        export PROGRAMS=$(dirname "$(command -v eip)") NGINX_IMAGE=$COMPOSE_PROJECT_NAME-nginx
+        export BASE=$NGINX_IMAGE
+        cp -r {}/../envd/deploy/hub example; mkdir -p root/{{bin,etc,tmp,run,var/lib/nginx,var/log/nginx}}
+        cp --parents -L /usr/sbin/nginx $(ldd /usr/sbin/nginx $PROGRAMS/eip | grep -oP '\s\K/\S+' | sort -u) root
+        cp /bin/busybox root/bin; for applet in $(/bin/busybox --list | grep -vx busybox); do ln -s busybox root/bin/$applet; done
+        echo nobody:x:65534:65534::/:/bin/false > root/etc/passwd; echo nogroup:x:65534: > root/etc/group
+        tar -C root -c . | docker import - $NGINX_IMAGE > /dev/null; cd example
+        (echo services:; printf '  %s: {{ dns: 127.0.0.1 }}\n' hub nginx worker-{{1..5}}) > compose.override.yaml
+        trap '[ $? = 0 ] || cat log <($COMPOSE logs --tail 20) >&2; $COMPOSE down -v -t 1 2> log; docker rmi $NGINX_IMAGE > log' EXIT
+        (./setup.sh && $COMPOSE up -d && ./check.sh) 2> log | sed -E 's/[0-9]+ short/some short/'
+        $COMPOSE exec -T worker-1 netstat -ltn | grep -v 127.0.0.11 | grep -c LISTEN || true"#,
+        compose().expect("this needs Compose"),
+        name(rig).to_lowercase(),
+        env!("CARGO_MANIFEST_DIR"),
+    );
+    let said = "On each of 5 daemons, the long command and some short ones ran once.\n0\n";
+    assert_eq!(ok(rig, &script).await, said);
 }
