@@ -44,7 +44,7 @@ class Files:
                 raise InvalidInput(f"{left} is a link, so `..` is not its parent; spell that out")
             if kind != "directory":
                 raise _fault(errno.ENOTDIR, left)
-        if len(names) > 1 and names[-1] in ("", "."):
+        if resolved != "/" and len(names) > 1 and names[-1] in ("", "."):
             with suppress(FileNotFoundError):
                 if (await self.stat(resolved)).kind != "directory":
                     raise _fault(errno.ENOTDIR, resolved)

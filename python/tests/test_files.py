@@ -55,6 +55,7 @@ def test_a_path_never_means_another_file_than_it_does_to_the_kernel(box):
     with pytest.raises(IsADirectoryError):
         box.upload(__file__, "new/")
     assert box.read("real/sub/../../x") == b"kept\n" and len(box.list("./")) == 3
+    assert box.exists("/") and box.exists("/usr/..")
 
 
 def test_entries_are_listed_moved_and_removed(box):

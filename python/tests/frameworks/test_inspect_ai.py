@@ -21,16 +21,18 @@ from inspect_ai.util._sandbox import self_check
 pytestmark = pytest.mark.anyio
 
 
-@pytest.fixture(scope="module")
+# Its event loop must end before an evaluation starts one.
+@pytest.fixture(scope="class")
 async def sandbox_env(debian):
     environments = await EipSandbox.sample_init("checks", f"docker:{debian}", {})
     yield environments["default"]
     await EipSandbox.sample_cleanup("checks", f"docker:{debian}", environments, False)
 
 
-@pytest.mark.parametrize("check", self_check.__all__)
-async def test_self_check(sandbox_env, check):
-    await getattr(self_check, check)(sandbox_env)
+class TestSelfChecks:
+    @pytest.mark.parametrize("check", self_check.__all__)
+    async def test_one(self, sandbox_env, check):
+        await getattr(self_check, check)(sandbox_env)
 
 
 def test_the_suite_is_the_one_that_the_manual_counts():
