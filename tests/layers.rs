@@ -47,6 +47,9 @@ fn paths_below(path: &Path) -> Vec<Vec<String>> {
     if let Ok(entries) = fs::read_dir(path) {
         return entries.flat_map(|entry| paths_below(&entry.unwrap().path())).collect();
     }
+    if path.extension().is_none_or(|extension| extension != "rs") {
+        return Vec::new();
+    }
     let mut paths = Paths::default();
     paths.visit_file(&syn::parse_file(&fs::read_to_string(path).unwrap()).unwrap());
     paths.all

@@ -367,7 +367,7 @@ fn a_copied_machine_is_named_and_never_displaces_the_first() {
     fleet.folder.ok("eip --on hub:a run -d sleep 600");
     let _copy = fleet.dial("a", "copy");
     fleet.until("eip hub list | grep -c 'a copy waits, from 127.'");
-    fleet.until(r#"grep '"had_copy":true' 'my state/eip/hub/sightings.json'"#);
+    fleet.until(r#"grep -s '"had_copy":true' 'my state/eip/hub/sightings.json'"#);
 
     // After a restart, the copy is the first to dial.
     fleet.folder.ok(&format!("kill -STOP {}", first.0.id()));
