@@ -131,7 +131,9 @@ async fn detach_is_refused_where_the_daemon_would_end(rig: &mut Rig) {
 }
 
 async fn two_callers_get_one_container(rig: &mut Rig) {
-    let names = ok(rig, "eip run -- hostname & eip run -- hostname; wait $!").await;
+    // On a slow machine, one of them says that it waits.
+    let both = "{ eip run -- hostname & eip run -- hostname; wait $!; } 2> said && sed '/waiting for another program/d' said >&2";
+    let names = ok(rig, both).await;
     assert_eq!(names, format!("{}\n", containers(&rig.options.environment_id).concat()).repeat(2));
     let status = "eip env info $N | awk '/^status/ { print $2 }'";
     let script = format!(

@@ -104,7 +104,7 @@ async fn an_oversized_request_is_refused_before_it_can_end_the_connection() {
         Duration::ZERO,
     )
     .await;
-    let refusal = rig.session.command("cat").input(noise(2000)).output().await.unwrap_err();
+    let refusal = rig.session.command("echo").arg("x".repeat(2000)).output().await.unwrap_err();
     assert!(refusal.to_string().contains("max_request_bytes"));
     rig.session.write("fits", "x".repeat(5000)).await.unwrap();
 }
