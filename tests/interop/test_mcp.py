@@ -46,8 +46,10 @@ def test_the_tools_share_one_place(target, tmp_path, mode):
         async with connect(target, tmp_path, mode=mode) as client:
             names = [tool.name for tool in (await client.list_tools()).tools]
             assert names == ["read", "find", "grep", "edit", "patch", "write", "bash"]
-            assert "Working directory" in client.instructions
-            await call(client, "write", path="a/run.sh", content="echo old\n" + "#\n" * 50_000)
+            script = "echo old\n" + "#\n" * 50_000
+            first, _ = await call(client, "write", path="a/run.sh", content=script)
+            # An environment that is slow to start is described by the first result.
+            assert (client.instructions + first).count("- Working directory") == 1
             edits = "<<<<<<< SEARCH\nold\n=======\nnew\n>>>>>>> REPLACE"
             await call(client, "patch", path="a/run.sh", edits=edits)
             assert await call(client, "bash", command="sh a/run.sh") == ("new", False)
@@ -93,7 +95,8 @@ def test_flags_choose_the_tools_and_the_folder(tmp_path):
 def test_the_tools_go_on_whatever_becomes_of_their_container(target, tmp_path, fate):
     async def work():
         async with connect(target, tmp_path) as client:
-            container, _ = await call(client, "bash", command="echo kept > note; hostname")
+            await call(client, "bash", command="echo kept > note")
+            container, _ = await call(client, "bash", command="hostname")
             subprocess.run(["docker", *fate, container], check=True, capture_output=True)
             text, _ = await call(client, "read", path="note")
             assert "entered again" in text
