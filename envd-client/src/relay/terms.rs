@@ -29,6 +29,10 @@ impl Terms {
             let why = "a Session's secrets and destinations cannot be relayed, because each host opens its own";
             return Err(Error::Invalid(why.into()));
         }
+        if model.user().is_some() {
+            let why = "a Session's user cannot be relayed, because hosts would get the daemon's";
+            return Err(Error::Invalid(why.into()));
+        }
         let (directory, defaults) = (&model.descriptor().working_directory, model.defaults());
         let is_default = *directory == model.device().descriptor().default_working_directory;
         Ok(Self {
