@@ -6,7 +6,7 @@
 //! - [`Method`] is the one table of methods; [`types`] holds their params and results.
 //! - [`envelope`] reads and writes requests and replies; [`Error`] is what a failed one carries,
 //!   and [`Cause`] its exact cause.
-//! - [`frame`] and [`credit`] move file content; [`stdio`] delimits messages on a byte stream.
+//! - [`frame`], [`credit`] and [`allowance`] move file content; [`stdio`] delimits messages on a byte stream.
 //! - [`request_digest`] tells a repeated request from a different one.
 //!
 //! ```
@@ -23,6 +23,7 @@
 #[macro_use]
 mod object;
 
+pub mod allowance;
 mod cause;
 pub mod credit;
 mod digest;

@@ -48,18 +48,12 @@ impl Tunnel {
 
     pub(crate) async fn attach(route: Route, reader: &str, writer: &str) -> Result<Self> {
         let (reader, mut writer) = (route.to(reader)?, route.to(writer)?);
-        let room = writer.chunk_bytes();
         let (outgoing, unsent) = tokio::io::duplex(CHUNK_BYTES);
-        let chunks = ReaderStream::with_capacity(unsent, CHUNK_BYTES)
-            .map_err(Error::protocol)
-            .map_ok(move |chunk| {
-                let pieces: Vec<_> =
-                    chunk.chunks(room).map(|piece| Ok(chunk.slice_ref(piece))).collect();
-                futures_util::stream::iter(pieces)
-            });
+        let chunks = ReaderStream::with_capacity(unsent, CHUNK_BYTES).map_err(Error::protocol);
+        let mut upload = Upload::new(chunks.boxed(), writer.chunk_bytes());
         // If it fails, the duplex closes, and the next write is a broken pipe.
         tokio::spawn(async move {
-            if writer.upload(&mut Upload::new(chunks.try_flatten().boxed())).await.is_err() {
+            if writer.upload(&mut upload).await.is_err() {
                 writer.leave();
             }
         });

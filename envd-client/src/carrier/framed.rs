@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::Poll;
 use std::time::Duration;
 
 use eip_spec::credit::WINDOW;
@@ -15,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::pulse::Pulse;
 use super::{Chunks, Fault, OwnedReply, Upload, weight};
 use crate::{Error, Result};
 
@@ -25,7 +27,10 @@ pub(crate) struct Framed(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     outgoing: mpsc::UnboundedSender<Message>,
-    /// The bytes that wait in `outgoing`, and how many may.
+    /// The content of transfers, which waits for all else.
+    content: mpsc::UnboundedSender<Message>,
+    pulse: Pulse,
+    /// The bytes that wait in those two, and how many may.
     backlog: AtomicUsize,
     max_backlog: AtomicUsize,
     routes: Mutex<Routes>,
@@ -45,16 +50,24 @@ struct Routes {
 
 impl Framed {
     /// Starts the task that moves messages. When the connection is over and both halves are dropped,
-    /// that task runs `wind_up`.
+    /// that task runs `wind_up`. The two halves tell `pulse` of the bytes that they move.
     pub(crate) fn start(
         incoming: impl Stream<Item = Result<Message>> + Send + 'static,
         sink: impl Sink<Message, Error: Display + Send> + Send + 'static,
+        pulse: Pulse,
         wind_up: impl Future<Output = ()> + Send + 'static,
     ) -> Self {
-        let (outgoing, queue) = mpsc::unbounded_channel();
+        let (outgoing, mut first) = mpsc::unbounded_channel();
+        let (content, mut second) = mpsc::unbounded_channel();
+        let queue = futures_util::stream::poll_fn(move |cx| match first.poll_recv(cx) {
+            Poll::Pending => second.poll_recv(cx),
+            ready => ready,
+        });
         let (lost, finished) = Default::default();
         let (backlog, max_backlog, routes) = (0.into(), usize::MAX.into(), Mutex::default());
-        let shared = Arc::new(Shared { outgoing, backlog, max_backlog, routes, lost, finished });
+        let shared =
+            Shared { outgoing, content, pulse, backlog, max_backlog, routes, lost, finished };
+        let shared = Arc::new(shared);
         let framed = Self(shared.clone());
         tokio::spawn(async move {
             let _finished = shared.finished.drop_guard_ref();
@@ -62,6 +75,17 @@ impl Framed {
             wind_up.await;
         });
         framed
+    }
+
+    /// For a WebSocket, which shows only whole messages.
+    pub(crate) fn over_messages(
+        incoming: impl Stream<Item = Result<Message>> + Send + 'static,
+        sink: impl Sink<Message, Error: Display + Send> + Send + 'static,
+    ) -> Self {
+        let pulse = Pulse::default();
+        let counting = pulse.clone();
+        let incoming = incoming.inspect_ok(move |message| counting.note_bytes(weight(message)));
+        Self::start(incoming, sink, pulse, async {})
     }
 
     /// Ends the connection if the daemon ever leaves more than this unread.
@@ -103,18 +127,8 @@ impl Framed {
         reply.await.map_err(|_| Fault::Unanswered(self.0.loss_or("a reply went missing")))
     }
 
-    /// Also gives the offset in the daemon's answer.
-    async fn attach(&self, address: Address, resume_at: Option<u64>) -> Result<(Attachment, u64)> {
-        let mut attachment = self.listen(address)?;
-        let (offset, question, answer) = match resume_at {
-            Some(offset) => (offset, Kind::Resume, Kind::Resumed),
-            None => (0, Kind::Attach, Kind::Attached),
-        };
-        attachment.send(offset, question);
-        match attachment.receive().await? {
-            Frame { kind, offset, .. } if kind == answer => Ok((attachment, offset)),
-            _ => Err(out_of_turn()),
-        }
+    pub(super) fn pulse(&self) -> &Pulse {
+        &self.0.pulse
     }
 
     pub(super) async fn download(
@@ -122,7 +136,9 @@ impl Framed {
         address: Address,
         resume_at: Option<u64>,
     ) -> Result<Chunks> {
-        let start = (self.attach(address, resume_at).await?.0, resume_at.unwrap_or(0));
+        let mut attachment = self.listen(address)?;
+        attachment.attach(resume_at).await?;
+        let start = (attachment, resume_at.unwrap_or(0));
         let chunks = futures_util::stream::try_unfold(start, async |(mut attachment, received)| {
             match attachment.receive().await? {
                 Frame { kind: Kind::Chunk(chunk), offset, .. } if offset == received => {
@@ -143,29 +159,39 @@ impl Framed {
         upload: &mut Upload,
         is_resumable: bool,
     ) -> Result<()> {
-        let (mut attachment, mut sent) = self.attach(address, is_resumable.then_some(0)).await?;
-        upload.confirm(sent)?;
+        let mut attachment = self.listen(address)?;
+        // A new transfer has nothing to learn from the answer, so its chunks follow at once.
+        if is_resumable && upload.end() == 0 {
+            attachment.send(0, Kind::Resume);
+        } else {
+            upload.confirm(attachment.attach(is_resumable.then_some(0)).await?)?;
+        }
+        let mut sent = upload.confirmed();
         for chunk in &upload.unconfirmed {
             attachment.send(sent, Kind::Chunk(chunk.clone()));
             sent += chunk.len() as u64;
         }
-        while upload.has_more() || !upload.unconfirmed.is_empty() {
+        let mut has_ended = false;
+        loop {
+            if !has_ended && !upload.has_more() && (is_resumable || upload.unconfirmed.is_empty()) {
+                attachment.send(sent, Kind::End);
+                has_ended = true;
+            }
             let may_send = upload.has_more() && upload.unconfirmed.len() < WINDOW;
             tokio::select! {
                 frame = attachment.receive() => match frame? {
-                    Frame { kind: Kind::Credit, offset, .. } => upload.confirm(offset)?,
+                    Frame { kind: Kind::Credit | Kind::Resumed, offset, .. } => upload.confirm(offset)?,
+                    Frame { kind: Kind::EndAck, offset, .. } if has_ended && offset == sent => return Ok(()),
                     _ => return Err(out_of_turn()),
                 },
-                chunk = upload.advance(), if may_send => if let Some(chunk) = chunk? {
-                    attachment.send(sent, Kind::Chunk(chunk));
-                    sent = upload.end();
-                },
+                chunk = upload.advance(), if may_send => {
+                    let chunk = chunk?;
+                    if !chunk.is_empty() {
+                        attachment.send(sent, Kind::Chunk(chunk));
+                        sent = upload.end();
+                    }
+                }
             }
-        }
-        attachment.send(sent, Kind::End);
-        match attachment.receive().await? {
-            Frame { kind: Kind::EndAck, offset, .. } if offset == sent => Ok(()),
-            _ => Err(out_of_turn()),
         }
     }
 
@@ -201,15 +227,19 @@ impl Shared {
         if self.backlog.fetch_add(weight(&message), Relaxed) > self.max_backlog.load(Relaxed) {
             return self.lose(Error::Connection("the daemon does not read what it is sent".into()));
         }
+        let queue = match message {
+            Message::Data(Frame { kind: Kind::Chunk(_) | Kind::End, .. }) => &self.content,
+            _ => &self.outgoing,
+        };
         // A connection that has ended has failed its calls and transfers already.
-        _ = self.outgoing.send(message);
+        _ = queue.send(message);
     }
 
     async fn drive(
         &self,
         incoming: impl Stream<Item = Result<Message>>,
         sink: impl Sink<Message, Error: Display>,
-        mut queue: mpsc::UnboundedReceiver<Message>,
+        queue: impl Stream<Item = Message> + Unpin,
     ) {
         let (mut incoming, mut sink) = (pin!(incoming), pin!(sink));
         let reading = async {
@@ -219,7 +249,7 @@ impl Shared {
             Ok(())
         };
         let writing = async {
-            let mut queue = futures_util::stream::poll_fn(|cx| queue.poll_recv(cx))
+            let mut queue = queue
                 .inspect(|message| _ = self.backlog.fetch_sub(weight(message), Relaxed))
                 .map(Ok);
             let failed = sink.send_all(&mut queue).await;
@@ -247,6 +277,7 @@ impl Shared {
             Message::Control(text) => {
                 let reply = OwnedReply::parse(&text)?;
                 let id = reply.id.as_ref().ok_or_else(|| Error::protocol("a reply has no id"))?;
+                self.pulse.note_reply(id);
                 let mut routes = self.routes.lock();
                 match routes.replies.remove(id) {
                     // The caller may have left.
@@ -300,6 +331,19 @@ impl Attachment {
         self.shared.send(Message::Data(self.address.frame(offset, kind)));
     }
 
+    /// Gives the offset in the daemon's answer.
+    async fn attach(&mut self, resume_at: Option<u64>) -> Result<u64> {
+        let (offset, question, answer) = match resume_at {
+            Some(offset) => (offset, Kind::Resume, Kind::Resumed),
+            None => (0, Kind::Attach, Kind::Attached),
+        };
+        self.send(offset, question);
+        match self.receive().await? {
+            Frame { kind, offset, .. } if kind == answer => Ok(offset),
+            _ => Err(out_of_turn()),
+        }
+    }
+
     /// Gives nothing once the connection is lost.
     pub(crate) async fn next(&mut self) -> Option<Frame> {
         self.frames.recv().await
@@ -339,7 +383,9 @@ mod tests {
         let (sender, wound_up) = oneshot::channel();
         // The test may have stopped waiting.
         let wind_up = async { _ = sender.send(()) };
-        let framed = crate::carrier::pipe::start(futures_util::stream::pending(), near, wind_up);
+        let sink = crate::carrier::pipe::write(near);
+        let framed =
+            Framed::start(futures_util::stream::pending(), sink, Pulse::default(), wind_up);
         assert!(framed.exchange(Id::Number(1), "{}".into()).await.is_err());
         wound_up.await.unwrap();
     }

@@ -3,6 +3,7 @@
 pub(crate) mod framed;
 pub(crate) mod http;
 pub(crate) mod pipe;
+pub(crate) mod pulse;
 mod upload;
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
@@ -24,6 +25,8 @@ pub(crate) type Chunks = BoxStream<'static, Result<Bytes>>;
 
 /// The largest chunk of an upload.
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
+
+static NEXT_ID: AtomicI64 = AtomicI64::new(1);
 
 #[derive(Debug)]
 pub(crate) enum Link {
@@ -57,7 +60,6 @@ impl Link {
         params: &RawValue,
         max_bytes: u64,
     ) -> Result<Box<RawValue>, Fault> {
-        static NEXT_ID: AtomicI64 = AtomicI64::new(1);
         let id = Id::Number(NEXT_ID.fetch_add(1, Relaxed));
         let text = envelope::request(&id, method, session, params);
         // On a framed carrier it would be fatal.
@@ -79,6 +81,14 @@ impl Link {
             )));
         }
         reply.outcome.map_err(|error| Fault::Refused(error.into()))
+    }
+
+    /// For the next request, if that can be held up by other messages.
+    pub(crate) fn watch(&self) -> Option<pulse::Watch> {
+        match self {
+            Self::Framed(framed) => Some(framed.pulse().watch(NEXT_ID.load(Relaxed))),
+            Self::Http(_) => None,
+        }
     }
 
     /// With `resume_at`, it is resumable, and gives what follows that offset. Dropping the chunks leaves

@@ -12,9 +12,11 @@ use futures_util::{Sink, Stream, StreamExt, TryStreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tokio_util::codec::{Decoder, Encoder, FramedRead, FramedWrite};
+use tokio_util::io::{InspectReader, InspectWriter};
 
 use super::MAX_MESSAGE_BYTES;
 use super::framed::Framed;
+use super::pulse::Pulse;
 use crate::{Error, Result};
 
 /// How long a daemon gets to end its commands and exit, once its stdin is closed.
@@ -22,7 +24,7 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(6);
 
 pub(crate) fn over(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> Framed {
     let (input, output) = tokio::io::split(stream);
-    start(read(input), output, async {})
+    start(input, futures_util::stream::empty(), output, async {})
 }
 
 pub(crate) fn spawn(command: std::process::Command) -> Result<Framed> {
@@ -42,7 +44,7 @@ pub(crate) fn spawn(command: std::process::Command) -> Result<Framed> {
             _ => format!("{program} closed its standard output"),
         }))
     };
-    Ok(start(read(stdout).chain(futures_util::stream::once(exit)), stdin, async move {
+    Ok(start(stdout, futures_util::stream::once(exit), stdin, async move {
         let mut child = child.lock().await;
         if timeout(EXIT_PATIENCE, child.wait()).await.is_err() {
             // It may have just exited.
@@ -51,12 +53,17 @@ pub(crate) fn spawn(command: std::process::Command) -> Result<Framed> {
     }))
 }
 
-pub(super) fn start(
-    incoming: impl Stream<Item = Result<Message>> + Send + 'static,
+/// `epitaph` may say why `input` has ended.
+fn start(
+    input: impl AsyncRead + Send + 'static,
+    epitaph: impl Stream<Item = Result<Message>> + Send + 'static,
     output: impl AsyncWrite + Send + 'static,
     wind_up: impl Future<Output = ()> + Send + 'static,
 ) -> Framed {
-    Framed::start(incoming, write(output), wind_up)
+    let pulse = Pulse::default();
+    let count = |pulse: Pulse| move |bytes: &[u8]| pulse.note_bytes(bytes.len());
+    let incoming = read(InspectReader::new(input, count(pulse.clone()))).chain(epitaph);
+    Framed::start(incoming, write(InspectWriter::new(output, count(pulse.clone()))), pulse, wind_up)
 }
 
 pub(crate) fn write(output: impl AsyncWrite) -> impl Sink<Message, Error = io::Error> {

@@ -2,23 +2,41 @@
 
 use std::collections::VecDeque;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
+use eip_spec::allowance::Allowance;
+use eip_spec::credit::{PIECE_BYTES, WINDOW};
 use futures_util::stream::Fuse;
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use tokio::time::Instant;
 
 use super::Chunks;
 use crate::{Error, Result};
 
 pub(crate) struct Upload {
     source: Fuse<Chunks>,
-    /// What has left the source, and may not have reached the daemon.
+    /// The most that a frame holds.
+    chunk_bytes: usize,
+    /// What is left of the source's last chunk.
+    rest: Bytes,
+    /// The start of the next piece.
+    gathered: BytesMut,
+    /// What has been sent, and may not have reached the daemon.
     pub(super) unconfirmed: VecDeque<Bytes>,
     confirmed: u64,
+    allowance: Allowance,
 }
 
 impl Upload {
-    pub(crate) fn new(source: Chunks) -> Self {
-        Self { source: source.fuse(), unconfirmed: VecDeque::new(), confirmed: 0 }
+    pub(crate) fn new(source: Chunks, chunk_bytes: usize) -> Self {
+        Self {
+            source: source.fuse(),
+            chunk_bytes,
+            rest: Bytes::new(),
+            gathered: BytesMut::new(),
+            unconfirmed: VecDeque::new(),
+            confirmed: 0,
+            allowance: Allowance::default(),
+        }
     }
 
     /// How many bytes the daemon is known to have.
@@ -35,24 +53,49 @@ impl Upload {
         !self.source.is_done()
     }
 
-    /// Takes the source's next chunk, which is unconfirmed from now on.
-    pub(super) async fn advance(&mut self) -> Result<Option<Bytes>> {
-        let chunk = self.source.try_next().await?;
-        self.unconfirmed.extend(chunk.clone());
-        Ok(chunk)
+    /// Gives the next chunk, which is unconfirmed from now on. It is empty at the end.
+    pub(super) async fn advance(&mut self) -> Result<Bytes> {
+        let chunk = self.take(self.allowance.share(WINDOW).min(self.chunk_bytes)).await?;
+        Ok(self.hold(chunk))
     }
 
-    /// Waits for one chunk, and takes those that are ready behind it, until there are `enough` bytes.
-    pub(super) async fn gather(&mut self, enough: u64) -> Result<()> {
-        self.advance().await?;
-        while self.has_more() && self.end() - self.confirmed < enough {
-            // Whoever writes may have the next one ready.
+    /// Likewise for a carrier that has several `pieces` on their way. It waits for some bytes, and takes
+    /// those that are ready behind them. Dropping the future loses nothing.
+    pub(super) async fn gather(&mut self, pieces: usize) -> Result<Bytes> {
+        let most = self.allowance.share(pieces).min(PIECE_BYTES);
+        if self.gathered.is_empty() {
+            self.gather_more(most).await?;
+        }
+        while self.has_more() && self.gathered.len() < most {
+            // Whoever writes may have more ready.
             tokio::task::yield_now().await;
-            if self.advance().now_or_never().transpose()?.is_none() {
+            if self.gather_more(most).now_or_never().transpose()?.is_none() {
                 break;
             }
         }
+        let piece = self.gathered.split().freeze();
+        Ok(self.hold(piece))
+    }
+
+    async fn gather_more(&mut self, most: usize) -> Result<()> {
+        let more = self.take(most - self.gathered.len()).await?;
+        self.gathered.extend_from_slice(&more);
         Ok(())
+    }
+
+    async fn take(&mut self, most: usize) -> Result<Bytes> {
+        if self.rest.is_empty() {
+            self.rest = self.source.try_next().await?.unwrap_or_default();
+        }
+        Ok(self.rest.split_to(most.min(self.rest.len())))
+    }
+
+    fn hold(&mut self, chunk: Bytes) -> Bytes {
+        if !chunk.is_empty() {
+            self.unconfirmed.push_back(chunk.clone());
+            self.allowance.sent(self.end(), Instant::now().into());
+        }
+        chunk
     }
 
     pub(super) fn confirm(&mut self, offset: u64) -> Result<()> {
@@ -61,6 +104,7 @@ impl Upload {
         {
             self.confirmed += chunk.len() as u64;
         }
+        self.allowance.credited(self.confirmed, Instant::now().into());
         let why = "it confirmed an offset at which no chunk ends";
         (self.confirmed == offset).then_some(()).ok_or_else(|| Error::protocol(why))
     }

@@ -282,7 +282,7 @@ async fn still_answers(holder: &Device, claimed_generation: u64) -> bool {
 
 pub(crate) fn framed(socket: WebSocket) -> Framed {
     let (incoming, sink) = messages(socket, "the daemon");
-    Framed::start(incoming, sink, async {})
+    Framed::over_messages(incoming, sink)
 }
 
 /// Both directions of a WebSocket that `peer` has dialled.

@@ -1,5 +1,6 @@
 //! One call, seen through lost connections. This is the only place that sends a call twice.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
+use crate::carrier::pulse::Watch;
 use crate::carrier::{Fault, Link};
 use crate::connection::session::Binding;
 use crate::{Device, Error, Result};
@@ -105,13 +107,20 @@ impl<'a> Exchange<'a> {
     async fn unless_silent<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         const CAUSE: &str = "the daemon has stopped answering";
         let patience = self.device.reconnect_timeout().max(SILENCE).saturating_add(SILENCE);
-        tokio::time::timeout(patience, work).await.unwrap_or_else(|_| {
-            // Any other call might be held up alone. This one tells of the whole connection.
-            if self.method == Method::SessionKeepalive.name() {
-                self.device.last_link().iter().for_each(|link| link.abandon(CAUSE));
+        let mut watch = self.device.last_link().ok().and_then(|link| link.watch());
+        let mut work = pin!(work);
+        loop {
+            match tokio::time::timeout(patience, &mut work).await {
+                Ok(outcome) => return outcome,
+                Err(_) if watch.as_mut().is_some_and(Watch::is_in_a_queue) => {}
+                Err(_) => break,
             }
-            Err(Error::Connection(CAUSE.into()))
-        })
+        }
+        // Any other call might be held up alone. This one tells of the whole connection.
+        if self.method == Method::SessionKeepalive.name() {
+            self.device.last_link().iter().for_each(|link| link.abandon(CAUSE));
+        }
+        Err(Error::Connection(CAUSE.into()))
     }
 
     async fn persist(&self) -> Result<(Box<RawValue>, Arc<Link>)> {

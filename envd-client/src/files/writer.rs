@@ -142,7 +142,8 @@ async fn upload(
         })
     });
     let publish = async {
-        let (mut upload, mut attempts) = (Upload::new(chunks.boxed()), Attempts::default());
+        let mut upload = Upload::new(chunks.boxed(), transfer.chunk_bytes());
+        let mut attempts = Attempts::default();
         while let Err(error) = transfer.upload(&mut upload).await {
             // A cut before the first frame ends even a resumable transfer, but nothing is lost by then.
             let is_whole = transfer.is_resumable() && upload.confirmed() == 0;

@@ -67,7 +67,7 @@ pub(super) async fn take_up(response: Response) -> Result<Framed> {
         let sent = sink.lock().await.send(message).await;
         sent.map(|()| sink)
     });
-    Ok(Framed::start(incoming, sink, async {}))
+    Ok(Framed::over_messages(incoming, sink))
 }
 
 fn broken(cause: &(dyn std::error::Error + 'static)) -> Error {

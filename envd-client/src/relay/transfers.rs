@@ -228,20 +228,17 @@ async fn download(transfer: &Transfer, host: &mut HostSide) -> Result<(), Stop> 
 }
 
 async fn upload(transfer: &mut Transfer, host: &mut HostSide) -> Result<(), Stop> {
-    let room = transfer.chunk_bytes();
-    let (sender, mut pieces) = mpsc::channel(WINDOW);
-    let pieces = futures_util::stream::poll_fn(move |cx| pieces.poll_recv(cx));
-    let mut content = Upload::new(pieces.boxed());
+    let (sender, mut chunks) = mpsc::channel(1);
+    let chunks = futures_util::stream::poll_fn(move |cx| chunks.poll_recv(cx));
+    let mut content = Upload::new(chunks.boxed(), transfer.chunk_bytes());
     let receiving = async {
         host.send(0, Kind::Attached).await;
         loop {
             match host.next().await? {
                 Frame { kind: Kind::Chunk(chunk), offset, .. } if offset == host.offset => {
                     host.offset += chunk.len() as u64;
-                    for piece in split(chunk, room) {
-                        // If the upload has failed, it says why.
-                        _ = sender.send(Ok(piece)).await;
-                    }
+                    // If the upload has failed, it says why.
+                    _ = sender.send(Ok(chunk)).await;
                     host.send(host.offset, Kind::Credit).await;
                 }
                 Frame { kind: Kind::End, offset, .. } if offset == host.offset => break,

@@ -1,10 +1,11 @@
 //! Transfers over HTTP: as one long body, or in pieces that pass any proxy and can be sent again.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
-use eip_spec::credit::PIECE_BYTES;
 use eip_spec::frame::Address;
+use futures_util::stream::FuturesOrdered;
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use reqwest::{Body, Method, RequestBuilder, Response};
@@ -12,13 +13,25 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Http;
-use crate::carrier::{CHUNK_BYTES, Chunks, Fault, Upload};
+use crate::carrier::{Chunks, Fault, MAX_MESSAGE_BYTES, Upload};
 use crate::{Error, Result};
 
 const OFFSET: &str = "EIP-Transfer-Offset";
+const CONFIRMED: &str = "EIP-Transfer-Confirmed";
 const END: &str = "EIP-Transfer-End";
 /// Well within the time that a daemon waits for a new transfer to be used.
 const TAKE_UP_PATIENCE: Duration = Duration::from_secs(1);
+/// How many pieces of an upload are on their way at once.
+const PIECES: usize = 4;
+/// After a download's piece of this size, more is likely to follow.
+const LARGE_PIECE_BYTES: u64 = 16 << 10;
+
+/// A piece of a download, whose body may still be on its way.
+struct Piece {
+    range: Range<u64>,
+    is_last: bool,
+    body: AbortOnDropHandle<Result<Vec<Bytes>>>,
+}
 
 impl Http {
     pub(in crate::carrier) async fn download(&self, address: &Address) -> Result<Chunks> {
@@ -42,41 +55,68 @@ impl Http {
     pub(in crate::carrier) fn download_pieces(&self, address: Address, offset: u64) -> Chunks {
         let (http, (sender, mut pieces)) = (self.clone(), mpsc::channel(1));
         let fetching = AbortOnDropHandle::new(tokio::spawn(async move {
-            let mut next = Some(offset);
-            while let Some(offset) = next.take() {
-                let piece = http.fetch(&address, offset).await.map(|(chunks, after)| {
-                    next = after;
-                    futures_util::stream::iter(chunks).map(Ok)
-                });
+            if let Err(error) = http.fetch_all(&address, offset, &sender).await {
                 // Without a reader, this task is being aborted.
-                _ = sender.send(piece).await;
+                _ = sender.send(Err(error)).await;
             }
         }));
         let pieces = futures_util::stream::poll_fn(move |cx| {
             let _held = &fetching;
             pieces.poll_recv(cx)
         });
-        pieces.try_flatten().boxed()
+        pieces.map_ok(|chunks| futures_util::stream::iter(chunks).map(Ok)).try_flatten().boxed()
     }
 
-    /// Also gives where the next piece starts, if there is one.
-    async fn fetch(&self, address: &Address, offset: u64) -> Result<(Vec<Bytes>, Option<u64>)> {
-        let request = self.transfer(Method::POST, "piece", address, "read");
-        let request = request.header(OFFSET, offset).header(CONTENT_LENGTH, 0);
+    async fn fetch_all(
+        &self,
+        address: &Address,
+        offset: u64,
+        reader: &mpsc::Sender<Result<Vec<Bytes>>>,
+    ) -> Result<()> {
+        let mut next = self.fetch(address, offset..offset).await?;
+        loop {
+            let Piece { range, is_last, body } = next;
+            let delivering = async {
+                // Without a reader, this task is being aborted.
+                _ = reader.send(Ok(crate::joined(body.await)?)).await;
+                Ok(())
+            };
+            next = if is_last {
+                return delivering.await;
+            } else if range.end - range.start >= LARGE_PIECE_BYTES {
+                // The link must not stand idle while the next one is asked for.
+                let asking = async { Ok::<_, Error>(self.fetch(address, range).await) };
+                tokio::try_join!(delivering, asking)?.1?
+            } else {
+                delivering.await?;
+                self.fetch(address, range.end..range.end).await?
+            };
+        }
+    }
+
+    /// Asks for what follows the bytes that are `unconfirmed`.
+    async fn fetch(&self, address: &Address, unconfirmed: Range<u64>) -> Result<Piece> {
+        let request = (self.transfer(Method::POST, "piece", address, "read"))
+            .header(CONFIRMED, unconfirmed.start)
+            .header(OFFSET, unconfirmed.end)
+            .header(CONTENT_LENGTH, 0);
         let response = self.unless_abandoned(self.send(request)).await?;
         let (end, is_last) = progress(&response)?;
-        let (mut body, mut chunks, mut received) = (self.body(response), Vec::new(), offset);
-        while let Some(chunk) = body.try_next().await? {
-            received += chunk.len() as u64;
-            if received - offset > crate::carrier::MAX_MESSAGE_BYTES as u64 {
-                return Err(Error::protocol("a piece is larger than 256 MiB"));
+        let len = end.checked_sub(unconfirmed.end).filter(|&len| len <= MAX_MESSAGE_BYTES as u64);
+        let mut left =
+            len.ok_or_else(|| Error::protocol("a piece ends at an impossible offset"))?;
+        let mut body = self.body(response);
+        let body = AbortOnDropHandle::new(tokio::spawn(async move {
+            let mut chunks = Vec::new();
+            while let Some(chunk) = body.try_next().await? {
+                let fewer = left.checked_sub(chunk.len() as u64);
+                left = fewer.ok_or_else(|| Error::protocol("a piece is longer than it says"))?;
+                chunks.push(chunk);
             }
-            chunks.push(chunk);
-        }
-        if received != end {
-            return Err(Error::Connection("a piece of the download was cut short".into()));
-        }
-        Ok((chunks, (!is_last).then_some(end)))
+            let cut = || Error::Connection("a piece of the download was cut short".into());
+            (left == 0).then_some(chunks).ok_or_else(cut)
+        }));
+        Ok(Piece { range: unconfirmed.end..end, is_last, body })
     }
 
     /// A source with nothing ready sends an empty piece first, or the daemon would give the writer up.
@@ -85,28 +125,62 @@ impl Http {
         address: &Address,
         upload: &mut Upload,
     ) -> Result<()> {
-        let mut patience = Some(TAKE_UP_PATIENCE);
-        loop {
-            if upload.unconfirmed.is_empty() {
-                let gathering = upload.gather((PIECE_BYTES - CHUNK_BYTES + 1) as u64);
-                let patience = patience.take().unwrap_or(Duration::MAX);
-                tokio::time::timeout(patience, gathering).await.unwrap_or(Ok(()))?;
-            }
-            // One whole body, so that the request can be shown again with another token.
-            let body = upload.unconfirmed.make_contiguous().concat();
-            let mut request = (self.transfer(Method::POST, "piece", address, "write"))
-                .header(OFFSET, upload.confirmed())
-                .header(CONTENT_LENGTH, body.len())
-                .body(body);
-            if !upload.has_more() {
-                request = request.header(END, "true");
-            }
-            let (taken, has_ended) = progress(&self.unless_abandoned(self.send(request)).await?)?;
-            upload.confirm(taken)?;
-            if has_ended {
-                return Ok(());
+        if upload.unconfirmed.is_empty() {
+            match tokio::time::timeout(TAKE_UP_PATIENCE, upload.gather(PIECES)).await {
+                Ok(gathered) => drop(gathered?),
+                Err(_) => drop(self.put(address, upload, upload.end(), Bytes::new()).await?),
             }
         }
+        while !self.put_all(address, upload).await? {}
+        Ok(())
+    }
+
+    /// Gives false if the daemon has not taken a piece in time, so that all from there must go again.
+    async fn put_all(&self, address: &Address, upload: &mut Upload) -> Result<bool> {
+        let (mut answers, mut sent) = (FuturesOrdered::new(), upload.confirmed());
+        let mut unsent = upload.unconfirmed.clone();
+        if unsent.is_empty() && !upload.has_more() {
+            unsent.push_back(Bytes::new());
+        }
+        loop {
+            for piece in unsent.drain(..) {
+                let start = sent;
+                sent += piece.len() as u64;
+                answers.push_back(self.put(address, upload, start, piece));
+            }
+            tokio::select! {
+                Some(answer) = answers.next() => {
+                    let (end, (taken, has_ended)) = answer?;
+                    upload.confirm(taken)?;
+                    if has_ended || taken < end || answers.is_empty() && !upload.has_more() {
+                        return Ok(has_ended);
+                    }
+                }
+                piece = upload.gather(PIECES), if upload.has_more() && answers.len() < PIECES => {
+                    unsent.push_back(piece?);
+                }
+            }
+        }
+    }
+
+    /// Gives where the piece ends, and the daemon's answer.
+    fn put<'a>(
+        &'a self,
+        address: &Address,
+        upload: &Upload,
+        start: u64,
+        piece: Bytes,
+    ) -> impl Future<Output = Result<(u64, (u64, bool))>> + use<'a> {
+        let end = start + piece.len() as u64;
+        let mut request = (self.transfer(Method::POST, "piece", address, "write"))
+            .header(CONFIRMED, upload.confirmed())
+            .header(OFFSET, start)
+            .header(CONTENT_LENGTH, piece.len())
+            .body(piece);
+        if !upload.has_more() && end == upload.end() {
+            request = request.header(END, "true");
+        }
+        async move { Ok((end, progress(&self.unless_abandoned(self.send(request)).await?)?)) }
     }
 
     fn transfer(

@@ -16,10 +16,6 @@ use crate::base::{Outcome, size};
 use crate::methods::files::{Operand, Staged};
 use crate::methods::{Op, files};
 
-const CHUNK_BYTES: u64 = 256 << 10;
-/// A peer that does not read holds back its downloads at this backlog.
-const MAX_BACKLOG_BYTES: usize = 1 << 20;
-
 pub(super) struct Download {
     file: File,
     /// What is left to send, at most.
@@ -122,14 +118,11 @@ impl Download {
         transfer: Arc<Transfer>,
         frame_bytes: u64,
     ) -> Result<(), Reset> {
-        let chunk_bytes = CHUNK_BYTES.min(frame_bytes - transfer.address.overhead() as u64);
         loop {
-            let peer =
-                transfer.wait(|state| state.peer.clone().filter(|_| state.window.has_room())).await;
+            let chunk_bytes = transfer.room(frame_bytes).await;
             if self.range.is_empty() {
                 break;
             }
-            peer.backlog_below(MAX_BACKLOG_BYTES).await;
             let read = blocking(move || Ok(self.read(chunk_bytes).map(|chunk| (self, chunk))));
             let chunk;
             (self, chunk) = read.await.map_err(|_| Reset::Internal)??;

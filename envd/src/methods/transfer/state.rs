@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use eip_spec::credit::Window;
+use eip_spec::allowance::Allowance;
+use eip_spec::credit::{WINDOW, Window};
 use eip_spec::frame::{Address, Frame, Kind, Reset};
 use eip_spec::types::ReadCompletion;
 use parking_lot::Mutex;
@@ -15,7 +16,13 @@ use tokio::time::Instant;
 use super::writer::Upload;
 use crate::base::outbox::Outbox;
 use crate::base::quota::Charge;
+use crate::base::size;
 use crate::methods::TAKE_UP_TIME;
+
+/// The largest chunk of a download.
+const CHUNK_BYTES: usize = 256 << 10;
+/// A peer that does not read holds back its downloads at this backlog.
+const MAX_BACKLOG_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -57,6 +64,7 @@ pub(super) enum Phase {
 pub(super) struct State {
     pub(super) phase: Phase,
     pub(super) window: Window,
+    allowance: Allowance,
     /// Chunks of an upload that have yet to be written.
     pub(super) received: Vec<Bytes>,
     /// Chunks of a resumable download that have no credit yet.
@@ -96,10 +104,16 @@ impl State {
         self.is_resumable || self.window.is_settled()
     }
 
+    /// Tells whether it names the end of a chunk that was without credit.
+    fn take_credit(&mut self, offset: u64) -> bool {
+        self.allowance.credited(offset, Instant::now().into());
+        self.window.credit(offset).is_ok()
+    }
+
     /// Takes credit for a resumable download. Tells whether it is old, or names the end of a chunk.
     fn confirm(&mut self, offset: u64) -> bool {
         let mut start = self.window.credited();
-        if offset > start && self.window.credit(offset).is_err() {
+        if offset > start && !self.take_credit(offset) {
             return false;
         }
         while start < offset
@@ -125,6 +139,7 @@ impl Transfer {
         let state = State {
             phase: Phase::Open,
             window: Window::default(),
+            allowance: Allowance::default(),
             received: Vec::new(),
             sent: VecDeque::new(),
             is_resumable: false,
@@ -186,10 +201,19 @@ impl Transfer {
         }
     }
 
+    /// Waits until a download may send a chunk, and gives the most that this may hold.
+    pub(super) async fn room(&self, frame_bytes: u64) -> u64 {
+        let peer = self.wait(|state| state.peer.clone().filter(|_| state.window.has_room())).await;
+        peer.backlog_below(MAX_BACKLOG_BYTES).await;
+        let share = self.state.lock().allowance.share(WINDOW);
+        (size(frame_bytes) - self.address.overhead()).min(share).min(CHUNK_BYTES) as u64
+    }
+
     pub(super) fn send_chunk(&self, chunk: Bytes) -> Result<(), Reset> {
         self.update(|state| {
             let offset = state.window.offset();
             state.window.chunk(offset, chunk.len()).map_err(|_| Reset::Internal)?;
+            state.allowance.sent(state.window.offset(), Instant::now().into());
             if state.is_resumable {
                 state.sent.push_back(chunk.clone());
             }
@@ -287,9 +311,7 @@ impl Transfer {
                     }
                     state.may_abort() && offset == state.window.offset()
                 }
-                (Kind::Credit, Direction::Read) if is_streaming => {
-                    state.window.credit(offset).is_ok()
-                }
+                (Kind::Credit, Direction::Read) if is_streaming => state.take_credit(offset),
                 (Kind::Chunk(bytes), Direction::Write) if is_streaming => {
                     state.received.push(bytes.clone());
                     state.window.chunk(offset, bytes.len()).is_ok()

@@ -67,11 +67,8 @@ async fn send(
     transfer: Arc<Transfer>,
     frame_bytes: u64,
 ) -> Result<(), Reset> {
-    let most = CHUNK_BYTES.min(frame_bytes - transfer.address.overhead() as u64);
     loop {
-        transfer
-            .wait(|state| (state.peer.is_some() && state.window.has_room()).then_some(()))
-            .await;
+        let most = transfer.room(frame_bytes).await.min(CHUNK_BYTES);
         match read(&mut socket, most).await {
             Ok(chunk) if chunk.is_empty() => break,
             Ok(chunk) => transfer.send_chunk(chunk)?,

@@ -28,6 +28,7 @@ pub(super) const HOLD_TIME: Duration = Duration::from_secs(25);
 struct Server {
     device: Arc<Device>,
     gate: Gate,
+    arrivals: http_piece::Arrivals,
 }
 
 impl Service for Server {
@@ -68,7 +69,7 @@ pub(crate) async fn serve(
     gate: Gate,
     tls: Option<ServerTls>,
 ) {
-    let server = Arc::new(Server { device: device.clone(), gate });
+    let server = Arc::new(Server { device: device.clone(), gate, arrivals: Default::default() });
     let connections = eip_serving::listener::serve(server, listener, tls).await;
     // Closing the Sessions answers the calls in flight. Those answers get a moment to leave.
     device.sessions.drain().await;
@@ -99,7 +100,9 @@ impl Server {
                 .map(|page| whole(page, prometheus::MEDIA_TYPE))
                 .ok_or(StatusCode::NOT_FOUND),
             "/eip/transfer" => http_transfer::respond(named().map_err(refused)?, request).await,
-            "/eip/piece" => http_piece::respond(named().map_err(refused)?, request).await,
+            "/eip/piece" => {
+                http_piece::respond(named().map_err(refused)?, request, &self.arrivals).await
+            }
             "/eip/presence" => self.hold(&request, &caller).await,
             _ => Err(StatusCode::NOT_FOUND),
         };

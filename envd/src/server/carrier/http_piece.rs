@@ -1,32 +1,66 @@
 //! `/eip/piece`: a resumable transfer, in bounded requests that can each be sent again.
 //!
 //! Each request resumes the transfer, plays the host's part in the frames for a moment, and leaves.
+//! To fill a long link, a host sends a request before the one before it is through.
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use eip_serving::http::{Request, Response, empty, read_body, single_header, typed};
-use eip_spec::credit::PIECE_BYTES;
+use eip_spec::credit::{PIECE_BYTES, WINDOW};
 use eip_spec::frame::{Address, Frame, Kind, Message, Reset};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::StatusCode;
 use hyper::header::{CONTENT_LENGTH, HeaderValue};
-use tokio::time::timeout;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::http::HOLD_TIME;
 use super::http_transfer::{MEDIA_TYPE, Named};
+use crate::base::lru::Lru;
 use crate::base::outbox::{Outbox, Outgoing, outbox};
 use crate::methods::Direction;
 use crate::session::Session;
 
 const OFFSET: &str = "eip-transfer-offset";
+const CONFIRMED: &str = "eip-transfer-confirmed";
 const END: &str = "eip-transfer-end";
+/// How long a download's piece waits for more chunks, while the one before it keeps the link busy.
+const LINGER: Duration = Duration::from_millis(5);
+const REMEMBERED_UPLOADS: usize = 1024;
 
-pub(super) async fn respond(named: Named, request: Request) -> Result<Response, StatusCode> {
+/// How far the pieces of the latest uploads have come, so that one which overtakes another can wait.
+#[derive(Default)]
+pub(super) struct Arrivals(Mutex<Lru<Address, watch::Sender<u64>>>);
+
+impl Arrivals {
+    fn of(&self, address: &Address) -> watch::Sender<u64> {
+        let (mut uploads, now) = (self.0.lock(), Instant::now());
+        if let Some(known) = uploads.renew(address, now) {
+            return known.clone();
+        }
+        if uploads.len() >= REMEMBERED_UPLOADS {
+            uploads.evict(|_| true);
+        }
+        let arrived = watch::Sender::new(0);
+        uploads.insert(address.clone(), arrived.clone(), now);
+        arrived
+    }
+}
+
+pub(super) async fn respond(
+    named: Named,
+    request: Request,
+    arrivals: &Arrivals,
+) -> Result<Response, StatusCode> {
     let Named { session, address, direction } = named;
-    let offset = single_header(&request, OFFSET).and_then(|text| text.parse::<u64>().ok());
-    let offset = offset.filter(|&it| it <= u64::MAX / 2).ok_or(StatusCode::BAD_REQUEST)?;
+    let number = |name| single_header(&request, name).map(|text| text.parse::<u64>().ok());
+    let offset = number(OFFSET).flatten().filter(|&it| it <= u64::MAX / 2);
+    let confirmed = number(CONFIRMED).unwrap_or(offset).filter(|&it| Some(it) <= offset);
+    let (offset, confirmed) = offset.zip(confirmed).ok_or(StatusCode::BAD_REQUEST)?;
     let is_last = request.headers().contains_key(END);
     if !address.handle().starts_with(direction.noun()) {
         return Err(StatusCode::CONFLICT);
@@ -37,8 +71,11 @@ pub(super) async fn respond(named: Named, request: Request) -> Result<Response, 
         Piece { session, address, outbox, frames, offset, chunks: Vec::new(), has_ended: false };
     let moving = async {
         match direction {
-            Direction::Read => piece.read().await,
-            Direction::Write => piece.write(body.into(), is_last).await,
+            Direction::Read => piece.read(confirmed).await,
+            Direction::Write => {
+                let arrived = arrivals.of(&piece.address);
+                piece.write_in_turn(&arrived, confirmed, body.into(), is_last).await
+            }
         }
     };
     // After that time, the answer tells how far it has come.
@@ -76,23 +113,57 @@ impl Piece {
         }
     }
 
-    /// Takes all the chunks that are ready, or else waits for one.
-    async fn read(&mut self) -> Result<(), Reset> {
-        self.send(Kind::Resume);
+    /// Takes the chunks that are ready, or else waits for one. Half a window is left for the next piece.
+    async fn read(&mut self, confirmed: u64) -> Result<(), Reset> {
+        self.session.receive_frame(self.address.frame(confirmed, Kind::Resume), &self.outbox);
         let ready = self.receive().await?.offset;
-        while !self.has_ended
-            && (self.offset < ready || self.chunks.is_empty() || !self.frames.is_empty())
-        {
-            let Frame { offset, kind, .. } = self.receive().await?;
-            if offset != self.offset {
+        if ready < self.offset {
+            return Err(Reset::Protocol);
+        }
+        // The next chunk may need the credit that only a later request can bring.
+        let give_up = (confirmed < self.offset).then(|| Instant::now() + LINGER);
+        while !self.has_ended && self.chunks.len() < WINDOW / 2 {
+            let is_due = self.offset < ready || !self.frames.is_empty();
+            let frame = match give_up {
+                Some(give_up) if !is_due => timeout_at(give_up, self.receive()).await.ok(),
+                _ if is_due || self.chunks.is_empty() => Some(self.receive().await),
+                _ => None,
+            };
+            match frame.transpose()? {
+                None => break,
+                // The piece before has it.
+                Some(Frame { offset, kind: Kind::Chunk(_), .. }) if offset < self.offset => {}
                 // A later request has confirmed more, so nobody waits for this one.
-                return Err(Reset::Protocol);
-            }
-            if let Kind::Chunk(chunk) = kind {
-                self.offset += chunk.len() as u64;
-                self.chunks.push(chunk);
+                Some(Frame { offset, .. }) if offset != self.offset => return Err(Reset::Protocol),
+                Some(Frame { kind: Kind::Chunk(chunk), .. }) => {
+                    self.offset += chunk.len() as u64;
+                    self.chunks.push(chunk);
+                }
+                Some(_) => {}
             }
         }
+        Ok(())
+    }
+
+    /// Only one request at a time can play the host, so each waits until the one before it has `arrived`.
+    async fn write_in_turn(
+        &mut self,
+        arrived: &watch::Sender<u64>,
+        confirmed: u64,
+        body: Bytes,
+        is_last: bool,
+    ) -> Result<(), Reset> {
+        let (start, end) = (self.offset, self.offset + body.len() as u64);
+        if confirmed < start {
+            // The sender is ours, so this cannot fail.
+            _ = arrived.subscribe().wait_for(|&arrived| arrived >= start).await;
+        }
+        if start < end && end <= *arrived.borrow() && !is_last {
+            self.offset = end;
+            return Ok(());
+        }
+        self.write(body, is_last).await?;
+        arrived.send_modify(|arrived| *arrived = end.max(*arrived));
         Ok(())
     }
 
