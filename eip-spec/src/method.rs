@@ -68,6 +68,8 @@ pub enum WhenFull {
     Refused,
     /// It keeps the Session alive, or gives capacity back.
     Passes,
+    /// It goes with another call, whose place it must not take. So it is counted apart.
+    Apart,
 }
 
 /// What a Device must have in order to offer a method.
@@ -240,7 +242,10 @@ methods! {
     "x.session.park"             Session Changes Exempt   Harmless Prompt Passes  Parking    XSessionPark -> XDone;
     "x.process.list"             Session Looks   Active   Harmless Works  Refused Commands   XProcessList -> XProcessListResult;
     "x.process.start"            Session Starts  Replayed Replayed Works  Refused Commands   XProcessStart -> ProcessChangeResult;
+    "x.process.follow"           Session Looks   Active   Harmless Waits  Apart   Commands   XProcessFollow -> ProcessResult;
+    "x.process.open_stdin"       Session Looks   Active   Opens    Works  Refused Commands   XProcessOpenStdin -> XProcessOpenStdinResult;
     "x.process.explain"          Session Looks   Active   Harmless Works  Refused Commands   XProcessExplain -> XProcessExplainResult;
+    "x.output.open_reader"       Session Looks   Active   Opens    Works  Refused Commands   XOutputOpenReader -> XOutputOpenReaderResult;
     "x.output.save"              Session Changes Replayed Replayed Works  Refused Commands   XOutputSave -> XOutputSaveResult;
     "x.terminal.resize"          Session Looks   Active   Harmless Works  Refused Commands   XTerminalResize -> XDone;
     "x.terminal.screen"          Session Looks   Active   Harmless Works  Refused Commands   XTerminalScreen -> Screen;

@@ -156,7 +156,7 @@ impl Trial<'_> {
         self.losing("x.shell.run", run).await.unwrap();
         self.losing("x.shell.close", shell.close()).await.unwrap();
 
-        let start = json!({ "request": {
+        let start = json!({ "context": { "operation_id": "tee" }, "request": {
             "command": { "kind": "argv", "executable_spec": { "kind": "name", "name": "tee" }, "arguments": ["-a", "tally"] },
             "keep_stdin_open": true,
         }});
@@ -164,8 +164,12 @@ impl Trial<'_> {
         let (handle, stdout) = (&process["handle"], &process["output"]["stdout"]["reference"]);
         let input = json!({ "encoding": "base64", "data": "aW4K" });
         self.call("process.write_stdin", json!({ "handle": handle, "data": input })).await;
+        self.call("x.process.open_stdin", json!({ "handle": handle })).await;
+        self.call("x.output.open_reader", json!({ "reference": stdout, "start_offset": 0 })).await;
         self.call("process.close_stdin", json!({ "handle": handle })).await;
         self.call("process.wait", json!({ "handle": handle, "condition": "tree_cleaned" })).await;
+        let follow = json!({ "started_by": "tee", "condition": "tree_cleaned" });
+        assert_eq!(&self.call("x.process.follow", follow).await["process"]["handle"], handle);
         self.call("process.inspect", json!({ "handle": handle })).await;
         self.call("output.read", json!({ "reference": stdout, "start_offset": 0 })).await;
         self.call("x.process.explain", json!({ "reference": stdout })).await;

@@ -48,6 +48,7 @@ macro_rules! resources {
 
 resources! {
     Operations: max_concurrent_operations, max_device_concurrent_operations;
+    OperationsApart: max_concurrent_operations, max_device_concurrent_operations;
     OperationRecords: max_operation_records, max_device_operation_records;
     Processes: max_processes, max_device_processes;
     ProcessRecords: max_process_records, max_device_process_records;

@@ -98,6 +98,14 @@ impl Ledger {
         self.finished.renew(id, now).map(|record| record.receipt.clone())
     }
 
+    pub(super) fn is_running(&self, id: &str) -> bool {
+        self.running.contains_key(id)
+    }
+
+    pub(super) fn record(&mut self, id: &str, now: Instant) -> Option<&Record> {
+        self.finished.renew(id, now).map(|record| &*record)
+    }
+
     pub(super) fn evict(&mut self) -> bool {
         self.finished.evict(Record::may_go).map(|(id, _)| self.collected.insert(&id)).is_some()
     }

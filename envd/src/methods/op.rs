@@ -71,7 +71,11 @@ pub(super) fn admit(resources: Arc<Resources>, method: Method, job: Job) -> Outc
         digest,
         cancel,
     }));
-    let slot = op.take(Resource::Operations).inspect_err(|_| op.end(None))?;
+    let among = match method.when_full() {
+        WhenFull::Apart => Resource::OperationsApart,
+        WhenFull::Refused | WhenFull::Passes => Resource::Operations,
+    };
+    let slot = op.take(among).inspect_err(|_| op.end(None))?;
     let tracker = op.resources.tasks.clone();
     let account = op.resources.account.clone();
     let future = if method.class() == Class::Replayed {
@@ -229,5 +233,6 @@ impl Operation {
 
     fn end(&self, record: Option<Record>) {
         self.resources.ledger.lock().end(&self.context.operation_id, record, Instant::now());
+        self.resources.operation_ended.notify_waiters();
     }
 }

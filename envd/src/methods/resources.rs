@@ -52,6 +52,7 @@ pub(crate) struct Resources {
     pub(crate) terminating: CancellationToken,
     /// Whether the host has called `environment.readiness`.
     pub(super) is_ready: AtomicBool,
+    pub(super) operation_ended: Notify,
     pub(super) command_ended: Notify,
     pub(super) cleanup_failed: AtomicBool,
 }
@@ -85,6 +86,7 @@ impl Resources {
             tasks: TaskTracker::new(),
             terminating: CancellationToken::new(),
             is_ready: AtomicBool::new(false),
+            operation_ended: Notify::new(),
             command_ended: Notify::new(),
             cleanup_failed: AtomicBool::new(false),
         });

@@ -17,6 +17,7 @@ cases! {
     "ARC-1" a_folder_survives_packing_and_unpacking,
     "ARC-2" an_archive_merges_and_replaces_a_link_and_not_its_target,
     "ARC-3" no_entry_lands_outside,
+    "SAV-3" a_save_can_make_folders_and_spare_what_is_not_plain_text,
     "GRD-1" a_guarded_write_yields_to_a_change,
     "SAV-1" a_save_keeps_links_and_the_mode,
     "SAV-2" a_saved_copy_takes_its_sources_mode,
@@ -265,4 +266,19 @@ fn a_saved_copy_takes_its_sources_mode(lab: &Lab) -> Check {
     host.ok("x.file.copy", json!({ "source": host.path("f"), "destination": host.path("g") }))?;
     host.holds("g", "private")?;
     host.gives("x.file.stat", host.at("g", json!({})), json!({ "permissions": 0o700 })).map(drop)
+}
+
+fn a_save_can_make_folders_and_spare_what_is_not_plain_text(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    host.needs("x.file.save")?;
+    let save = |text| json!({ "text": text, "parents": true, "only_over_plain_text": true });
+    for text in ["first", "é\n"] {
+        host.ok("x.file.save", host.at("a/b/f", save(text)))?;
+        host.holds("a/b/f", text)?;
+    }
+    for old in [r"a\r\n", r"\357\273\277a", r"caf\351"] {
+        host.prepare(&format!("printf '{old}' > odd"))?;
+        host.fails("x.file.save", host.at("odd", save("new")), "conflict")?;
+    }
+    Ok(())
 }

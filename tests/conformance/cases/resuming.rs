@@ -12,6 +12,7 @@ cases! {
     "RES-3" an_upload_passes_over_what_it_has,
     "RES-4" a_transfer_is_ended_by_a_call,
     "HTTP-8" a_piece_can_be_sent_twice,
+    "HTTP-11" a_piece_can_be_sent_before_the_last_is_confirmed,
 }
 
 fn resuming(lab: &Lab, is_framed: bool) -> Check<Host> {
@@ -99,5 +100,21 @@ fn a_piece_can_be_sent_twice(lab: &Lab) -> Check {
             host.same_bytes(&answer.body, b"text")?;
         }
     }
+    host.ok("file.commit_writer", commit(&writer, b"text")).map(drop)
+}
+
+fn a_piece_can_be_sent_before_the_last_is_confirmed(lab: &Lab) -> Check {
+    let mut host = resuming(lab, false)?;
+    let (reader, writer) = (host.reader("f", json!({}))?, host.writer("g", "create")?);
+    let at = |offset| format!("EIP-Transfer-Confirmed: 0\r\nEIP-Transfer-Offset: {offset}\r\n");
+    for (offset, expected) in [(0, "text"), (4, ""), (0, "text")] {
+        let answer = piece(&mut host, (&reader, "read"), &at(offset), "")?;
+        host.same_bytes(&answer.body, expected.as_bytes())?;
+    }
+    let last = host.transfer_headers(&writer, "write") + &at(2) + "EIP-Transfer-End: true\r\n";
+    let overtaking = host.begin_http("POST /eip/piece", &last, 2, b"xt")?;
+    piece(&mut host, (&writer, "write"), &at(0), "te")?;
+    let answer = host.response(overtaking, 200)?;
+    host.fit(&answer.headers, json!({ "eip-transfer-offset": "4", "eip-transfer-end": "true" }))?;
     host.ok("file.commit_writer", commit(&writer, b"text")).map(drop)
 }

@@ -14,6 +14,9 @@ cases! {
     "OUT-4" a_read_waits_for_bytes_and_running_out_of_time_is_an_empty_page,
     "OUT-5" release_goes_from_the_handle_to_each_stream,
     "OUT-6" finished_commands_make_room_and_a_live_one_stays,
+    "FAR-1" a_command_can_be_followed_before_its_handle_is_known,
+    "FAR-2" output_can_be_downloaded_while_it_is_printed,
+    "FAR-3" input_can_be_uploaded,
 }
 
 fn input(process: &Value, bytes: impl Into<Vec<u8>>) -> Value {
@@ -189,4 +192,52 @@ fn finished_commands_make_room_and_a_live_one_stays(lab: &Lab) -> Check {
     }
     let printed = host.first_output(&live)?;
     host.same(printed, "live\n")
+}
+
+fn a_command_can_be_followed_before_its_handle_is_known(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    let follow = |id| json!({ "started_by": id, "condition": "tree_cleaned" });
+    host.needs("x.process.follow")?;
+    let start = host.send("process.start", named("first", host.script("echo out; exit 3")))?;
+    let ended = json!({ "status": { "exit_code": 3 }, "output": { "stdout": { "preview": data("out\n") } } });
+    let followed = host.gives("x.process.follow", follow("first"), json!({ "process": ended }))?;
+    let handle = &followed["process"]["handle"];
+    host.answers(&start, json!({ "result": { "process": { "handle": handle } } }))?;
+    host.fails("process.start", named("refused", argv("no-such-program", &[])), "denied")?;
+    host.fails("x.process.follow", follow("refused"), "not_found_or_denied")?;
+    host.fails("x.process.follow", follow("never"), "not_found_or_denied").map(drop)
+}
+
+fn output_can_be_downloaded_while_it_is_printed(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    host.needs("x.output.open_reader")?;
+    let process = host.start("printf early; read line; printf late")?;
+    host.first_output(&process)?;
+    let reference = &process["output"]["stdout"]["reference"];
+    let from = |offset| json!({ "reference": reference, "start_offset": offset });
+    host.fails("x.output.open_reader", from(6), "invalid_params")?;
+    let rest = host.ok("x.output.open_reader", from(2))?["reader"].take();
+    let part = with(from(1), json!({ "end_offset": 3 }));
+    let part = host.ok("x.output.open_reader", part)?["reader"].take();
+    let came = host.download(&part)?;
+    host.same_bytes(&came, b"ar")?;
+    host.ok("process.close_stdin", of(&process, json!({})))?;
+    let came = host.download(&rest)?;
+    host.same_bytes(&came, b"rlylate")
+}
+
+fn input_can_be_uploaded(lab: &Lab) -> Check {
+    let mut host = lab.session()?;
+    host.needs("x.process.open_stdin")?;
+    let (process, content) = (host.start("cat")?, noise(200_000));
+    let writer = host.ok("x.process.open_stdin", of(&process, json!({})))?["writer"].take();
+    host.upload(&writer, &content)?;
+    host.ok(
+        "process.write_stdin",
+        with(input(&process, "!"), json!({ "close_after_write": true })),
+    )?;
+    host.fails("x.process.open_stdin", of(&process, json!({})), "conflict")?;
+    let ended = host.finish(&process)?;
+    let came = host.read_all(&ended["output"]["stdout"])?;
+    host.same_bytes(&came, &[&content[..], b"!"].concat())
 }

@@ -1,7 +1,7 @@
 //! Other ways to start a command, terminals and lasting shells.
 
 use crate::Data;
-use crate::types::{CommandEnvironment, CommandRequest, FilePath, ProcessStatus};
+use crate::types::{CommandEnvironment, CommandRequest, FilePath, ProcessStatus, WaitCondition};
 
 words! {
     /// What happens when a stream of output reaches `max_output_bytes_per_stream`.
@@ -43,6 +43,26 @@ extension_params! {
         overflow: Overflow = Overflow::Kill,
         /// Has the daemon answer what the command asks its terminal, because no real one will.
         answer_queries: bool = false,
+    }
+
+    /// Like `process.wait`, and can be sent beside the call that starts the command.
+    struct XProcessFollow {
+        /// That call's operation id.
+        started_by: String [1..],
+        condition: WaitCondition,
+    }
+
+    /// Opens an upload that leads to a command's standard input.
+    struct XProcessOpenStdin {
+        handle: String [1..],
+    }
+
+    /// Opens a download of a stream of output, which goes on while the command prints.
+    struct XOutputOpenReader {
+        reference: String [1..],
+        start_offset: u64,
+    } optional {
+        end_offset: Option<u64> = None,
     }
 
     /// Tells what a standard status cannot say of how a command ended.
@@ -107,6 +127,14 @@ extension_results! {
         status: ProcessStatus,
     }
 
+    struct XProcessOpenStdinResult {
+        writer: String,
+    }
+
+    struct XOutputOpenReaderResult {
+        reader: String,
+    }
+
     struct XProcessExplainResult {
         /// The signal that ended the first process.
         signal: Option<NumberedSignal>,
@@ -142,6 +170,9 @@ extension_results! {
         /// From 0.
         cursor_column: u16,
         size: TerminalSize,
+        /// The command's, at that moment. An older daemon leaves it out.
+        #[serde(default)]
+        status: Option<ProcessStatus>,
     }
 
     struct XShellRunResult {

@@ -22,6 +22,10 @@ extension_params! {
     } optional {
         /// The content that the file must still have.
         expected_digest: Option<ContentDigest> = None,
+        /// Makes the folders that are missing.
+        parents: bool = false,
+        /// Refuses a file that has an encoding or line endings for the host to keep.
+        only_over_plain_text: bool = false,
     }
 
     /// Saves a copy of a file, as `cp` does.

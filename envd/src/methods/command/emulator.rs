@@ -57,6 +57,7 @@ impl Emulator {
             row,
             column,
             size,
+            None,
         )
     }
 }

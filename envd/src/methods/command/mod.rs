@@ -3,6 +3,7 @@
 mod conversation;
 mod emulator;
 mod endings;
+mod follow;
 mod keepers;
 mod launch;
 mod memory;
@@ -16,6 +17,7 @@ mod stdin;
 mod store;
 mod supervisor;
 mod table;
+mod taps;
 mod terminal;
 
 use eip_spec::types::*;
@@ -23,6 +25,7 @@ use eip_spec::{Data, Error, ErrorType};
 use tokio::time::Instant;
 
 pub(crate) use self::endings::{Awaited, Ended, Endings};
+pub(crate) use self::follow::follow;
 pub(crate) use self::keepers::Keepers;
 use self::launch::{Manner, Wiring, command_line, ending_for, launch, plan_in_time};
 use self::plan::Rules;
@@ -32,6 +35,7 @@ pub(crate) use self::saved::save_output;
 pub(crate) use self::shell::{Shells, close_shell, run_in_shell};
 pub(crate) use self::table::Commands;
 use self::table::Lease;
+pub(crate) use self::taps::{InputTap, OutputTap};
 use self::terminal::TerminalOptions;
 pub(crate) use self::terminal::{resize, screen};
 use crate::base::{Outcome, millis, page};
@@ -207,10 +211,7 @@ pub(crate) async fn read_output(op: Op, params: OutputRead) -> Outcome<OutputRea
     }
     let output_info = output.info()?;
     let end = output_info.retained_bytes;
-    if start_offset > end {
-        let why = format!("start_offset: the stream has {end} bytes");
-        return Err(Error::new(ErrorType::InvalidParams, why).with_field("start_offset"));
-    }
+    taps::check_start(start_offset, end)?;
     let (start_offset, data) = output.read(
         start_offset,
         end,

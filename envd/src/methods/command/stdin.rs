@@ -142,12 +142,26 @@ impl Stdin {
         self.is_open.store(false, Relaxed);
     }
 
+    pub(super) fn check_open(&self) -> Outcome<()> {
+        self.is_open().then_some(()).ok_or_else(closed)
+    }
+
+    /// For a transfer, which has no deadline and tells no count.
+    pub(super) async fn write_all(&self, mut data: &[u8]) -> io::Result<()> {
+        let writing = async {
+            let mut turn = self.turn.lock().await;
+            if data.len() as u64 > turn.allowance {
+                return Err(io::ErrorKind::QuotaExceeded.into());
+            }
+            turn.send(&mut data).await.inspect_err(|_| self.shut(&mut turn))
+        };
+        let written = self.ended.run_until_cancelled(writing).await;
+        written.unwrap_or_else(|| Err(io::ErrorKind::BrokenPipe.into()))
+    }
+
     /// Gives the exact count that the pipe took, whatever cut the write short.
     pub(super) async fn write(&self, op: &Op, data: &[u8], then_close: bool) -> Outcome<u64> {
-        let closed = || Error::new(ErrorType::Conflict, "the command's standard input is closed");
-        if !self.is_open() {
-            return Err(closed());
-        }
+        self.check_open()?;
         let mut rest = data;
         let writing = async {
             let mut turn = self.turn.lock().await;
@@ -168,4 +182,8 @@ impl Stdin {
         }
         Ok((data.len() - rest.len()) as u64)
     }
+}
+
+fn closed() -> Error {
+    Error::new(ErrorType::Conflict, "the command's standard input is closed")
 }

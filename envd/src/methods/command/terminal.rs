@@ -92,5 +92,7 @@ pub(crate) async fn screen(op: Op, params: XTerminalScreen) -> Outcome<Screen> {
             break;
         }
     }
-    Ok(terminal.emulator.lock().await.screen())
+    let mut screen = terminal.emulator.lock().await.screen();
+    screen.status = Some(process.status());
+    Ok(screen)
 }

@@ -15,6 +15,13 @@ use crate::methods::Op;
 use crate::sys;
 
 pub(crate) fn mkdir(op: &Op, params: FileMkdir) -> Outcome<FileMkdirResult> {
+    let created = make_folders(op, &params)?;
+    let folder = Operand::target(op.fence(), "path", params.path)?;
+    Ok(FileMkdirResult::new(folder.info(&folder.metadata()?), created, op.succeeded()))
+}
+
+/// Gives how many it has made.
+pub(super) fn make_folders(op: &Op, params: &FileMkdir) -> Outcome<u64> {
     let (fence, asked) = (op.fence(), Path::new(params.path.as_str()));
     let is_missing = |path: &&Path| {
         fs::symlink_metadata(path).is_err_and(|cause| cause.kind() == ErrorKind::NotFound)
@@ -33,8 +40,7 @@ pub(crate) fn mkdir(op: &Op, params: FileMkdir) -> Outcome<FileMkdirResult> {
             }
         }
     }
-    let folder = Operand::target(fence, "path", params.path)?;
-    Ok(FileMkdirResult::new(folder.info(&folder.metadata()?), created, op.succeeded()))
+    Ok(created)
 }
 
 /// Says how much was done before a failure.

@@ -7,6 +7,7 @@ mod listener;
 mod picture;
 mod reader;
 mod state;
+mod stdio;
 mod tunnel;
 mod writer;
 
@@ -26,6 +27,7 @@ pub(crate) use self::picture::{PictureOpening, close_picture};
 pub(crate) use self::reader::{close_reader, open_archive_reader, open_reader};
 pub(crate) use self::state::Direction;
 use self::state::{Phase, Transfer};
+pub(crate) use self::stdio::{open_output, open_stdin};
 pub(crate) use self::tunnel::connect;
 pub(crate) use self::writer::{
     abort_writer, commit_writer, open_archive_writer, open_saving_writer, open_writer,

@@ -51,7 +51,7 @@ pub(super) enum Phase {
     Open,
     Streaming,
     Sent(ReadCompletion),
-    /// A resumable tunnel has sent END, and keeps its last chunks until the host ends it.
+    /// A resumable tunnel has sent its last frame, and can repeat that until the host ends it.
     Drained,
     /// END has come, and the last chunks are being written.
     Ending,
@@ -222,6 +222,38 @@ impl Transfer {
         })
     }
 
+    /// A tunnel's next chunk, or `None` after END.
+    pub(super) async fn next_received(&self) -> Option<Bytes> {
+        self.wait(|state| match state.received.is_empty() {
+            true => matches!(state.phase, Phase::Ending).then_some(None),
+            false => Some(Some(state.received.remove(0))),
+        })
+        .await
+    }
+
+    /// For the oldest chunk that has none, which holds `len` bytes.
+    pub(super) fn give_credit(&self, len: usize) {
+        self.update(|state| {
+            let end = state.window.credited() + len as u64;
+            // These are our own offsets, which are in order.
+            _ = state.window.credit(end);
+            self.send(state, end, Kind::Credit);
+        });
+    }
+
+    /// Sends a tunnel's `last` frame. One that can be resumed then stays, as `Drained`, if `lingers`.
+    pub(super) fn finish(&self, last: Kind, lingers: bool) {
+        self.update(|state| {
+            if let Phase::Streaming | Phase::Ending = state.phase {
+                self.send(state, state.window.offset(), last);
+                match lingers && state.is_resumable {
+                    true => state.phase = Phase::Drained,
+                    false => state.end(Ok(())),
+                }
+            }
+        });
+    }
+
     /// Makes `from` the peer, and sends it again what the last one may have missed.
     fn try_resume(&self, state: &mut State, offset: u64, from: &Outbox) -> bool {
         // Each RESUME gets an answer, because an earlier RESET may have been lost.
@@ -240,7 +272,7 @@ impl Transfer {
             self.send(state, offset, Kind::Chunk(chunk.clone()));
             offset += chunk.len() as u64;
         }
-        if matches!(state.phase, Phase::Sent(_) | Phase::Drained) {
+        if is_download && matches!(state.phase, Phase::Sent(_) | Phase::Drained) {
             self.send(state, offset, Kind::End);
         }
         true
@@ -306,7 +338,7 @@ impl Transfer {
                     true
                 }
                 (Kind::End, Direction::Write) if state.is_resumable && !is_streaming => {
-                    if let Phase::Sealed(_) = state.phase {
+                    if let Phase::Sealed(_) | Phase::Drained = state.phase {
                         self.send(state, offset, Kind::EndAck);
                     }
                     state.may_abort() && offset == state.window.offset()

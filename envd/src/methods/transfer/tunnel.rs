@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
 use super::Opening;
-use super::state::{Direction, Phase, Transfer};
+use super::state::{Direction, Transfer};
 use crate::base::quota::Resource;
 use crate::base::{Outcome, size};
 use crate::methods::{Op, port};
@@ -80,7 +80,7 @@ async fn send(
         }
     }
     transfer.wait(|state| state.may_end().then_some(())).await;
-    finish(&transfer, Kind::End);
+    transfer.finish(Kind::End, true);
     Ok(())
 }
 
@@ -93,40 +93,12 @@ async fn read(socket: &mut OwnedReadHalf, most: u64) -> std::io::Result<Bytes> {
 }
 
 async fn receive(mut socket: OwnedWriteHalf, transfer: Arc<Transfer>) -> Result<(), Reset> {
-    let mut written = 0;
-    loop {
-        let is_due = |state: &super::state::State| {
-            !state.received.is_empty() || matches!(state.phase, Phase::Ending)
-        };
-        let chunks =
-            transfer.wait(|state| is_due(state).then(|| std::mem::take(&mut state.received))).await;
-        if chunks.is_empty() {
-            break;
-        }
-        for chunk in chunks {
-            socket.write_all(&chunk).await.map_err(|_| Reset::Source)?;
-            written += chunk.len() as u64;
-            transfer.update(|state| {
-                // These are our own offsets, which are in order.
-                _ = state.window.credit(written);
-                transfer.send(state, written, Kind::Credit);
-            });
-        }
+    while let Some(chunk) = transfer.next_received().await {
+        socket.write_all(&chunk).await.map_err(|_| Reset::Source)?;
+        transfer.give_credit(chunk.len());
     }
     // The server may have closed first.
     _ = socket.shutdown().await;
-    finish(&transfer, Kind::EndAck);
+    transfer.finish(Kind::EndAck, false);
     Ok(())
-}
-
-fn finish(transfer: &Transfer, last: Kind) {
-    transfer.update(|state| {
-        if let Phase::Streaming | Phase::Ending = state.phase {
-            transfer.send(state, state.window.offset(), last);
-            match transfer.direction {
-                Direction::Read if state.is_resumable => state.phase = Phase::Drained,
-                _ => state.end(Ok(())),
-            }
-        }
-    });
 }
