@@ -11,7 +11,7 @@ use tokio_util::io::ReaderStream;
 
 use crate::carrier::Upload;
 use crate::chunk_reader::ChunkReader;
-use crate::connection::transfer::{Route, Transfer};
+use crate::connection::transfer::Route;
 use crate::{Error, Result, Session};
 
 const CHUNK_BYTES: usize = 64 << 10;
@@ -22,15 +22,6 @@ const CHUNK_BYTES: usize = 64 << 10;
 pub struct Tunnel {
     incoming: ChunkReader,
     outgoing: DuplexStream,
-}
-
-/// Ends the download, early or not. Until then the daemon keeps its last chunks.
-struct Leaving(Transfer);
-
-impl Drop for Leaving {
-    fn drop(&mut self) {
-        self.0.leave();
-    }
 }
 
 impl Session {
@@ -58,12 +49,7 @@ impl Tunnel {
             }
         });
 
-        let leaving = Leaving(reader.clone());
-        let start = (reader.download().await?, leaving);
-        let incoming = futures_util::stream::try_unfold(start, async |(mut chunks, leaving)| {
-            Ok(chunks.try_next().await?.map(|chunk| (chunk, (chunks, leaving))))
-        });
-        Ok(Self { incoming: ChunkReader::new(incoming.boxed()), outgoing })
+        Ok(Self { incoming: ChunkReader::new(reader.download_and_leave().await?), outgoing })
     }
 }
 

@@ -6,6 +6,7 @@ use eip_spec::ErrorType;
 use eip_spec::types::*;
 use futures_util::future::try_join;
 
+use super::ending::Ending;
 use super::{ChildStdin, ExitStatus, Output, OutputStream};
 use crate::{Error, Result, Session, millis};
 
@@ -37,6 +38,7 @@ pub struct Child {
     pub stdin: Option<ChildStdin>,
     owner: Owner,
     output: ProcessOutput,
+    ending: Option<Ending>,
 }
 
 #[derive(Debug)]
@@ -47,10 +49,21 @@ struct Owner {
 }
 
 impl Child {
-    pub(super) fn new(session: Session, process: ProcessInfo, pipes_stdin: bool) -> Self {
+    pub(super) fn new(
+        session: Session,
+        process: ProcessInfo,
+        pipes_stdin: bool,
+        ending: Option<Ending>,
+    ) -> Self {
         let ProcessInfo { handle, output, .. } = process;
         let stdin = pipes_stdin.then(|| ChildStdin::new(session.clone(), handle.clone()));
-        Self { stdin, owner: Owner { session, handle, kills_on_drop: true }, output }
+        Self { stdin, owner: Owner { session, handle, kills_on_drop: true }, output, ending }
+    }
+
+    /// From now on, each wait asks anew.
+    #[cfg(feature = "tools")]
+    pub(crate) fn forget_ending(&mut self) {
+        self.ending = None;
     }
 
     pub(crate) fn set_kill_on_drop(&mut self, kills: bool) {
@@ -64,12 +77,20 @@ impl Child {
 
     /// Standard output, from its first byte.
     pub fn stdout(&self) -> OutputStream {
-        OutputStream::new(self.owner.session.clone(), self.output.stdout.clone())
+        OutputStream::new(
+            self.owner.session.clone(),
+            self.output.stdout.clone(),
+            self.ending.clone(),
+        )
     }
 
     /// Standard error, from its first byte.
     pub fn stderr(&self) -> OutputStream {
-        OutputStream::new(self.owner.session.clone(), self.output.stderr.clone())
+        OutputStream::new(
+            self.owner.session.clone(),
+            self.output.stderr.clone(),
+            self.ending.clone(),
+        )
     }
 
     /// Waits until the command's whole tree is gone. It does not close stdin.
@@ -90,6 +111,13 @@ impl Child {
         &self,
         condition: WaitCondition,
     ) -> Result<(ExitStatus, ProcessOutput)> {
+        if let Some(ending) = self.ending.as_ref().filter(|ending| ending.condition == condition) {
+            match ending.process().await {
+                // It has found no room, or no start in time.
+                Err(Error::Remote(_)) => {}
+                process => return Ok(self.explained(process?).await),
+            }
+        }
         loop {
             match self.owner.session.call(ProcessWait::new(self.handle().into(), condition)).await {
                 // The Device bounds every call, and that one has reached the bound.
@@ -162,6 +190,17 @@ impl Child {
     pub async fn try_wait(&self) -> Result<Option<ExitStatus>> {
         let (status, _) = self.inspect().await?;
         Ok((status.details().cleanup != Cleanup::Pending).then_some(status))
+    }
+
+    /// Like [`Self::try_wait`], at the time of `screen`.
+    #[cfg(feature = "tools")]
+    pub(crate) async fn try_wait_at(&self, screen: &Screen) -> Result<Option<ExitStatus>> {
+        let Some(status) = screen.status.clone() else { return self.try_wait().await };
+        let (session, reference) = (&self.owner.session, &self.output.stdout.reference);
+        Ok(match status.cleanup {
+            Cleanup::Pending => None,
+            _ => Some(ExitStatus::explained(session, status, reference).await),
+        })
     }
 
     /// The status, if the command's first process has ended.

@@ -1,6 +1,7 @@
 //! Commands, in the manner of `std::process`.
 
 mod child;
+mod ending;
 mod output;
 mod shell;
 mod status;
@@ -15,6 +16,7 @@ use eip_spec::{Call, Data, Method};
 use tokio_util::sync::CancellationToken;
 
 pub use self::child::Child;
+use self::ending::Ending;
 pub use self::output::{Output, OutputStream};
 pub use self::shell::{Shell, ShellOutput};
 pub use self::status::ExitStatus;
@@ -23,7 +25,8 @@ use crate::{Error, Result, Session, millis};
 
 /// The standard methods take no more arguments than this, in number and in bytes.
 const STANDARD_ARGUMENTS: (usize, usize) = (1024, 1 << 20);
-const MAX_INLINE_INPUT: usize = 1 << 20;
+/// On a slow link, other calls wait behind a request.
+const MAX_INLINE_INPUT: usize = 128 << 10;
 
 impl Session {
     /// A command that runs `program`, with no shell between. A name is sought where the daemon looks
@@ -74,7 +77,7 @@ impl Session {
     /// Takes up a command that was spawned earlier, by its handle. Its stdin is left alone.
     pub async fn child(&self, handle: impl Into<String>) -> Result<Child> {
         let process = self.call(ProcessInspect::new(handle.into())).await?.process;
-        let mut child = Child::new(self.clone(), process, false);
+        let mut child = Child::new(self.clone(), process, false, None);
         child.set_kill_on_drop(false);
         Ok(child)
     }
@@ -102,6 +105,7 @@ pub struct Command {
     input: Option<Bytes>,
     pipes_stdin: bool,
     kills_on_drop: bool,
+    is_awaited: bool,
     terminal: Option<TerminalSize>,
     answers_queries: bool,
     start_timeout: Option<Duration>,
@@ -129,6 +133,7 @@ impl Command {
             input: None,
             pipes_stdin: false,
             kills_on_drop: false,
+            is_awaited: false,
             terminal: None,
             answers_queries: false,
             start_timeout: None,
@@ -211,6 +216,21 @@ impl Command {
     pub fn kill_on_drop(&mut self, kills: bool) -> &mut Self {
         self.kills_on_drop = kills;
         self
+    }
+
+    /// Has [`spawn`](Self::spawn) ask for the command's end together with its start. Then a short command
+    /// and its output take one round trip, and a call stays open for as long as the [`Child`] is running.
+    pub fn awaited(&mut self) -> &mut Self {
+        self.is_awaited = true;
+        self
+    }
+
+    /// What [`Self::status`] waits for.
+    fn end(&self) -> WaitCondition {
+        match self.keeps_descendants {
+            true => WaitCondition::InitialTerminal,
+            false => WaitCondition::TreeCleaned,
+        }
     }
 
     /// Gives up a start that takes longer, as one from a hung filesystem would.
@@ -327,9 +347,8 @@ impl Command {
         let limits = self.limits_to_finish();
         let fed = self.large_input();
         let (input, pipes_stdin) = (self.input.clone().filter(|_| fed.is_none()), fed.is_some());
-        let command =
-            Self { overflow, limits, input, pipes_stdin, kills_on_drop: true, ..self.clone() };
-        let mut child = command.spawn().await?;
+        let mut command = Self { overflow, limits, input, pipes_stdin, ..self.clone() };
+        let mut child = command.kill_on_drop(true).awaited().spawn().await?;
         let stdin = child.stdin.take();
         let feeding = async {
             if let Some((stdin, input)) = stdin.zip(fed) {
@@ -337,12 +356,8 @@ impl Command {
             }
             std::future::pending().await
         };
-        let condition = match self.keeps_descendants {
-            true => WaitCondition::InitialTerminal,
-            false => WaitCondition::TreeCleaned,
-        };
         let ended = tokio::select! {
-            ended = child.wait_for(condition) => ended,
+            ended = child.wait_for(self.end()) => ended,
             failed = feeding => failed,
         };
         let (status, output) = ended.map_err(Error::while_running)?;
@@ -374,10 +389,14 @@ impl Command {
         let session = self.session.clone();
         let pipes_stdin = self.pipes_stdin;
         let context = Context { timeout_ms: self.start_timeout.map(millis), ..session.context() };
+        let follows = self.is_awaited && session.device().offers(Method::XProcessFollow).await?;
+        let end = follows.then(|| self.end());
         let abandoned = CancellationToken::new();
         let _on_leaving = abandoned.clone().drop_guard();
         crate::uninterrupted(async move {
             let cancel = OperationCancel::new(context.operation_id.clone());
+            let ending =
+                end.map(|end| Ending::ask(session.clone(), context.operation_id.clone(), end));
             let cancelling = async {
                 abandoned.cancelled().await;
                 // If the cancel is lost, the command is killed when it has started.
@@ -389,7 +408,7 @@ impl Command {
                 started = session.call_with(context, params) => started?,
                 never = cancelling => never,
             };
-            Ok(Child::new(session, started.process, pipes_stdin))
+            Ok(Child::new(session, started.process, pipes_stdin, ending))
         })
         .await
     }

@@ -78,6 +78,9 @@ impl Session {
         open: impl Call<Result = SessionResult>,
         user: Option<String>,
     ) -> Result<Self> {
+        let asked = device.clone();
+        // Nearly all work needs to know the extensions, and asks again if this fails.
+        in_background(async move { asked.extensions().await.map(drop) });
         uninterrupted(async move {
             let (result, link) = Exchange::typed(&device, None, &open).run().await?;
             let SessionResult { descriptor } = decode(&result)?;
@@ -428,6 +431,7 @@ impl CancelOnDrop {
             method,
             M::ShellExec
                 | M::ProcessWait
+                | M::XProcessFollow
                 | M::OutputRead
                 | M::PortWait
                 | M::FileFind

@@ -39,6 +39,15 @@ pub(crate) struct Transfer {
     connected_at: Instant,
 }
 
+/// Ends a tunnel's transfer, early or not. Until then the daemon keeps its last frames.
+pub(crate) struct Leaving(pub(crate) Transfer);
+
+impl Drop for Leaving {
+    fn drop(&mut self) {
+        self.0.leave();
+    }
+}
+
 #[derive(Clone)]
 struct Outage {
     began: Instant,
@@ -91,6 +100,16 @@ impl Transfer {
                 }
             },
         );
+        Ok(chunks.boxed())
+    }
+
+    /// For a tunnel, which is left when its chunks end or are dropped.
+    pub(crate) async fn download_and_leave(self) -> Result<Chunks> {
+        let leaving = Leaving(self.clone());
+        let start = (self.download().await?, leaving);
+        let chunks = futures_util::stream::try_unfold(start, async |(mut chunks, leaving)| {
+            Ok(chunks.try_next().await?.map(|chunk| (chunk, (chunks, leaving))))
+        });
         Ok(chunks.boxed())
     }
 

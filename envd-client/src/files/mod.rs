@@ -33,7 +33,7 @@ pub use self::watch::Watch;
 pub use self::writer::FileWriter;
 use crate::{Error, Result, Session};
 
-/// Text up to this size is written in one call, where an upload takes three round trips more.
+/// Text up to this size is written in one call, where an upload takes two round trips more.
 const MAX_INLINE_BYTES: usize = 64 << 10;
 
 impl Session {
@@ -66,7 +66,7 @@ impl Session {
     }
 
     /// The contents as text, if they are that, and fit in one call.
-    fn inline_text<'a>(&self, contents: &'a [u8]) -> Option<&'a str> {
+    pub(crate) fn inline_text<'a>(&self, contents: &'a [u8]) -> Option<&'a str> {
         // An escape takes up to six bytes, and the envelope some more.
         let room = crate::size(self.descriptor().limits.max_request_bytes / 8).saturating_sub(4096);
         let fits = contents.len() <= MAX_INLINE_BYTES.min(room) && !contents.contains(&0);

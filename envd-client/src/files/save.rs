@@ -69,7 +69,7 @@ impl Session {
     }
 
     /// A daemon that can also takes every param of `x.file.open_writer`, and sparse archives.
-    pub(super) async fn can_save(&self) -> Result<bool> {
+    pub(crate) async fn can_save(&self) -> Result<bool> {
         self.device().offers(Method::XFileSave).await
     }
 

@@ -68,7 +68,10 @@ impl Workbench {
         timeout: Option<Duration>,
     ) -> Result<(Child, Option<String>)> {
         let mut command = self.command(script, &place, false);
-        command.kill_on_drop(true).start_within(timeout.map(|timeout| timeout.max(START_PATIENCE)));
+        command
+            .kill_on_drop(true)
+            .awaited()
+            .start_within(timeout.map(|timeout| timeout.max(START_PATIENCE)));
         if self.terms.yield_after.is_some() {
             command.pipe_stdin();
         }

@@ -38,9 +38,6 @@ impl Workbench {
         let glob = GlobBuilder::new(pattern).case_insensitive(true).literal_separator(true).build();
         let glob =
             glob.map_err(|cause| format!("invalid glob: {}", cause.kind()))?.compile_matcher();
-        if self.look_at("path", &root).await?.kind != FileKind::Directory {
-            return Err(format!("path is not a directory: `{}`", root.as_str()).into());
-        }
         let mut params = XFileFind::new(FileFind {
             max_results: 10_000,
             recursive: pattern.contains('/') || pattern.contains("**"),
@@ -54,9 +51,13 @@ impl Workbench {
 
         let limit = limit.min(MAX_FILES).get();
         let mut entries = self.session.find_with(params);
+        let (info, mut next) = tokio::join!(self.look_at("path", &root), entries.next());
+        if info?.kind != FileKind::Directory {
+            return Err(format!("path is not a directory: `{}`", root.as_str()).into());
+        }
         let mut newest = BinaryHeap::new();
         let mut count = 0;
-        while let Some(entry) = entries.next().await? {
+        while let Some(entry) = next? {
             if glob.is_match(&entry.relative_path) {
                 count += 1;
                 newest.push((Reverse(entry.info.modified_at), entry.relative_path));
@@ -64,6 +65,7 @@ impl Workbench {
             if newest.len() > limit {
                 newest.pop();
             }
+            next = entries.next().await;
         }
 
         let mut head = Head::within(self.terms.max_result_bytes);

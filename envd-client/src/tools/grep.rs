@@ -70,11 +70,18 @@ impl Workbench {
         grep.check_pattern()?;
         let (root, glob) = self.root_and_glob(&grep).await?;
         let choice = Choice::new(glob.as_deref(), grep.file_type.as_deref())?;
-        let is_file = self.look_at("path", &root).await?.kind == FileKind::File;
         let limit = grep.limit.get().min(MAX_LINES + 1);
-        let mut params = grep.params(root.clone(), limit);
-        if !is_file {
-            choice.narrow(&mut params, self.session.device().offers(Method::XFileGrep).await?);
+        let params = grep.params(root.clone(), limit);
+        let context = params.context_lines.into();
+        let mut narrowed = params.clone();
+        choice.narrow(&mut narrowed, self.session.device().offers(Method::XFileGrep).await?);
+        let mut files = self.session.grep(narrowed);
+        let (info, mut first) = tokio::join!(self.look_at("path", &root), files.next());
+        let is_file = info?.kind == FileKind::File;
+        // A file that is named is searched whatever the glob and the type say.
+        if is_file && (glob.is_some() || grep.file_type.is_some()) {
+            files = self.session.grep(params);
+            first = files.next().await;
         }
         let shown_root = self.relative(&root);
         let spell = |relative: &str| match (shown_root, relative) {
@@ -85,16 +92,15 @@ impl Workbench {
 
         let mut listing = Listing {
             head: Head::within(self.terms.max_result_bytes),
-            ..Listing::new(limit, params.context_lines.into())
+            ..Listing::new(limit, context)
         };
-        let mut files = self.session.grep(params);
-        while !listing.has_more
-            && !listing.head.is_full
-            && let Some(file) = files.next().await?
-        {
+        let mut next = first?;
+        while let Some(file) = next {
             if is_file || choice.takes(&file.relative_path) {
                 listing.add(spell(&file.relative_path), file);
             }
+            let is_done = listing.has_more || listing.head.is_full;
+            next = if is_done { None } else { files.next().await? };
         }
         let skips = files.skips();
         if is_file && skips.count(SkipReason::Binary) > 0 {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use eip_settings::in_words;
-use eip_spec::types::{Cleanup, Phase};
+use eip_spec::types::{Cleanup, Phase, ProcessOutput};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
@@ -17,7 +17,7 @@ use super::budget::with_notes;
 use super::printed::since;
 use super::script::{self, Place};
 use super::{Answer, Failure, Reply, Workbench};
-use crate::{Child, ChildStdin, Result};
+use crate::{Child, ChildStdin, ExitStatus, Result};
 
 const TERMINAL: (u16, u16) = (120, 40);
 /// How long a program is silent before its screen counts as drawn.
@@ -105,6 +105,7 @@ impl Workbench {
     }
 
     fn add_job(&self, mut child: Child, has_terminal: bool) -> (usize, Arc<Job>) {
+        child.forget_ending();
         let stdin = child.stdin.take().into();
         let job =
             Arc::new(Job { child, has_terminal, stdin, told: 0.into(), has_run_out: false.into() });
@@ -134,7 +135,7 @@ impl Workbench {
             });
         }
         // The command has started, so no failure here may have it run again.
-        let reply = self.look_at_job(id, &job).await.map_err(Failure::doubt)?;
+        let reply = self.look_at_job(id, &job, None).await.map_err(Failure::doubt)?;
         notes.extend(reply.job.map(|_| {
             format!(
                 "It goes on as job {id}. Call job_output with `wait` for more, job_input if it waits for \
@@ -157,16 +158,26 @@ impl Workbench {
 
     pub(super) async fn job_output(&self, Output { id, wait }: Output) -> Answer<Reply> {
         let job = self.job(id)?;
+        let mut exit = None;
         if let Some(wait) = duration(wait.filter(|&wait| wait != 0.0))? {
-            // The look that follows tells how the job is.
-            _ = timeout(wait.min(self.terms.yield_after.unwrap_or(wait)), job.child.exited()).await;
+            let wait = wait.min(self.terms.yield_after.unwrap_or(wait));
+            // Otherwise, the look that follows tells how the job is.
+            exit = timeout(wait, job.child.until_exit()).await.ok().and_then(Result::ok);
         }
-        Ok(self.look_at_job(id, &job).await?)
+        Ok(self.look_at_job(id, &job, exit).await?)
     }
 
-    async fn look_at_job(&self, id: usize, job: &Job) -> Result<Reply> {
+    async fn look_at_job(
+        &self,
+        id: usize,
+        job: &Job,
+        exit: Option<(ExitStatus, ProcessOutput)>,
+    ) -> Result<Reply> {
         let mut told = job.told.lock().await;
-        let (status, output) = job.child.inspect().await?;
+        let (status, output) = match exit {
+            Some(exit) => exit,
+            None => job.child.inspect().await?,
+        };
         let new = since(output.stdout, *told);
         let mut shown = self.show(&new).await?;
         *told = new.end_offset;
@@ -234,8 +245,11 @@ impl Workbench {
             u32::from(screen.cursor_row) + 1,
             u32::from(screen.cursor_column) + 1
         );
-        let ended =
-            job.child.try_wait().await?.map(|status| format!("The job has ended: {status}"));
+        let ended = job
+            .child
+            .try_wait_at(&screen)
+            .await?
+            .map(|status| format!("The job has ended: {status}"));
         Ok(with_notes(screen.lines.join("\n").trim_end().into(), [cursor].into_iter().chain(ended)))
     }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use eip_spec::ErrorType;
+use eip_spec::types::{FilePath, FileReadText, FileReadTextResult};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -10,6 +11,8 @@ use super::text::{Text, is_stand_in};
 use super::{Answer, Workbench, edits};
 
 pub(super) const MAX_PATCHED_BYTES: u64 = 64 << 20;
+/// A text within this many lines, each of this many characters, is read in one call.
+const SHORT_TEXT: (u64, u64) = (5000, 2000);
 /// How often a file may change under a patch.
 const ATTEMPTS: u32 = 48;
 
@@ -68,11 +71,7 @@ impl Workbench {
         let _turn = self.changing.lock().await;
         // It starts again from what another writer has left, rather than overwrite that.
         for attempt in 1..=ATTEMPTS {
-            if self.expect_file(&file).await? > MAX_PATCHED_BYTES {
-                let why = format!("file is larger than 64 MiB: `{path}`. Use bash to change it.");
-                return Err(why.into());
-            }
-            let Some(old) = unless_changed(self.session.read(path).await)? else { continue };
+            let Some(old) = self.content_of(&file).await? else { continue };
             let (new, count, note) = changed(&old, &change).map_err(|why| {
                 let gap = if why.contains('\n') { "\n\n" } else { " " };
                 format!("{why}{gap}`{path}` was not changed.")
@@ -86,6 +85,25 @@ impl Workbench {
             tokio::time::sleep(Duration::from_millis(pause.into())).await;
         }
         Err(format!("something else keeps changing `{path}`, so it was left alone").into())
+    }
+
+    /// Gives nothing if the file has changed meanwhile.
+    async fn content_of(&self, file: &FilePath) -> Answer<Option<Vec<u8>>> {
+        let read = FileReadText::new(file.clone(), SHORT_TEXT.0, SHORT_TEXT.1);
+        let (len, page) = tokio::join!(self.expect_file(file), self.session.call(read));
+        let path = file.as_str();
+        if len? > MAX_PATCHED_BYTES {
+            let why = format!("file is larger than 64 MiB: `{path}`. Use bash to change it.");
+            return Err(why.into());
+        }
+        let is_whole = |page: &FileReadTextResult| {
+            let has_all = !page.has_more && page.truncated_lines.is_empty();
+            has_all && page.info.size_bytes == Some(page.text.len() as u64)
+        };
+        match page.ok().filter(is_whole) {
+            Some(page) => Ok(Some(page.text.into())),
+            None => Ok(unless_changed(self.session.read(path).await)?),
+        }
     }
 
     /// Tells whether the file still held `old`.

@@ -38,11 +38,16 @@ struct Page {
 impl Workbench {
     pub(super) async fn read(&self, Read { path, offset, limit }: Read) -> Answer<Reply> {
         let path = self.resolve(&path)?;
-        let (len, most) = (self.expect_file(&path).await?, self.terms.max_result_bytes);
+        let most = self.terms.max_result_bytes;
         let first = offset.map_or(1, NonZero::get);
         let wanted = limit.map_or(MAX_LINES, |limit| limit.get().min(MAX_LINES));
         let mut page = Page { head: Head::within(most), wanted, has_more: false };
-        if !self.read_clean_text(&path, first - 1, &mut page).await? {
+        let (len, is_clean) = tokio::join!(
+            self.expect_file(&path),
+            self.read_clean_text(&path, first - 1, &mut page)
+        );
+        let len = len?;
+        if !is_clean? {
             if let Some(reply) = self.picture(&path, len).await? {
                 return Ok(reply);
             }

@@ -1,7 +1,7 @@
 //! `write`.
 
 use eip_spec::ErrorType;
-use eip_spec::types::{ByteRange, FileKind, FileOpenReader, FilePath, FileReadText};
+use eip_spec::types::{ByteRange, FileKind, FileOpenReader, FilePath, FileReadText, XFileSave};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
@@ -28,6 +28,9 @@ impl Workbench {
             return Err("path must name a file, and not end in `/`".into());
         }
         let path = self.resolve(&path)?;
+        if self.write_as_it_is(&path, &content).await? {
+            return Ok(format!("Wrote {} bytes to {}.", content.len(), path.as_str()));
+        }
         let (bytes, note) = match self.old_text(&path, &content).await? {
             Some(old) => in_the_manner_of(&old, &content)
                 .map_err(|why| format!("{why} `{}` was not changed.", path.as_str()))?,
@@ -42,6 +45,22 @@ impl Workbench {
             Err(error) => return Err(error.into()),
         }
         Ok(format!("Wrote {} bytes to {}.{note}", bytes.len(), path.as_str()))
+    }
+
+    /// For most files, this one call is enough. It gives false, and has changed no file, if it is not.
+    async fn write_as_it_is(&self, path: &FilePath, content: &str) -> Answer<bool> {
+        let is_odd = |next| next == UNKNOWN || text::is_stand_in(next);
+        let fits = self.session.inline_text(content.as_bytes()).is_some();
+        if !fits || content.contains(is_odd) || !self.session.can_save().await? {
+            return Ok(false);
+        }
+        let mut save = XFileSave::new(path.clone(), content.into());
+        (save.parents, save.only_over_plain_text) = (true, true);
+        let refusals = [ErrorType::Conflict, ErrorType::Denied, ErrorType::NotFoundOrDenied];
+        match self.session.call(save).await {
+            Err(error) if refusals.into_iter().any(|kind| error.is(kind)) => Ok(false),
+            saved => Ok(saved.map(|_| true)?),
+        }
     }
 
     /// Makes the folders of a file whose save was refused, or says what else is wrong.
@@ -64,7 +83,7 @@ impl Workbench {
         let is_absent = |error: &crate::Error| {
             error.is(ErrorType::NotFoundOrDenied) || error.is(ErrorType::Denied)
         };
-        // For most files, this one call is enough.
+        // Most files need no download.
         let start = self.session.call(FileReadText::new(path.clone(), SAMPLE_LINES, 256)).await;
         match start {
             Err(error) if is_absent(&error) => return Ok(None),

@@ -68,9 +68,7 @@ async fn streams_neither_skip_nor_repeat_a_byte_across_breaks() {
 #[tokio::test]
 async fn a_daemon_that_may_have_forgotten_is_asked_only_for_what_it_still_has() {
     for (lost, tally) in [(REPLY, "x\n"), (REQUEST, "")] {
-        let rig = Rig::new(Carrier::Pipe).await;
-        // So it seems to be a daemon without extensions.
-        rig.relay.rewrite("x.describe", "x.absent..");
+        let rig = Rig::standard(Carrier::Pipe).await;
         rig.relay.cut_at(lost);
         let outcome = rig.session.shell(COUNT).output().await;
         assert_eq!(
@@ -85,8 +83,7 @@ async fn a_daemon_that_may_have_forgotten_is_asked_only_for_what_it_still_has() 
 #[tokio::test]
 async fn nothing_is_resent_to_a_daemon_whose_records_do_not_last() {
     let config = Config::full_control().limit("operation_record_ttl_ms", 500);
-    let rig = Rig::with(Carrier::Pipe, config, Duration::from_secs(60)).await;
-    rig.relay.rewrite("x.describe", "x.absent..");
+    let rig = Rig::standard_with(Carrier::Pipe, config, Duration::from_secs(60)).await;
     rig.relay.cut_at(REPLY);
     let outcome = rig.session.shell(COUNT).output().await;
     assert!(matches!(outcome, Err(Error::UnknownOutcome { .. })), "{outcome:?}");
@@ -111,8 +108,7 @@ async fn without_a_way_back_a_mutation_is_in_doubt_and_a_read_just_fails() {
 #[tokio::test]
 async fn without_resuming_a_broken_upload_fails_and_a_lost_commit_reply_is_recovered() {
     for carrier in [Carrier::Pipe, Carrier::Http] {
-        let rig = Rig::new(carrier).await;
-        rig.relay.rewrite("x.describe", "x.absent..");
+        let rig = Rig::standard(carrier).await;
         rig.relay.cut_at("payload");
         let mut writer = rig.session.create_file("f").await.unwrap();
         writer.write_all(b"payload").await.unwrap();

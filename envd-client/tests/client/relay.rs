@@ -1,8 +1,9 @@
-//! A TCP relay that breaks the connection at a chosen message.
+//! A TCP relay that breaks the connection at a chosen message, and counts round trips.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -23,6 +24,15 @@ struct State {
     is_silent: bool,
     upstream: Option<SocketAddr>,
     cut: CancellationToken,
+    trips: Option<Trips>,
+}
+
+/// A round trip is all that is sent until an answer has passed, and the answers.
+struct Trips {
+    left: usize,
+    is_answered: bool,
+    /// How many pieces have been sent.
+    sent: usize,
 }
 
 #[derive(Clone)]
@@ -94,14 +104,52 @@ impl Relay {
         self.state.lock().rewrite = Some([from, to]);
     }
 
+    /// Gives what `work` does if that needs no more than `most` round trips. A further request is held
+    /// until then, so the work would never end.
+    pub(crate) async fn within<T>(&self, most: usize, work: impl Future<Output = T>) -> Option<T> {
+        self.state.lock().trips = Some(Trips { left: most, is_answered: true, sent: 0 });
+        let done = tokio::time::timeout(Duration::from_secs(30), work).await;
+        self.state.lock().trips = None;
+        done.ok()
+    }
+
+    async fn count_request(&self) {
+        loop {
+            match &mut self.state.lock().trips {
+                Some(Trips { left: 0, is_answered: true, .. }) => {}
+                Some(trips) => {
+                    trips.left -= usize::from(std::mem::take(&mut trips.is_answered));
+                    return trips.sent += 1;
+                }
+                None => return,
+            }
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+
+    /// Waits until the client has sent all that it can without an answer. That client runs on this
+    /// thread, so it is turns that are counted, and a slow machine changes nothing.
+    async fn count_answer(&self) {
+        let sent =
+            || self.state.lock().trips.as_ref().filter(|it| !it.is_answered).map(|it| it.sent);
+        while let Some(before) = sent() {
+            for _ in 0..30 {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+            if sent() == Some(before) {
+                self.state.lock().trips.iter_mut().for_each(|trips| trips.is_answered = true);
+            }
+        }
+    }
+
     async fn join(self, mut near: TcpStream, mut far: TcpStream) {
         _ = near.set_nodelay(true).and(far.set_nodelay(true));
         let ((near_in, near_out), (far_in, far_out)) = (near.split(), far.split());
         let cut = self.state.lock().cut.clone();
         let [to_near, to_far] = &[false; 2].map(AtomicBool::new);
         tokio::select! {
-            () = self.pass(near_in, far_out, to_far, to_near) => {}
-            () = self.pass(far_in, near_out, to_near, to_far) => {}
+            () = self.pass(near_in, far_out, true, to_far, to_near) => {}
+            () = self.pass(far_in, near_out, false, to_near, to_far) => {}
             () = cut.cancelled() => {}
         }
     }
@@ -111,6 +159,7 @@ impl Relay {
         &self,
         mut from: ReadHalf<'_>,
         mut to: WriteHalf<'_>,
+        is_outward: bool,
         is_doomed: &AtomicBool,
         dooms: &AtomicBool,
     ) {
@@ -135,6 +184,10 @@ impl Relay {
                 && let Some(at) = find(&piece, old)
             {
                 piece[at..][..new.len()].copy_from_slice(new.as_bytes());
+            }
+            match is_outward {
+                true => self.count_request().await,
+                false => self.count_answer().await,
             }
             if to.write_all(&piece[..len]).await.is_err() {
                 return;

@@ -43,26 +43,55 @@ impl Rig {
         config: Config,
         reconnect_timeout: Duration,
     ) -> Self {
+        Self::start(carrier, config, reconnect_timeout, None).await
+    }
+
+    /// Its daemon seems to have no extensions.
+    pub(crate) async fn standard(carrier: Carrier) -> Self {
+        Self::standard_with(carrier, Config::full_control(), Duration::from_secs(60)).await
+    }
+
+    pub(crate) async fn standard_with(
+        carrier: Carrier,
+        config: Config,
+        reconnect_timeout: Duration,
+    ) -> Self {
+        let rig =
+            Self::start(carrier, config, reconnect_timeout, Some(["x.describe", "x.absent.."]))
+                .await;
+        assert!(rig.session.device().extensions().await.unwrap().is_none());
+        rig
+    }
+
+    /// Its daemon seems to lack one extension, whose name is replaced with the other text.
+    pub(crate) async fn lacking(hidden: [&'static str; 2]) -> Self {
+        Self::start(Carrier::Pipe, Config::full_control(), Duration::ZERO, Some(hidden)).await
+    }
+
+    async fn start(
+        carrier: Carrier,
+        config: Config,
+        reconnect_timeout: Duration,
+        hidden: Option<[&'static str; 2]>,
+    ) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let engine = Arc::new(Engine::start(config.working_directory(folder.path())).unwrap());
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let relay = Relay::to(listener.local_addr().unwrap()).await;
         let address = relay.address;
-        let connect = async |endpoint: Endpoint| {
-            Device::connect(endpoint.reconnect_timeout(reconnect_timeout)).await.unwrap()
+        hidden.inspect(|[name, other]| relay.rewrite(name, other));
+        let connect = async || {
+            let endpoint = endpoint(carrier, address).reconnect_timeout(reconnect_timeout);
+            Device::connect(endpoint).await.unwrap()
         };
         let device = match carrier {
             Carrier::Pipe => {
                 serve_pipes(engine.clone(), listener);
-                connect(Endpoint::reconnecting(move || async move {
-                    let socket = TcpStream::connect(address).await?;
-                    socket.set_nodelay(true).map(|()| socket)
-                }))
-                .await
+                connect().await
             }
             Carrier::Http => {
                 tokio::spawn(engine.serve_http(listener, token(), None));
-                connect(Endpoint::http(format!("http://{address}"), token())).await
+                connect().await
             }
             Carrier::WebSocket => {
                 let host = Host::new(token());
@@ -97,6 +126,17 @@ impl Rig {
 
     pub(crate) fn get(&self, name: &str) -> String {
         std::fs::read_to_string(self.local(name)).unwrap_or_default()
+    }
+}
+
+/// For a carrier on which the host connects.
+pub(crate) fn endpoint(carrier: Carrier, address: SocketAddr) -> Endpoint {
+    match carrier {
+        Carrier::Http => Endpoint::http(format!("http://{address}"), token()),
+        _ => Endpoint::reconnecting(move || async move {
+            let socket = TcpStream::connect(address).await?;
+            socket.set_nodelay(true).map(|()| socket)
+        }),
     }
 }
 

@@ -31,9 +31,7 @@ async fn a_transfer_that_is_cut_starts_again() {
 
 #[tokio::test]
 async fn a_download_never_joins_two_versions_of_a_file() {
-    let rig = Rig::new(Carrier::Pipe).await;
-    // So it seems to be a daemon that cannot resume.
-    rig.relay.rewrite("x.describe", "x.absent..");
+    let rig = Rig::standard(Carrier::Pipe).await;
     fs::write(rig.local("f"), vec![b'a'; 32 << 20]).unwrap();
     let mut reader = rig.session.open_file("f").await.unwrap();
     assert_eq!(reader.read_u8().await.unwrap(), b'a');
@@ -46,8 +44,7 @@ async fn a_download_never_joins_two_versions_of_a_file() {
 
 #[tokio::test]
 async fn a_daemon_without_saves_still_keeps_private_files_and_links() {
-    let rig = Rig::new(Carrier::Pipe).await;
-    rig.relay.rewrite("x.describe", "x.absent..");
+    let rig = Rig::standard(Carrier::Pipe).await;
     let session = &rig.session;
     let make =
         "echo secret > key; chmod 600 key; echo old > f; ln -s f link; echo old > g; ln g twin";
@@ -91,8 +88,7 @@ async fn a_folder_copy_that_is_cut_starts_again() {
 
 #[tokio::test]
 async fn without_archives_commands_keep_links_modes_and_times() {
-    let rig = Rig::new(Carrier::Pipe).await;
-    rig.relay.rewrite("x.describe", "x.absent..");
+    let rig = Rig::standard(Carrier::Pipe).await;
     let make = r#"mkdir -p src/{empty,sub,skip}; cd src; echo a > "sub/it's \$a"; touch skip/b key
         chmod 751 sub sub/*; chmod 600 key; ln -s sub link; touch -h -d 2001-02-03 * sub/* ."#;
     assert!(rig.session.shell(make).status().await.unwrap().success());
@@ -112,8 +108,7 @@ async fn without_archives_commands_keep_links_modes_and_times() {
 
 #[tokio::test]
 async fn without_archives_or_commands_what_is_lost_is_named() {
-    let rig = Rig::with(Carrier::Pipe, Config::default(), Duration::ZERO).await;
-    rig.relay.rewrite("x.describe", "x.absent..");
+    let rig = Rig::standard_with(Carrier::Pipe, Config::default(), Duration::ZERO).await;
     fs::create_dir(rig.local("src")).unwrap();
     fs::write(rig.local("src/f"), "text").unwrap();
     symlink("f", rig.local("src/link")).unwrap();

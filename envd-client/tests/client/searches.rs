@@ -22,8 +22,7 @@ async fn a_listing_is_whole_though_the_reply_of_a_page_is_lost() {
 #[tokio::test]
 async fn a_daemon_without_the_extension_gives_the_same_lines_and_owns_up_to_the_rest() {
     let new = Rig::new(Carrier::Pipe).await;
-    let old = Rig::new(Carrier::Pipe).await;
-    old.relay.rewrite("x.file.grep", "x.file.gone");
+    let old = Rig::lacking(["x.file.grep", "x.file.gone"]).await;
     let run = async |rig: &Rig, (query, multiline, output, context_lines): (&str, _, _, _)| {
         std::fs::write(rig.local("a"), "1\nx x\n3\nx\r\ny\n6\n7\n8\nx\n").unwrap();
         std::fs::write(rig.local("b"), "x\n").unwrap();

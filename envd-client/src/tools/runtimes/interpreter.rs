@@ -84,8 +84,10 @@ impl Interpreter {
     pub(super) fn new(mut child: Child) -> Self {
         let (requests, unsent) = mpsc::unbounded_channel();
         let (received, messages) = mpsc::channel(4);
-        let lines =
-            FramedRead::new(child.stdout(), LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
+        let lines = FramedRead::new(
+            child.stdout().pushed(),
+            LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES),
+        );
         let said = lines.map(|line| match line {
             Ok(line) => Ok(serde_json::from_str(&line).unwrap_or(Message::Unreadable)),
             Err(LinesCodecError::Io(cause)) => {
@@ -93,7 +95,7 @@ impl Interpreter {
             }
             Err(LinesCodecError::MaxLineLengthExceeded) => Ok(Message::Unreadable),
         });
-        let printed = (child.stderr())
+        let printed = (child.stderr().pushed())
             .map_ok(|bytes| Message::Stderr { text: String::from_utf8_lossy(&bytes).into() });
         let mut pumps = JoinSet::new();
         pumps.spawn(send(unsent, child.stdin.take()));

@@ -2,14 +2,13 @@
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::time::Duration;
 
 use eip_envd::Config;
 use envd_client::tools::{Tool, Toolbox};
 use serde_json::{Value, json};
 
 use super::Agent;
-use crate::rig::{Carrier, Rig, Tether};
+use crate::rig::{Rig, Tether};
 
 fn run(command: &str) -> Value {
     json!({ "command": command })
@@ -252,8 +251,7 @@ async fn a_daemon_without_the_later_methods_still_serves() {
     for [name, hidden] in
         [["x.output.save", "x.output.----"], ["x.process.explain", "x.process.-------"]]
     {
-        let rig = Rig::with(Carrier::Pipe, Config::full_control(), Duration::ZERO).await;
-        rig.relay.rewrite(name, hidden);
+        let rig = Rig::lacking([name, hidden]).await;
         rig.session.set_env("TMPDIR", rig.local("").to_str().unwrap());
         let toolbox = Toolbox::open(rig.session.clone(), ".", Tool::ALL).await.unwrap();
         let agent = Agent { toolbox, rig };

@@ -159,9 +159,10 @@ async fn a_name_that_only_looks_the_same_is_offered() {
 #[tokio::test]
 async fn one_cut_fails_no_patch() {
     let agent = Agent::new("true").await;
-    // The second is too long to be saved in one call.
-    for padding in [String::new(), "padding\n".repeat(10_000)] {
-        for moment in ["old-text", "file.close_reader", "new-text", "\"info\""] {
+    // The second is too long to be read or saved in one call.
+    let long = "padding\n".repeat(10_000);
+    for (padding, reading) in [("", "file.read_text"), (&long, "file.close_reader")] {
+        for moment in ["old-text", reading, "new-text", "\"info\""] {
             std::fs::write(agent.rig.local("f"), format!("old-text\n{padding}")).unwrap();
             agent.rig.relay.cut_at(moment);
             let patch = json!({ "path": "f", "edits": block("old-text", "new-text") });
