@@ -1,15 +1,34 @@
 //! Our standard input, read so that `eip` can run in the background of a terminal.
 
 use std::io::{self, IsTerminal, Read};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
 use tokio::sync::mpsc;
 
 const PIECE_BYTES: usize = 64 << 10;
 /// A shell's `fg` sends no signal to a job that is running, so the only way to know is to try.
 const FOREGROUND_INTERVAL: Duration = Duration::from_millis(100);
+
+/// What stdin holds right now, up to `most` bytes, and whether that is all. A terminal is left alone.
+pub(super) fn at_hand(most: usize) -> (Vec<u8>, bool) {
+    let stdin = io::stdin();
+    let is_ready = || {
+        let mut asked = [PollFd::new(stdin.as_fd(), PollFlags::POLLIN)];
+        !stdin.is_terminal() && poll(&mut asked, PollTimeout::ZERO) == Ok(1)
+    };
+    let (mut bytes, mut len, mut is_all) = (vec![0; most.min(PIECE_BYTES)], 0, false);
+    while !is_all && len < bytes.len() && is_ready() {
+        // The next read meets the error again, and reports it.
+        let Ok(more) = nix::unistd::read(&stdin, &mut bytes[len..]) else { break };
+        (len, is_all) = (len + more, more == 0);
+    }
+    bytes.truncate(len);
+    (bytes, is_all)
+}
 
 /// The pieces of stdin, until it ends. Its thread may be blocked for ever, and goes with the process.
 pub(super) fn pieces() -> io::Result<mpsc::Receiver<io::Result<Vec<u8>>>> {

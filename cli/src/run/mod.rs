@@ -60,7 +60,13 @@ async fn see_through(
     if session.device().offers(Method::XProcessStart).await.context(NOT_STARTED)? {
         command.overflow(Overflow::Pace);
     }
-    let mut child = match signals.unless_ended(command.spawn()).await {
+    if !args.no_stdin {
+        let room = session.descriptor().limits.max_request_bytes / 8;
+        let (input, is_all) = input::at_hand(room.try_into().unwrap_or(usize::MAX));
+        (!input.is_empty()).then(|| command.input(input));
+        (!is_all).then(|| command.pipe_stdin());
+    }
+    let mut child = match signals.unless_ended(command.awaited().spawn()).await {
         Err(code) => return Ok(code),
         Ok(Ok(child)) => child,
         Ok(Err(error)) => {
@@ -119,9 +125,6 @@ pub(crate) fn command(session: &Session, args: &Run) -> envd_client::Command {
     }
     if let Some(timeout) = args.timeout {
         command.timeout(timeout);
-    }
-    if !args.no_stdin && !args.detach {
-        command.pipe_stdin();
     }
     command
 }

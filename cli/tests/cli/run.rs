@@ -83,27 +83,37 @@ fn long_output_ends_no_command_under_small_limits() {
     assert_eq!(Folder::new().ok(&script), "200000\n");
 }
 
+/// A daemon behind a relay. That runs `$2` in place of passing a request that matches `$1`.
+const RELAY: &str = r#"LC_ALL=C
+    while IFS= read -r header; do
+        [[ $header == Content-Length:* ]] && length=${header//[^0-9]/}
+        head+=$header$'\n'
+        [ "$header" = $'\r' ] || continue
+        IFS= read -rN "$length" body
+        if [[ $body =~ $1 ]]; then $2; else printf %s "$head$body"; fi; head=
+    done | envd stdio"#;
+
 #[test]
 fn a_lost_daemon_is_reported_with_what_is_known_of_the_command() {
     let folder = Folder::new();
-    // The daemon's input ends just before the first request that names the method.
-    let relay = r#"LC_ALL=C
-        while IFS= read -r header; do
-            [[ $header == Content-Length:* ]] && length=${header//[^0-9]/}
-            head+=$header$'\n'
-            [ "$header" = $'\r' ] || continue
-            IFS= read -rN "$length" body
-            [[ $body == *"$1"* ]] && exit
-            printf %s "$head$body"; head=
-        done | envd stdio"#;
-    std::fs::write(folder.join("relay"), relay).unwrap();
+    std::fs::write(folder.join("relay"), RELAY).unwrap();
     for (method, known) in [
-        ("x.describe", "the command was not started"),
         ("x.process.start", "it is unknown whether the command started"),
-        ("process.wait", "the command started, but it is unknown how far it got"),
+        ("output.read", "the command started, but it is unknown how far it got"),
     ] {
-        folder.fails(&format!("eip --on 'stdio:bash relay {method}' run -n sleep 600"), 125, known);
+        let line = format!("eip --on 'stdio:bash relay {method} exit' run -n sleep 600");
+        folder.fails(&line, 125, known);
     }
+}
+
+#[test]
+fn a_short_command_needs_no_call_that_follows_its_start() {
+    let folder = Folder::new();
+    std::fs::write(folder.join("relay"), RELAY).unwrap();
+    // Each of those needs the handle or a reference, and so a second round trip.
+    let on = "--on 'stdio:bash relay handle|reference true'";
+    let line = format!("timeout 60 eip {on} run sh -c 'cat; echo err >&2; exit 3' <<< out");
+    assert_eq!(folder.run(&line), (3, "out\n".into(), "err\n".into()));
 }
 
 #[test]
