@@ -1,11 +1,15 @@
-//! What the tests of every crate share: the built programs, and the check of generated files.
+//! What the tests of every crate share: the built programs, the check of generated files, and a long link.
 
 #![warn(missing_docs)]
+
+mod line;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::SystemTime;
 use std::{env, fs};
+
+pub use self::line::Line;
 
 /// The crates that each program is built from.
 const SOURCES: [(&str, &[&str]); 2] =

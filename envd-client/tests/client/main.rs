@@ -1,6 +1,7 @@
 //! The client against a real engine, over every carrier, through a relay that can fail.
 
 mod commands;
+mod distance;
 mod faulty;
 mod files;
 mod lost_replies;
