@@ -1,83 +1,104 @@
 //! Reaching a server. A name is resolved once, and only an answer that has been checked is dialled.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use http_body_util::Empty;
-use hyper::Request;
-use hyper::header::{HOST, PROXY_AUTHORIZATION};
-use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
+use tokio_util::either::Either;
 
+use crate::hello::Duplex;
 use crate::host::{self, Host};
 use crate::journal::Refusal;
+use crate::proxy::{Proxies, Proxy};
 use crate::rules::Rules;
 
 /// Each takes a thread.
 const MAX_LOOKUPS: usize = 16;
-const LOCAL_DOMAINS: [&str; 5] =
-    [".home.arpa", ".internal", ".local", ".localdomain", ".localhost"];
 const MAX_ADDRESSES: usize = 8;
 /// How long an address has before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
+/// Only a resolver that makes its answers up has one in `198.18.0.0/15` for this.
+const PUBLIC_NAME: &str = "example.com";
+
+/// A socket, or a tunnel through a proxy.
+pub(crate) type Server = Either<TcpStream, Box<dyn Duplex>>;
+
+pub(crate) enum Way<'a> {
+    /// These have been checked.
+    Direct(Vec<IpAddr>),
+    Through(Proxy<'a>),
+}
+
+impl Way<'_> {
+    pub(crate) async fn dial(&self, host: &Host, port: u16) -> Result<Server, Refusal> {
+        match self {
+            Self::Direct(addresses) => connect(addresses, port).await.map(Either::Left),
+            Self::Through(proxy) => proxy.tunnel(host, port).await.map(Either::Right),
+        }
+    }
+}
 
 pub(crate) struct Dialler {
-    proxies: Matcher,
+    proxies: Proxies,
     lookups: Arc<Semaphore>,
 }
 
 impl Dialler {
-    pub(crate) fn new() -> Self {
-        Self { proxies: Matcher::from_env(), lookups: Semaphore::new(MAX_LOOKUPS).into() }
+    pub(crate) fn new(proxies: Proxies) -> Self {
+        Self { proxies, lookups: Semaphore::new(MAX_LOOKUPS).into() }
     }
 
     /// For a host that the policy admits.
-    pub(crate) async fn dial(
+    pub(crate) async fn way(
         &self,
         rules: &Rules,
         host: &Host,
         port: u16,
-    ) -> Result<TcpStream, Refusal> {
+    ) -> Result<Way<'_>, Refusal> {
+        let blocked = |why| Err(Refusal::Blocked(remedy(rules, why, host, port)));
         let found = match host {
-            Host::Name(name) => match &rules.pinned(name)[..] {
-                [] => self.look_up(name).await,
-                pinned if rules.opens_pin(name, port) => return connect(pinned, port).await,
-                _ => {
-                    return Err(Refusal::Blocked(remedy(
-                        rules,
-                        "this port is not allowed",
-                        host,
-                        port,
-                    )));
-                }
+            Host::Name(name) => match rules.pinned(name) {
+                pinned if pinned.is_empty() => self.look_up(name).await,
+                pinned if rules.opens_pin(name, port) => return Ok(Way::Direct(pinned)),
+                _ => return blocked("this port is not allowed"),
             },
-            // `localhost` may mean either.
-            Host::Address(IpAddr::V4(Ipv4Addr::LOCALHOST)) => {
-                Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()])
-            }
-            &Host::Address(address) => Ok(vec![address]),
+            &Host::Address(address) => Ok(host::meanings(address)),
         };
-        let (found, proxy) = match (found, self.proxy(host, port)) {
+        let (found, proxy) = match (found, self.proxies.for_host(host, port)) {
             // Behind a proxy, often only that can resolve a public name.
-            (Err(_), Some(proxy)) => return tunnel(&proxy, host, port).await,
-            // Most proxies refuse other ports, where ssh and databases are.
-            (found, proxy) => (found?, proxy.filter(|_| [80, 443].contains(&port))),
+            (Err(_), Some(proxy)) => return Ok(Way::Through(proxy)),
+            (found, proxy) => (found?, proxy.filter(|proxy| proxy.carries(port))),
         };
+        let is_made_up = self.is_made_up(host, &found).await;
+        // Such a name could lead to this machine, so its databases and debug ports stay shut.
+        let is_named = host.name().is_some_and(|name| rules.names(name, Some(port)));
+        if is_made_up && !is_named && ![80, 443].contains(&port) {
+            return blocked("this machine's resolver hides its address, which cannot be checked");
+        }
         let own = own_addresses().map_err(Refusal::failed)?;
-        let is_outside = |address: &IpAddr| host::is_public(*address) && !own.contains(address);
+        let is_outside = |address: &IpAddr| {
+            (host::is_public(*address) || is_made_up && may_be_made_up(address))
+                && !own.contains(address)
+        };
         let mut usable = found.clone();
         usable.retain(|it| is_outside(it) || rules.has_address(*it, port));
         match (found.first(), proxy) {
             (Some(&inside), _) if usable.is_empty() => Err(is_inside(rules, host, inside, port)),
-            (_, Some(proxy)) if found.iter().all(is_outside) => tunnel(&proxy, host, port).await,
-            _ => connect(&usable, port).await,
+            (_, Some(proxy)) if found.iter().all(is_outside) => Ok(Way::Through(proxy)),
+            _ => Ok(Way::Direct(usable)),
         }
+    }
+
+    /// A VPN such as Clash or Surge gives each name a stand-in of its own. Elsewhere that range is private.
+    async fn is_made_up(&self, host: &Host, found: &[IpAddr]) -> bool {
+        host.name().is_some()
+            && !host.is_local_name()
+            && found.iter().any(may_be_made_up)
+            && self.look_up(PUBLIC_NAME).await.is_ok_and(|found| found.iter().any(may_be_made_up))
     }
 
     async fn look_up(&self, name: &str) -> Result<Vec<IpAddr>, Refusal> {
@@ -91,27 +112,15 @@ impl Dialler {
         let found = found.map_err(|_| Refusal::Failed("the name does not resolve".into()))?;
         Ok(found.map(|address| address.ip().to_canonical()).collect())
     }
+}
 
-    fn proxy(&self, host: &Host, port: u16) -> Option<Intercept> {
-        let scheme = if port == 80 { "http" } else { "https" };
-        // A proxy would take such a name for one of its own network.
-        let is_local = host.name().is_some_and(|name| {
-            !name.contains('.') || LOCAL_DOMAINS.iter().any(|domain| name.ends_with(domain))
-        });
-        let url = format!("{scheme}://{}", host.with_port(port)).parse().ok()?;
-        self.proxies.intercept(&url).filter(|_| !is_local)
-    }
+fn may_be_made_up(address: &IpAddr) -> bool {
+    matches!(address, IpAddr::V4(four) if matches!(four.octets(), [198, 18..=19, ..]))
 }
 
 /// Says `why`, and which flags would allow it.
 pub(crate) fn remedy(rules: &Rules, why: &str, host: &Host, port: u16) -> String {
-    format!("{why}; {} would allow it", allowing(rules, host, port))
-}
-
-/// Alone, the first `--allow-host` would shut out all others.
-fn allowing(rules: &Rules, host: &Host, port: u16) -> String {
-    let others = if rules.is_usual() { "--allow-host '*' " } else { "" };
-    format!("{others}--allow-host {}", host.with_port(port))
+    format!("{why}; {} would allow it", rules.allowing(&host.with_port(port)))
 }
 
 pub(crate) fn is_inside(rules: &Rules, host: &Host, address: IpAddr, port: u16) -> Refusal {
@@ -119,7 +128,7 @@ pub(crate) fn is_inside(rules: &Rules, host: &Host, address: IpAddr, port: u16) 
     Refusal::Blocked(match host {
         Host::Name(name) => {
             // Without a port, the pin would open every one of that address.
-            let flags = allowing(rules, host, port);
+            let flags = rules.allowing(&host.with_port(port));
             format!("it has an address {WHAT}; {flags} --resolve {name}={address} would allow it")
         }
         Host::Address(_) => remedy(rules, &format!("it is an address {WHAT}"), host, port),
@@ -164,36 +173,6 @@ async fn connect(addresses: &[IpAddr], port: u16) -> Result<TcpStream, Refusal> 
     }
 }
 
-async fn tunnel(proxy: &Intercept, host: &Host, port: u16) -> Result<TcpStream, Refusal> {
-    let (url, target) = (proxy.uri(), host.with_port(port));
-    let asking = async {
-        if url.scheme_str() != Some("http") {
-            return Err("its URL must begin with http://".into());
-        }
-        let name = url.host().unwrap_or_default().trim_matches(['[', ']']);
-        let socket = TcpStream::connect((name, url.port_u16().unwrap_or(80))).await?;
-        socket.set_nodelay(true)?;
-        let mut request = Request::connect(&target).header(HOST, &target);
-        if let Some(credentials) = proxy.basic_auth() {
-            request = request.header(PROXY_AUTHORIZATION, credentials);
-        }
-        let request = request.body(Empty::<Bytes>::new())?;
-        let mut builder = hyper::client::conn::http1::Builder::new();
-        // Some proxies know a header only by its usual spelling.
-        let (mut sender, connection) =
-            builder.title_case_headers(true).handshake(TokioIo::new(socket)).await?;
-        tokio::spawn(connection.with_upgrades());
-        let answer = sender.send_request(request).await?;
-        if !answer.status().is_success() {
-            return Err(format!("it answered {}", answer.status()).into());
-        }
-        let parts = hyper::upgrade::on(answer).await?.downcast::<TokioIo<TcpStream>>().ok();
-        let parts = parts.filter(|it| it.read_buf.is_empty()).ok_or("the server spoke first")?;
-        Ok::<_, crate::response::Fault>(parts.io.into_inner())
-    };
-    asking.await.map_err(|cause| Refusal::Failed(format!("through this machine's proxy: {cause}")))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -201,8 +180,7 @@ mod tests {
     #[test]
     fn the_advice_for_a_name_inside_opens_only_its_port() {
         let (rules, host) = (Rules::new(&[], &[]).unwrap(), Host::Name("app.test".into()));
-        let Refusal::Blocked(advice) = is_inside(&rules, &host, Ipv4Addr::LOCALHOST.into(), 81)
-        else {
+        let Refusal::Blocked(advice) = is_inside(&rules, &host, [127, 0, 0, 1].into(), 81) else {
             panic!("it was not blocked")
         };
         assert!(

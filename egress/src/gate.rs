@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use crate::dial::Dialler;
 use crate::journal;
+use crate::proxy::Proxies;
 use crate::rules::Rules;
 use crate::trust::Roots;
 
@@ -43,12 +44,13 @@ impl Gate {
     pub fn new(settings: &Settings) -> Result<Arc<Self>, String> {
         let rules = Rules::new(&settings.allow_hosts, &settings.resolve)?;
         let needs_roots = settings.allow_secrets || settings.ca_file.is_some();
+        let roots = needs_roots.then(|| Roots::load(settings.ca_file.as_deref())).transpose()?;
         Ok(Arc::new(Self {
             rules,
             record_only: settings.record_only,
             allow_secrets: settings.allow_secrets,
-            roots: needs_roots.then(|| Roots::load(settings.ca_file.as_deref())).transpose()?,
-            dialler: Dialler::new(),
+            dialler: Dialler::new(Proxies::from_env(roots.as_ref().map(|it| it.client.clone()))),
+            roots,
             log: settings.log.as_deref().map(journal::open).transpose()?.map(Arc::new),
         }))
     }

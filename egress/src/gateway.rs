@@ -1,7 +1,7 @@
 //! One Session's gateway, and the way of a connection through it.
 
 use std::fmt;
-use std::io::{self, Cursor};
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,15 +15,18 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
+use tokio_rustls::client::TlsStream;
 
-use crate::dial;
+use crate::dial::{self, Server, Way};
+use crate::excuse;
 use crate::gate::Gate;
-use crate::hello::{self, Hello};
+use crate::hello::{self, Duplex, Hello};
 use crate::host::{self, Host};
-use crate::intercept::{Duplex, Interception};
+use crate::intercept::{self, Interception};
 use crate::journal::{Journal, Refusal};
 use crate::names::Names;
 use crate::policy::{Policy, invalid};
+use crate::proxy::Forwarding;
 use crate::trust::{Authority, Trust};
 
 const MAX_CONNECTIONS: usize = 256;
@@ -47,12 +50,12 @@ pub struct Gateway {
 }
 
 /// A connection that has been allowed.
-struct Opened {
-    server: TcpStream,
-    /// What the guest has said so far.
-    heard: Vec<u8>,
-    /// It is here if the host gets a secret.
-    to_intercept: Option<Hello>,
+enum Opened<'a> {
+    /// With what the server has said so far.
+    Passed(Server, Vec<u8>),
+    /// The host gets a secret.
+    Intercepted(Box<TlsStream<Server>>, &'a Authority),
+    Forwarded(Forwarding),
 }
 
 impl Gateway {
@@ -163,7 +166,11 @@ impl Gateway {
         }
         let is_listed = match (host, port) {
             (Host::Name(name), _) => rules.lists(name, port),
-            (&Host::Address(address), Some(port)) if rules.has_address(address, port) => true,
+            (&Host::Address(address), Some(port))
+                if host::meanings(address).into_iter().any(|it| rules.has_address(it, port)) =>
+            {
+                true
+            }
             (&Host::Address(address), Some(port)) if !host::is_public(address) => {
                 return Err(dial::is_inside(rules, host, address, port));
             }
@@ -196,82 +203,127 @@ impl Gateway {
                     || !has_secret && now.has_secret_for(&host))
         };
         let mut revoked = changes.wait_for(is_revoked).map(drop).boxed();
-        let place = self.room.try_acquire();
+        let (place, mut heard) = (self.room.try_acquire(), Vec::new());
+        let opening = async {
+            let recorded = self.judge(&policy, &host, Some(port))?;
+            if place.is_err() {
+                let why = format!("{MAX_CONNECTIONS} connections are open already");
+                return Err(Refusal::Failed(why));
+            }
+            let opened = self.open_for(&mut guest, &mut heard, &policy, &host, port).await?;
+            match recorded {
+                Some(why) => self.journal.would_block(&host, port, &why),
+                None => self.journal.allowed(&host, port),
+            }
+            Ok(opened)
+        };
         let opened = tokio::select! {
             biased;
             () = &mut revoked => return abort_guest(&guest),
-            opened = self.open_for(&mut guest, &policy, &host, port, place.is_ok()).boxed() => opened,
+            opened = opening.boxed() => opened,
         };
-        let Opened { mut server, heard, to_intercept } = match opened {
-            Ok(opened) => opened,
+        let is_whole = match opened {
+            Ok(Opened::Intercepted(server, authority)) => {
+                let (policy, journal) = (self.policy.subscribe(), self.journal.clone());
+                let interception = Interception::new(host.clone(), port, policy, journal);
+                let guest = Box::new(hello::again(heard, guest));
+                // TLS itself tells a cut from an end.
+                return tokio::select! {
+                    biased;
+                    () = revoked => {}
+                    () = interception.run(guest, *server, authority).boxed() => {}
+                };
+            }
+            Ok(Opened::Passed(mut server, greeting)) => {
+                let is_whole = tokio::select! {
+                    biased;
+                    () = revoked => false,
+                    passed = pass(&mut guest, &heard, &mut server, &greeting) => passed.is_ok(),
+                };
+                if let (false, Server::Left(socket)) = (is_whole, &server) {
+                    abort(socket);
+                }
+                is_whole
+            }
+            Ok(Opened::Forwarded(proxy)) => {
+                let guest = hello::again(heard, &mut guest);
+                tokio::select! {
+                    biased;
+                    () = revoked => false,
+                    served = proxy.run(guest, &host, &self.journal).boxed() => served.is_ok(),
+                }
+            }
             Err(refusal) => {
-                self.journal.refused(&host, Some(port), &refusal);
-                return abort_guest(&guest);
+                let told = self.journal.refused(&host, Some(port), &refusal);
+                match (refusal, host.name()) {
+                    // Not for an address: a script that waits for `localhost` would take 502 for a server.
+                    (Refusal::Failed(_), Some(name)) if place.is_ok() => {
+                        let authority = self.authority.as_ref().filter(|_| has_secret);
+                        excuse::give(&mut guest, heard, name, authority, &told).boxed().await
+                    }
+                    _ => false,
+                }
             }
-        };
-        if let (Some(hello), Some(authority), Some(roots)) =
-            (to_intercept, &self.authority, &self.gate.roots)
-        {
-            let (input, output) = tokio::io::split(guest);
-            let guest = tokio::io::join(Cursor::new(heard).chain(input), output);
-            let (policy, journal) = (self.policy.subscribe(), self.journal.clone());
-            let interception = Interception::new(host.clone(), port, policy, journal);
-            // TLS itself tells a cut from an end.
-            tokio::select! {
-                biased;
-                () = revoked => {}
-                () = interception.run(Box::new(guest), server, hello, authority, roots).boxed() => {}
-            }
-            return;
-        }
-        let is_whole = tokio::select! {
-            biased;
-            () = revoked => false,
-            passed = pass(&mut guest, &mut server, &heard) => passed.is_ok(),
         };
         if !is_whole {
             abort_guest(&guest);
-            abort(&server);
         }
     }
 
+    /// For a host that the policy admits. What it reads from the guest is added to `heard`.
     async fn open_for(
         &self,
         guest: &mut impl Duplex,
+        heard: &mut Vec<u8>,
         policy: &Policy,
         host: &Host,
         port: u16,
-        has_room: bool,
-    ) -> Result<Opened, Refusal> {
-        let (rules, recorded) = (&self.gate.rules, self.judge(policy, host, Some(port))?);
-        if !has_room {
-            return Err(Refusal::Failed(format!("{MAX_CONNECTIONS} connections are open already")));
+    ) -> Result<Opened<'_>, Refusal> {
+        let rules = &self.gate.rules;
+        let way = in_time(self.gate.dialler.way(rules, host, port)).await?;
+        if let Way::Through(proxy) = &way
+            && proxy.forwards(port)
+            && hello::request(guest, heard).await.map_err(Refusal::failed)?
+                == Some(hello::Request::Ordinary)
+        {
+            return in_time(proxy.forwarding()).await.map(Opened::Forwarded);
         }
-        let dialling =
-            tokio::time::timeout(DIAL_PATIENCE, self.gate.dialler.dial(rules, host, port));
-        let server = dialling.await.map_err(|_| Refusal::Failed("it does not answer".into()))??;
+        let (mut server, mut greeting) = (in_time(way.dial(host, port)).await?, Vec::new());
         // One address may serve many names, and the hello chooses among them.
         let is_narrowed = policy.lists(host).is_some()
             || !rules.has_all_public(Some(port)) && !self.gate.record_only;
         let has_secret = policy.has_secret_for(host);
-        let (mut heard, mut hello) = (Vec::new(), None);
-        if has_secret || is_narrowed && port == 443 && host.name().is_some() {
-            hello = hello::read(guest, &server, &mut heard).await?;
+        if !(has_secret || is_narrowed && port == 443 && host.name().is_some()) {
+            return Ok(Opened::Passed(server, greeting));
+        }
+        if heard.is_empty() {
+            let first_words = tokio::select! {
+                read = guest.read_buf(heard) => read,
+                read = server.read_buf(&mut greeting) => read,
+            };
+            first_words.map_err(Refusal::failed)?;
         }
         let is_for_another = |hello: &Hello| match hello.server_name.as_deref() {
             // The gateway gives the name itself to a host that gets a secret.
             None => !has_secret,
             name => name != host.name(),
         };
-        if hello.as_ref().is_some_and(is_for_another) {
-            return Err(Refusal::Blocked("the command's TLS hello does not name that host".into()));
+        match (hello::tls(guest, heard).await?, &self.authority, &self.gate.roots) {
+            (Some(hello), ..) if is_for_another(&hello) => {
+                Err(Refusal::Blocked("the command's TLS hello does not name that host".into()))
+            }
+            (Some(hello), Some(authority), Some(roots)) if has_secret => {
+                let server = in_time(intercept::secure(server, host, hello, roots)).await?;
+                Ok(Opened::Intercepted(server.into(), authority))
+            }
+            _ => Ok(Opened::Passed(server, greeting)),
         }
-        match recorded {
-            Some(why) => self.journal.would_block(host, port, &why),
-            None => self.journal.allowed(host, port),
-        }
-        Ok(Opened { server, heard, to_intercept: hello.filter(|_| has_secret) })
     }
+}
+
+async fn in_time<T>(step: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
+    let done = tokio::time::timeout(DIAL_PATIENCE, step).await;
+    done.map_err(|_| Refusal::Failed("it does not answer".into()))?
 }
 
 fn checked(gate: &Gate, policy: Policy) -> Result<Arc<Policy>, Error> {
@@ -281,16 +333,25 @@ fn checked(gate: &Gate, policy: Policy) -> Result<Arc<Policy>, Error> {
     Ok(policy.into())
 }
 
-async fn pass(guest: &mut impl Duplex, server: &mut TcpStream, heard: &[u8]) -> io::Result<()> {
-    let ((mut from_guest, mut to_guest), (mut from_server, mut to_server)) =
-        (tokio::io::split(guest), server.split());
+/// `heard` and `greeting` are what each has said already.
+async fn pass(
+    guest: &mut impl Duplex,
+    heard: &[u8],
+    server: &mut Server,
+    greeting: &[u8],
+) -> io::Result<()> {
+    let ((mut from_guest, mut to_guest), (from_server, mut to_server)) =
+        (tokio::io::split(guest), tokio::io::split(server));
     let sending = async {
         let mut from_guest = AsyncReadExt::chain(heard, &mut from_guest);
         let mut chunk = vec![0; BUFFER_BYTES];
         loop {
             let written = match from_guest.read(&mut chunk).await? {
                 0 => to_server.shutdown().await.map(|()| false),
-                len => to_server.write_all(&chunk[..len]).await.map(|()| true),
+                len => {
+                    let written = to_server.write_all(&chunk[..len]).await;
+                    written.and(to_server.flush().await).map(|()| true)
+                }
             };
             // A server may answer and close before it has read all: its answer must still arrive.
             if !written.unwrap_or(false) {
@@ -299,9 +360,13 @@ async fn pass(guest: &mut impl Duplex, server: &mut TcpStream, heard: &[u8]) -> 
         }
     };
     let receiving = async {
-        let mut from_server = tokio::io::BufReader::with_capacity(BUFFER_BYTES, &mut from_server);
-        tokio::io::copy_buf(&mut from_server, &mut to_guest).await?;
-        to_guest.shutdown().await
+        let from_server = AsyncReadExt::chain(greeting, from_server);
+        let mut from_server = tokio::io::BufReader::with_capacity(BUFFER_BYTES, from_server);
+        match tokio::io::copy_buf(&mut from_server, &mut to_guest).await {
+            // A proxy may close its TLS without a word, which is no less an end than TCP's.
+            Err(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => Err(cause),
+            _ => to_guest.shutdown().await,
+        }
     };
     tokio::try_join!(sending, receiving).map(drop)
 }

@@ -1,7 +1,7 @@
 //! Names and addresses.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 use std::sync::LazyLock;
 
@@ -16,6 +16,9 @@ static RESERVED: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
         .map(|range| range.parse().expect("these are ranges"))
         .collect()
 });
+
+const LOCAL_DOMAINS: [&str; 5] =
+    [".home.arpa", ".internal", ".local", ".localdomain", ".localhost"];
 
 /// What a guest has asked to reach.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +35,13 @@ impl Host {
             Self::Name(name) => Some(name),
             Self::Address(_) => None,
         }
+    }
+
+    /// A proxy would take such a name for one of its own network.
+    pub(crate) fn is_local_name(&self) -> bool {
+        self.name().is_some_and(|name| {
+            !name.contains('.') || LOCAL_DOMAINS.iter().any(|domain| name.ends_with(domain))
+        })
     }
 
     /// As a URL has it.
@@ -76,6 +86,12 @@ pub(crate) fn name(text: &str) -> Result<String, String> {
         return Err(format!("{text:.80?} is not the name of a host"));
     }
     Ok(name)
+}
+
+/// A guest dials only IPv4, so its `127.0.0.1` stands for both of `localhost`'s addresses.
+pub(crate) fn meanings(address: IpAddr) -> Vec<IpAddr> {
+    let six = (address == Ipv4Addr::LOCALHOST).then_some(Ipv6Addr::LOCALHOST.into());
+    [address].into_iter().chain(six).collect()
 }
 
 pub(crate) fn is_public(address: IpAddr) -> bool {

@@ -17,13 +17,13 @@ use hyper::{Method, Request, Response, StatusCode, client, server};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio_rustls::client::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::hello::Hello;
+use crate::dial::Server;
+use crate::hello::{Duplex, Hello};
 use crate::host::{self, Host};
 use crate::journal::{Journal, Refusal};
 use crate::mask::{Mask, Shape};
@@ -34,8 +34,19 @@ use crate::trust::{Authority, Roots};
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(30);
 const MAX_STREAMS: u32 = 100;
 
-pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
+/// Verifies the server, and offers it the versions of HTTP that the guest has offered.
+pub(crate) async fn secure(
+    server: Server,
+    host: &Host,
+    hello: Hello,
+    roots: &Roots,
+) -> Result<TlsStream<Server>, Refusal> {
+    let mut config = roots.client.clone();
+    config.alpn_protocols = hello.protocols;
+    config.alpn_protocols.retain(|it| it == b"h2" || it == b"http/1.1");
+    let name = ServerName::try_from(host.to_string()).map_err(Refusal::failed)?;
+    TlsConnector::from(Arc::new(config)).connect(name, server).await.map_err(Refusal::failed)
+}
 
 pub(crate) struct Interception {
     host: Host,
@@ -78,18 +89,11 @@ impl Interception {
     pub(crate) async fn run(
         self: Arc<Self>,
         guest: Box<dyn Duplex>,
-        server: TcpStream,
-        hello: Hello,
+        server: TlsStream<Server>,
         authority: &Authority,
-        roots: &Roots,
     ) {
         let name = self.host.to_string();
         let shaking = async {
-            let mut config = roots.client.clone();
-            config.alpn_protocols = hello.protocols;
-            config.alpn_protocols.retain(|it| it == b"h2" || it == b"http/1.1");
-            let connector = TlsConnector::from(Arc::new(config));
-            let server = connector.connect(ServerName::try_from(name.clone())?, server).await?;
             let protocol = server.get_ref().1.alpn_protocol();
             let is_two = protocol == Some(b"h2");
             let acceptor = TlsAcceptor::from(authority.server(&name, protocol)?);
@@ -170,10 +174,7 @@ impl Interception {
     }
 
     fn refuse(&self, refusal: &Refusal) -> Response<Body> {
-        let told = self.journal.refused(&self.host, Some(self.port), refusal);
-        let mut response = Response::new(response::full(format!("the gateway: {told}\n")));
-        *response.status_mut() = StatusCode::BAD_GATEWAY;
-        response
+        response::bad_gateway(&self.journal.refused(&self.host, Some(self.port), refusal))
     }
 
     /// Puts the secrets in, and gives what must be taken out of the response.

@@ -9,7 +9,8 @@
 //! | `policy` | what one Session narrows those to, and its secrets |
 //! | `names` | the guest's DNS, which gives each name a stand-in address |
 //! | `gate`, `gateway` | what all Sessions share, and the way of one connection |
-//! | `dial`, `hello` | reaching a server, and what the guest says first |
+//! | `dial`, `proxy` | reaching a server, directly or through this machine's proxy |
+//! | `hello`, `excuse` | what the guest says first, and its answer if the server cannot be reached |
 //! | `intercept`, `response`, `mask` | HTTPS to a host that gets a secret |
 //! | `trust` | the Session's authority, and the files that make a guest trust it |
 //! | `journal` | the log of decisions, and what a person is told |
@@ -18,6 +19,7 @@
 #![warn(missing_docs)]
 
 mod dial;
+mod excuse;
 mod gate;
 mod gateway;
 mod hello;
@@ -27,6 +29,7 @@ mod journal;
 mod mask;
 mod names;
 mod policy;
+mod proxy;
 mod response;
 mod rules;
 mod trust;
@@ -37,5 +40,5 @@ pub use self::host::Host;
 #[doc(hidden)]
 pub use self::mask::{Mask, Shape};
 pub use self::names::Names;
-pub use self::rules::Rules;
+pub use self::rules::{Loopback, Rules};
 pub use self::trust::Trust;

@@ -29,8 +29,19 @@ const MAX_BUFFERED_BYTES: u64 = 256 << 10;
 const GZIP_STEP_BYTES: usize = 1024;
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
-pub(crate) fn full(bytes: impl Into<Bytes>) -> Body {
+fn full(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(Fault::from).boxed_unsync()
+}
+
+/// The text of an answer that is the gateway's own.
+pub(crate) fn excuse(told: &str) -> String {
+    format!("the gateway: {told}\n")
+}
+
+pub(crate) fn bad_gateway(told: &str) -> Response<Body> {
+    let mut response = Response::new(full(excuse(told)));
+    *response.status_mut() = StatusCode::BAD_GATEWAY;
+    response
 }
 
 pub(crate) async fn masked(

@@ -2,10 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::RangeInclusive;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 
 use crate::host::{self, Host};
+
+const LOOPBACK: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(127, 0, 0, 0), 8);
+
+/// Addresses of a guest's loopback, and the port at which they lead to the gateway's.
+pub type Loopback = (RangeInclusive<Ipv4Addr>, u16);
 
 /// The hosts that are allowed, and the names that are pinned.
 #[derive(Debug)]
@@ -72,17 +78,18 @@ impl Rules {
                 Host::Name(name) => vec![Pattern::Name(name)],
             }
         };
-        if port.is_none() && patterns.iter().any(Pattern::has_loopback) {
+        if port.is_none() && patterns.iter().any(|it| it.loopback().is_some()) {
             return Err(refuse("a guest has a loopback of its own, so name a port too"));
         }
         self.allowed.extend(patterns.into_iter().map(|pattern| Rule { pattern, port }));
         Ok(())
     }
 
-    /// The ports of the guest's `127.0.0.1` that lead to the gateway's.
-    pub fn loopback_ports(&self) -> BTreeSet<u16> {
-        let rules = self.allowed.iter().filter(|rule| rule.pattern.has_loopback());
-        rules.filter_map(|rule| rule.port).collect()
+    /// What the rules take from a guest's own loopback.
+    pub fn loopback(&self) -> Vec<Loopback> {
+        let taken = self.allowed.iter().filter_map(|rule| rule.pattern.loopback().zip(rule.port));
+        let once_each = BTreeSet::from_iter(taken.map(|(range, port)| (port, range)));
+        once_each.into_iter().map(|(port, it)| (it.network()..=it.broadcast(), port)).collect()
     }
 
     /// Every port that a rule names.
@@ -94,9 +101,11 @@ impl Rules {
         !self.allowed.is_empty()
     }
 
-    /// Whether it is `*` alone, which may have been given for the lack of any other.
-    pub(crate) fn is_usual(&self) -> bool {
-        self.allowed.iter().all(|rule| rule.pattern == Pattern::Public && rule.port.is_none())
+    /// The flags that would add `place`. Alone, the first `--allow-host` would shut out all others.
+    pub(crate) fn allowing(&self, place: &str) -> String {
+        let is_usual = |rule: &Rule| rule.pattern == Pattern::Public && rule.port.is_none();
+        let others = if self.allowed.iter().all(is_usual) { "--allow-host '*' " } else { "" };
+        format!("{others}--allow-host {place}")
     }
 
     fn on(&self, port: Option<u16>) -> impl Iterator<Item = &Pattern> {
@@ -110,7 +119,12 @@ impl Rules {
 
     /// With no `port`, whether it is allowed on any.
     pub(crate) fn lists(&self, name: &str, port: Option<u16>) -> bool {
-        self.has_all_public(port) || self.on(port).any(|pattern| pattern.names(name))
+        self.has_all_public(port) || self.names(name, port)
+    }
+
+    /// Whether a rule other than `*` has it.
+    pub(crate) fn names(&self, name: &str, port: Option<u16>) -> bool {
+        self.on(port).any(|pattern| pattern.names(name))
     }
 
     /// Whether a rule names the address, be it public or not.
@@ -125,8 +139,7 @@ impl Rules {
 
     /// A pin may lead inside, so `*` does not widen it beyond the ports that are given for its name.
     pub(crate) fn opens_pin(&self, name: &str, port: u16) -> bool {
-        let is_named = |port| self.on(port).any(|pattern| pattern.names(name));
-        is_named(Some(port)) || !is_named(None) && self.has_all_public(Some(port))
+        self.names(name, Some(port)) || !self.names(name, None) && self.has_all_public(Some(port))
     }
 }
 
@@ -139,8 +152,16 @@ impl Pattern {
         }
     }
 
-    fn has_loopback(&self) -> bool {
-        matches!(self, Self::Range(range) if range.contains(&IpAddr::V4(Ipv4Addr::LOCALHOST)))
+    /// Where a guest dials the part of it that is on the loopback.
+    fn loopback(&self) -> Option<Ipv4Net> {
+        match *self {
+            Self::Range(IpNet::V4(range)) if range.contains(&LOOPBACK) => Some(LOOPBACK),
+            Self::Range(IpNet::V4(range)) if LOOPBACK.contains(&range) => Some(range),
+            Self::Range(IpNet::V6(range)) if range.contains(&Ipv6Addr::LOCALHOST) => {
+                Some(Ipv4Addr::LOCALHOST.into())
+            }
+            _ => None,
+        }
     }
 }
 
@@ -196,12 +217,36 @@ mod tests {
         assert!(rules.opens_pin("db.test", 5432) && !rules.opens_pin("db.test", 22));
         assert!(rules.has_address([10, 1, 1, 1].into(), 80));
         assert!(!rules.has_address([10, 1, 1, 1].into(), 81));
-        assert_eq!(rules.loopback_ports(), [81].into());
+        assert_eq!(rules.loopback(), [(Ipv4Addr::LOCALHOST..=Ipv4Addr::LOCALHOST, 81)]);
+    }
+
+    #[test]
+    fn only_the_loopback_part_of_a_range_is_caught_there() {
+        let found =
+            rules("0.0.0.0/0:1 127.0.1.0/24:2 [::1]:3 11.0.0.0/8:4", "").unwrap().loopback();
+        let found = Vec::from_iter(found.iter().map(|(range, port)| format!("{range:?} {port}")));
+        assert_eq!(
+            found,
+            [
+                "127.0.0.0..=127.255.255.255 1",
+                "127.0.1.0..=127.0.1.255 2",
+                "127.0.0.1..=127.0.0.1 3"
+            ]
+        );
     }
 
     #[test]
     fn what_could_be_misread_is_refused() {
-        for text in ["https://a.test", "a.test/x", "a:0", "a:", "*a.test", "localhost", "[::1]x"] {
+        for text in [
+            "https://a.test",
+            "a.test/x",
+            "a:0",
+            "a:",
+            "*a.test",
+            "localhost",
+            "127.0.0.5",
+            "[::1]x",
+        ] {
             assert!(rules(text, "").is_err(), "{text}");
         }
         assert!(rules("a.test", "b.test=10.0.0.1").unwrap_err().contains("--allow-host b.test"));

@@ -21,6 +21,8 @@ HOSTS = {
     "link.test": "169.254.7.7",
     "loop.test": "127.0.0.1",
     "mapped.test": "::ffff:127.0.0.1",
+    "made-up.test": "198.18.0.7",
+    "made-up.internal": "198.18.0.8",
 }
 
 
@@ -67,7 +69,9 @@ def internet(tmp_path_factory):
         f"""
         ip link set lo up
         ip address add 11.0.1.1/32 dev lo
-        for range in 11.0.0.0/24 10.0.0.5 169.254.7.7; do ip route add local $range dev lo; done
+        for range in 11.0.0.0/24 10.0.0.5 169.254.7.7 198.18.0.0/24; do
+            ip route add local $range dev lo
+        done
         mount --bind hosts /etc/hosts
         mount --bind resolv.conf /etc/resolv.conf
         mkdir www; touch seen

@@ -8,7 +8,6 @@ import signal
 import socket
 import subprocess
 import tempfile
-import threading
 import urllib.request
 from pathlib import Path
 
@@ -86,10 +85,44 @@ for to in "127.0.0.1", "11.0.0.1": socket.socket(type=socket.SOCK_DGRAM).sendto(
     assert world.seen() == []
 
 
-def test_a_name_that_does_not_resolve_is_told():
-    assert "cannot reach unknown.test:80: the name does not resolve" in (
-        sandboxed(f"{CURL} http://unknown.test").stderr
-    )
+@pytest.mark.parametrize(
+    ("url", "told"),
+    [
+        ("http://unknown.test", "unknown.test:80: the name does not resolve"),
+        ("http://other.test:81", "other.test:81: connection refused"),
+        ("https://api.test:81", "api.test:81: connection refused"),
+    ],
+)
+def test_a_server_that_cannot_be_reached_is_a_502_with_the_cause(world, url, told):
+    script = f"head -c 900000 /dev/zero | {CURL} --data-binary @- -w %{{http_code}} {url}"
+    done = sandboxed(script, *world.with_secret())
+    assert must(done).lower() == f"the gateway: cannot reach {told}\n502"
+    assert f"eip: cannot reach {told}" in done.stderr.lower()
+
+
+def test_where_no_502_fits_a_failure_is_a_reset(world):
+    script = f"""
+        ! {CURL} https://other.test:81 || exit 9; ! {CURL} localhost:81 || exit 9
+        python3 -c 'import socket; socket.create_connection(("other.test", 81)).recv(1)'
+    """
+    done = sandboxed(script, *world.with_secret("--allow-host=*", "--allow-host=localhost:81"))
+    assert done.stdout == "" and "ConnectionResetError" in done.stderr
+
+
+@pytest.mark.parametrize("rule", ["127.0.0.5:80", "127.0.0.4/30:80"])
+def test_any_address_of_the_loopback_can_be_allowed(world, rule):
+    script = f"{CURL} 127.0.0.5/open; ! {CURL} 127.0.0.1/open 127.0.0.8/open 127.0.0.5:2222"
+    assert must(sandboxed(script, "--allow-host", rule)) == "open"
+    assert [it["connection"] for it in world.seen() if "connection" in it] == ["127.0.0.5"]
+
+
+def test_the_loopback_of_ipv6_is_reached_as_localhost():
+    with socket.create_server(("::1", 8002), family=socket.AF_INET6) as server:
+        server.settimeout(60)
+        with started(
+            "eip", "--sandbox", "--allow-host=[::1]:8002", "run", "curl", "localhost:8002"
+        ):
+            assert server.accept()[0].recv(4) == b"GET "
 
 
 def test_the_log_has_each_decision_and_recording_blocks_no_public_host(tmp_path):
@@ -188,24 +221,6 @@ def test_it_needs_no_root_and_no_other_program(world):
     assert must(done).endswith("_API_KEY over 2.0")
 
 
-def test_the_gateway_goes_through_this_machines_proxy(world, monkeypatch):
-    asked = []
-
-    def serve(listener):
-        with listener.accept()[0] as client:
-            asked.append(client.recv(4096))
-            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
-            client.recv(4096)
-            client.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 7\r\n\r\nproxied")
-
-    with socket.create_server(("127.0.0.1", 3128)) as listener:
-        threading.Thread(target=serve, args=[listener], daemon=True).start()
-        monkeypatch.setenv("HTTP_PROXY", "http://me:pw@127.0.0.1:3128")
-        script = f"env | grep -i proxy || true; ! {CURL} private.test; {CURL} unknown.test"
-        assert must(sandboxed(script)) == "proxied"
-    assert asked[0].startswith(b"CONNECT unknown.test:80 ") and b"Basic bWU6cHc=" in asked[0]
-
-
 @pytest.mark.parametrize(
     ("flags", "told"),
     [
@@ -214,6 +229,7 @@ def test_the_gateway_goes_through_this_machines_proxy(world, monkeypatch):
         ("--on ssh://a.test --secret API_KEY@a.test", "need a gateway"),
         ("--sandbox --allow-host https://a.test", "write HOST or HOST:PORT"),
         ("--sandbox --allow-host localhost", "name a port"),
+        ("--sandbox --allow-host 127.0.0.5", "name a port"),
         ("--sandbox --allow-host a.test --secret API_KEY@b.test", "add --allow-host b.test"),
         ("--sandbox --secret API_KEY@*.test", "exact name"),
         ("--sandbox --secret ABSENT_KEY@a.test", "set the variable ABSENT_KEY"),

@@ -46,8 +46,9 @@ def test_it_goes_nowhere_else(world):
 
 
 def test_a_server_that_cannot_be_verified_gets_nothing(world):
-    done = sandboxed(f"{CURL} -k {BEARER} https://api.test/echo", "--secret", "API_KEY@api.test")
-    assert done.returncode != 0 and "--ca-file" in done.stderr
+    script = f"{CURL} -k --fail-with-body {BEARER} https://api.test/echo"
+    done = sandboxed(script, "--secret", "API_KEY@api.test")
+    assert done.returncode != 0 and "--ca-file" in done.stderr and "--ca-file" in done.stdout
     assert not any("path" in line for line in world.seen())
 
 

@@ -53,8 +53,8 @@ impl EgressKeys {
             record_only: self.record_only.unwrap_or(false),
             allow_secrets: self.allow_secrets.unwrap_or(true),
         })?;
-        let loopback_ports = gate.rules().loopback_ports();
-        Ok((gate, Catch { name_server: eip_egress::Names::SERVER, loopback_ports }))
+        let loopback = gate.rules().loopback();
+        Ok((gate, Catch { name_server: eip_egress::Names::SERVER, loopback }))
     }
 
     #[cfg(not(feature = "egress"))]

@@ -7,7 +7,11 @@ use eip_egress::{Host, Rules};
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let (rule, pin) = text.split_once(' ').unwrap_or((text, "a=::1"));
     if let Ok(rules) = Rules::new(&[rule.into()], &[]) {
-        assert!(rules.loopback_ports().is_subset(&rules.ports()) && !rules.ports().contains(&0));
+        assert!(!rules.ports().contains(&0));
+        for (range, port) in rules.loopback() {
+            assert!(range.start().is_loopback() && range.end().is_loopback());
+            assert!(rules.ports().contains(&port));
+        }
     }
     _ = Rules::new(&[rule.into()], &[pin.into()]);
     if let Ok(host) = text.parse::<Host>() {

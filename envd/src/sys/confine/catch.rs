@@ -3,8 +3,8 @@
 //! A route gives every address somewhere to go, and a rule of nftables turns each TCP connection to one
 //! listener. The daemon alone holds that. Neither is what keeps a command in: there is no way out to close.
 
-use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 use std::{fs, io};
@@ -32,8 +32,8 @@ const NESTED: u16 = 0x8000;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Catch {
     pub(crate) name_server: Ipv4Addr,
-    /// Those of `127.0.0.1` that lead to the gateway too.
-    pub(crate) loopback_ports: BTreeSet<u16>,
+    /// Addresses of the loopback, each with the port at which they lead to the gateway too.
+    pub(crate) loopback: Vec<(RangeInclusive<Ipv4Addr>, u16)>,
 }
 
 /// The daemon's hold on a worker's network.
@@ -99,9 +99,10 @@ impl Catch {
             ip(16, Test::IsNot, &[127]),
             [ip(16, Test::AtLeast, &[127, 64]), ip(16, Test::AtMost, &[127, 127])].concat(),
         ];
-        tests.extend(self.loopback_ports.iter().map(|port| {
-            [ip(16, Test::Is, &[127, 0, 0, 1]), compare(tcp, 2, Test::Is, &port.to_be_bytes())]
-                .concat()
+        tests.extend(self.loopback.iter().map(|(range, port)| {
+            let from = ip(16, Test::AtLeast, &range.start().octets());
+            let to = ip(16, Test::AtMost, &range.end().octets());
+            [from, to, compare(tcp, 2, Test::Is, &port.to_be_bytes())].concat()
         }));
         let rules = tests.into_iter().map(|test| {
             let port = step(b"immediate\0", &[number(1, 1), data(2, &PORT.to_be_bytes())]);

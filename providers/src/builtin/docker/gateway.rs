@@ -1,6 +1,7 @@
 //! The gateway of a container that has no network. It runs here, so no secret enters the container.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -56,7 +57,16 @@ pub(super) async fn prepare(egress: &Egress) -> Result<Prepared> {
     let mut named = gate.rules().ports();
     named.extend([80, 443]);
     let mut ports = XPortCatch::new(named.into_iter().collect());
-    ports.loopback_ports.extend(gate.rules().loopback_ports());
+    for (range, port) in gate.rules().loopback() {
+        if !range.contains(&Ipv4Addr::LOCALHOST) {
+            let address = range.start();
+            tracing::warn!(
+                "a container cannot dial {address}; name it, with --allow-host NAME:{port} --resolve NAME={address}"
+            );
+        } else if !ports.loopback_ports.contains(&port) {
+            ports.loopback_ports.push(port);
+        }
+    }
     let gateway = Gateway::open(gate, egress.policy()?).map_err(|it| Error::spec(it.message))?;
     Ok(Prepared { gateway, ports })
 }
