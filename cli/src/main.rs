@@ -97,7 +97,7 @@ fn main() -> ExitCode {
             "--sandbox and --no-network are for `--on local`; another target has its own boundary"
         )),
         _ if !takes_egress && connection.setup().local.egress.is_set() => Err(anyhow::anyhow!(
-            "this command takes no --allow-host, --secret, --resolve or --egress-…; a Docker manifest has [configuration.egress]"
+            "this command takes no --allow-host, --secret, --resolve or --egress-…; a manifest for Docker or local_envd has [configuration.egress]"
         )),
         Subcommand::Action(Action::Forward { reverse: true, .. }) if is_local => {
             Err(anyhow::anyhow!(

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use eip_spec::types::{EgressDestinations, EgressPolicy, EgressSecret, SecretText};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use crate::{Error, Result};
+use crate::{Error, Result, settings};
 
 /// The settings of a gateway. The default allows every public address, and has no secret.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -41,8 +42,36 @@ impl Egress {
         if self.allow_hosts.is_empty() { vec!["*".into()] } else { self.allow_hosts.clone() }
     }
 
+    /// For one that a spec has, where a relative path would have nowhere to start.
+    pub(crate) fn check(&self) -> Result<()> {
+        let mut paths = self.ca_file.iter().chain(&self.log);
+        let are_absolute = paths.all(|it| it.is_absolute() || it.starts_with("~"));
+        settings::require(are_absolute, "egress", "`ca_file` and `log` must be absolute paths")?;
+        self.secret_hosts().map(drop)
+    }
+
+    /// `ca_file` and `log`, with `~` expanded.
+    pub(crate) fn paths(&self) -> Result<[Option<PathBuf>; 2]> {
+        let expand = |path: &Option<PathBuf>| path.as_ref().map(settings::host_path).transpose();
+        Ok([expand(&self.ca_file)?, expand(&self.log)?])
+    }
+
+    /// The value of `egress` for a daemon that is to be the gateway. No secret is in it.
+    pub(crate) fn daemon_keys(&self) -> Result<Value> {
+        let [ca_file, log] = self.paths()?.map(|path| Some(path?.to_string_lossy().into_owned()));
+        Ok(json!({
+            "mode": "controlled",
+            "allow_hosts": self.hosts_or_all(),
+            "resolve": self.resolve,
+            "ca_file": ca_file,
+            "log": log,
+            "record_only": self.record_only,
+            "allow_secrets": !self.secrets.is_empty(),
+        }))
+    }
+
     /// Each secret's variable, and its hosts.
-    pub(crate) fn secret_hosts(&self) -> Result<BTreeMap<&str, Vec<String>>> {
+    fn secret_hosts(&self) -> Result<BTreeMap<&str, Vec<String>>> {
         let mut hosts: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for text in &self.secrets {
             // The text may be the value, given by mistake.
@@ -60,7 +89,7 @@ impl Egress {
     /// It reads the secrets.
     pub(crate) fn policy(&self) -> Result<EgressPolicy> {
         let secrets = self.secret_hosts()?.into_iter().map(|(name, hosts)| {
-            let value = crate::settings::variable(name).ok_or_else(|| {
+            let value = settings::variable(name).ok_or_else(|| {
                 // Keys in hex or base32 are in capitals too, but have no `_`.
                 let is_name = name.contains('_')
                     && name

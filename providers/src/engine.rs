@@ -27,7 +27,8 @@ pub(crate) async fn open(keys: Value, egress: Option<EgressPolicy>) -> Result<Co
     let engine = Engine::start(config.without_parking()).map_err(refusal)?;
     let device = Device::connect(Endpoint::pipe(engine.connect())).await?;
     let session = device.open_session_with(|open| open.egress = egress).await?;
-    Ok(Connection::new(session).then(async move { engine.shutdown().await.map_err(left_behind) }))
+    let connection = Connection { shares_log: true, ..Connection::new(session) };
+    Ok(connection.then(async move { engine.shutdown().await.map_err(left_behind) }))
 }
 
 async fn open_in_child(

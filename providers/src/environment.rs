@@ -25,6 +25,8 @@ use crate::{
     Status,
 };
 
+const NOTICE_PATIENCE: Duration = Duration::from_secs(5);
+
 /// An environment that has not been entered.
 pub struct Environment {
     provider_key: String,
@@ -68,6 +70,7 @@ impl Environment {
         Entered {
             outside: connection.outside.clone(),
             told: 0.into(),
+            shares_log: connection.shares_log,
             environment: self,
             session,
             arrival,
@@ -126,6 +129,7 @@ pub struct Entered {
     outside: Option<Arc<dyn Outside>>,
     /// The cursor of the notices that have been given.
     told: AtomicU64,
+    shares_log: bool,
     /// The lock only makes this `Sync`.
     connection: Mutex<Option<Connection>>,
 }
@@ -154,16 +158,27 @@ impl Entered {
     }
 
     /// What a gateway has blocked or failed to reach since the last call, each with what would allow it.
+    ///
+    /// Each is also a warning in the log. That of a daemon elsewhere becomes one only by this call.
     pub async fn notices(&self) -> Vec<String> {
         let cursor = self.told.load(Relaxed);
-        let (notices, next) = match &self.outside {
-            Some(outside) => outside.notices(cursor),
-            None if self.session.descriptor().egress.is_none() => return Vec::new(),
-            None => match self.session.call(XEgressNotices::new(cursor)).await {
-                Ok(result) => (result.notices, result.next_cursor),
-                // The daemon lacks the extension, or its loss is told by the next call.
-                Err(_) => return Vec::new(),
-            },
+        let asking = async {
+            if let Some(outside) = &self.outside {
+                return Some(outside.notices(cursor).await);
+            }
+            self.session.descriptor().egress.as_ref()?;
+            // The daemon may lack the extension, and its loss is told by the next call.
+            let told = self.session.call(XEgressNotices::new(cursor)).await.ok()?;
+            if !self.shares_log {
+                for notice in &told.notices {
+                    tracing::warn!("{:.1000}", notice.replace(char::is_control, " "));
+                }
+            }
+            Some((told.notices, told.next_cursor))
+        };
+        // What is late is given by the next call.
+        let Ok(Some((notices, next))) = tokio::time::timeout(NOTICE_PATIENCE, asking).await else {
+            return Vec::new();
         };
         self.told.fetch_max(next, Relaxed);
         notices

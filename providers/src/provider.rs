@@ -120,7 +120,7 @@ pub(crate) trait Outside: Send + Sync {
     fn introduce(&self, session: &Session);
 
     /// What it has told since that cursor, and the next one.
-    fn notices(&self, cursor: u64) -> (Vec<String>, u64);
+    async fn notices(&self, cursor: u64) -> (Vec<String>, u64);
 
     /// Makes way for another host's.
     async fn close(&self);
@@ -136,6 +136,8 @@ pub struct Connection {
     pub(crate) shares_device: bool,
     /// Whether the daemon itself gives commands [`Options::variables`].
     pub(crate) has_variables: bool,
+    /// Whether the daemon is in this process, so that its warnings are in our log.
+    pub(crate) shares_log: bool,
     pub(crate) as_root: Option<AsRoot>,
     pub(crate) outside: Option<Arc<dyn Outside>>,
     pub(crate) wind_up: Option<BoxFuture<'static, Result<()>>>,
@@ -151,6 +153,7 @@ impl Connection {
             parks: false,
             shares_device: false,
             has_variables: false,
+            shares_log: false,
             as_root: None,
             outside: None,
             wind_up: None,

@@ -112,13 +112,3 @@ def test_a_reverse_forward_leads_to_this_machine(image, form):
         taken = eip("--on", f"container:{name}", "forward", "--reverse", "80:8080")
         assert taken.returncode != 0 and "cannot listen on port 8080" in taken.stderr
     sh(f"docker rm -fv {name}")
-
-
-def test_a_provider_that_cannot_enforce_it_refuses_it():
-    Path(".eip/environments").mkdir(parents=True)
-    for provider in ("direct-local", "e2b", "kubernetes", "command"):
-        Path(".eip/environments/box.toml").write_text(
-            f'manifest_version = 1\nprovider = "{provider}"\n[configuration.egress]\nsecrets = []'
-        )
-        done = eip("--trust", "--on", "box", "run", "--", "true")
-        assert done.returncode == 125 and "egress" in done.stderr

@@ -41,6 +41,8 @@ pub(crate) async fn run(
         false => format!("{}: not found\n", args.command[0]).into_bytes(),
     };
     let code = see_through(session, args, signals, &mut last_words).await?;
+    // Asking puts them in the log, if they are not there yet.
+    target.notices().await;
     if let Some(advice) = target.advice(&String::from_utf8_lossy(&last_words)) {
         complain(advice);
     }

@@ -11,7 +11,7 @@ use super::Definition;
 use crate::guest::on_path;
 
 /// The settings that open a folder or a file of this machine, and the word for what is done to it.
-const PLACES: [(&str, &str); 14] = [
+const PLACES: [(&str, &str); 16] = [
     ("configuration.mounts.*.source", "MOUNTS"),
     ("configuration.dockerfile", "BUILDS"),
     ("configuration.build_context", "BUILDS FROM"),
@@ -21,6 +21,8 @@ const PLACES: [(&str, &str); 14] = [
     ("configuration.root.path", "OPENS"),
     ("configuration.workspace.path", "OPENS"),
     ("backend.allowed_folders.*.path", "OPENS"),
+    ("backend.egress.ca_file", "TRUSTS THE ROOTS IN"),
+    ("backend.egress.log", "APPENDS TO"),
     ("backend.mounts.*.native_root", "OPENS"),
     ("backend.sandbox.grants.*.path", "OPENS"),
     ("backend.token_file", "SENDS"),

@@ -126,18 +126,7 @@ impl Local {
         if self.has_no_network {
             keys["egress"] = json!({ "mode": "deny" });
         } else if self.is_sandboxed {
-            let Egress { secrets, resolve, ca_file, log, record_only, .. } = &self.egress;
-            let [ca_file, log] =
-                [ca_file, log].map(|path| path.as_ref().map(|it| it.to_string_lossy()));
-            keys["egress"] = json!({
-                "mode": "controlled",
-                "allow_hosts": self.egress.hosts_or_all(),
-                "resolve": resolve,
-                "ca_file": ca_file,
-                "log": log,
-                "record_only": record_only,
-                "allow_secrets": !secrets.is_empty(),
-            });
+            keys["egress"] = self.egress.daemon_keys()?;
         }
         if self.has_desktop {
             keys["computer_use"] = true.into();

@@ -45,7 +45,7 @@ impl Setup {
             && !on.starts_with("docker:")
         {
             "--allow-host, --secret, --resolve, --egress-log and --egress-record-only need a gateway, which --sandbox \
-             and `--on docker:IMAGE` have, unless --no-network is given; a Docker manifest has [configuration.egress]"
+             and `--on docker:IMAGE` have, unless --no-network is given; a manifest for Docker or local_envd has [configuration.egress]"
         } else {
             return Ok(());
         };

@@ -293,11 +293,7 @@ impl Config {
         if let Some(egress) = &config.egress {
             let has_other = config.disable_network || config.network.is_some();
             require(!has_other, "egress", "cannot go with `disable_network` or `network`")?;
-            let paths = [&egress.ca_file, &egress.log];
-            let are_absolute =
-                paths.into_iter().flatten().all(|it| it.is_absolute() || it.starts_with("~"));
-            require(are_absolute, "egress", "`ca_file` and `log` must be absolute paths")?;
-            egress.secret_hosts()?;
+            egress.check()?;
             eip_egress::Rules::new(&egress.allow_hosts, &egress.resolve).map_err(Error::spec)?;
         }
         let is_count = |gpus: &Value| {

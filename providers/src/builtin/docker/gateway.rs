@@ -14,7 +14,7 @@ use tokio::io::AsyncReadExt;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::provider::Outside;
-use crate::{Egress, Error, Result, settings};
+use crate::{Egress, Error, Result};
 
 const FOLDER: &str = "/tmp/.trust";
 /// What the commands of another host need, while this one serves the container.
@@ -43,13 +43,12 @@ struct Serving {
 }
 
 pub(super) async fn prepare(egress: &Egress) -> Result<Prepared> {
-    let path =
-        |path: &Option<std::path::PathBuf>| path.as_ref().map(settings::host_path).transpose();
+    let [ca_file, log] = egress.paths()?;
     let settings = Settings {
         allow_hosts: egress.hosts_or_all(),
         resolve: egress.resolve.clone(),
-        ca_file: path(&egress.ca_file)?,
-        log: path(&egress.log)?,
+        ca_file,
+        log,
         record_only: egress.record_only,
         allow_secrets: !egress.secrets.is_empty(),
     };
@@ -166,7 +165,7 @@ impl Outside for Serving {
         self.shared.variables.lock().iter().for_each(|(name, value)| session.set_env(name, value));
     }
 
-    fn notices(&self, cursor: u64) -> (Vec<String>, u64) {
+    async fn notices(&self, cursor: u64) -> (Vec<String>, u64) {
         self.shared.gateway.notices(cursor)
     }
 

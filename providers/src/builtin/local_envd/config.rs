@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use crate::remote::{self, SessionSettings};
 use crate::settings::{self, GIB, HostPath, KIB, MIB, require};
-use crate::{Error, Options, Result, Spec};
+use crate::{Egress, Error, Options, Result, Spec};
 
 pub(super) fn schema() -> Value {
     settings::schema::<Form>()
@@ -21,7 +21,7 @@ pub(super) fn schema() -> Value {
 #[serde(untagged)]
 pub(super) enum Form {
     Open(SessionSettings),
-    Confined(Confined),
+    Confined(Box<Confined>),
 }
 
 /// A sandbox around one folder.
@@ -31,6 +31,9 @@ pub(super) struct Confined {
     workspace: Workspace,
     #[serde(default)]
     execution_network: Network,
+    /// A gateway, in place of this machine's network.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    egress: Option<Egress>,
     #[serde(default)]
     trusted_executable_roots: Vec<HostPath>,
     #[serde(default)]
@@ -81,6 +84,7 @@ pub(super) struct Launch {
     pub(super) executable: Option<PathBuf>,
     pub(super) daemon_keys: Value,
     pub(super) session: SessionSettings,
+    pub(super) egress: Option<Egress>,
     pub(super) patience: Duration,
 }
 
@@ -97,7 +101,12 @@ impl Form {
             "shell_profiles",
             "each needs its own `profile_id`",
         )?;
-        Ok(Self::Confined(confined))
+        if let Some(egress) = &confined.egress {
+            let has_network = confined.execution_network != Network::Deny;
+            require(has_network, "egress", "cannot go with `execution_network` `deny`")?;
+            egress.check()?;
+        }
+        Ok(Self::Confined(confined.into()))
     }
 
     pub(super) fn launch(
@@ -105,17 +114,17 @@ impl Form {
         Backend { executable, mut daemon_keys }: Backend,
         options: &Options,
     ) -> Result<Launch> {
-        let session = match self {
-            Self::Open(session) => session,
+        let (session, egress) = match self {
+            Self::Open(session) => (session, None),
             Self::Confined(confined) => {
-                for (key, value) in confined.daemon_keys() {
+                for (key, value) in confined.daemon_keys()? {
                     if daemon_keys.insert(key.into(), value).is_some() {
                         return Err(Error::spec(format_args!(
                             "`backend.{key}`: a spec with a `workspace` decides this"
                         )));
                     }
                 }
-                SessionSettings::default()
+                (SessionSettings::default(), confined.egress)
             }
         };
         daemon_keys.entry("device_id").or_insert(options.environment_id.clone().into());
@@ -123,6 +132,7 @@ impl Form {
             executable: executable.map(|path| path.to_path_buf()),
             daemon_keys: daemon_keys.into(),
             session,
+            egress,
             patience: remote::patience(options, None),
         })
     }
@@ -130,7 +140,7 @@ impl Form {
 
 impl Confined {
     /// The daemon enforces them, or does not start.
-    fn daemon_keys(&self) -> [(&'static str, Value); 6] {
+    fn daemon_keys(&self) -> Result<[(&'static str, Value); 6]> {
         let or = |given: Option<NonZero<u64>>, usual| given.map_or(usual, NonZero::get);
         let mut limits = settings::output_limits(
             or(self.max_output_preview_bytes, 64 * KIB),
@@ -163,16 +173,18 @@ impl Confined {
         let Workspace { path, read_only } = &self.workspace;
         let grant =
             json!({ "path": path, "access": if *read_only { "read_only" } else { "read_write" } });
-        [
+        let egress = match (&self.egress, &self.execution_network) {
+            (Some(egress), _) => egress.daemon_keys()?,
+            (None, Network::Deny) => json!({ "mode": "deny" }),
+            (None, Network::Host) => json!({ "mode": "inherit" }),
+        };
+        Ok([
             ("default_working_directory", json!(path)),
             ("sandbox", json!({ "mode": "restricted", "grants": [grant] })),
-            (
-                "egress",
-                json!({ "mode": if self.execution_network == Network::Deny { "deny" } else { "inherit" } }),
-            ),
+            ("egress", egress),
             ("trusted_executable_roots", json!(self.trusted_executable_roots)),
             ("shell_profiles", profiles.collect()),
             ("limits", limits),
-        ]
+        ])
     }
 }

@@ -14,7 +14,8 @@ use serde_json::Value;
 
 use self::config::Launch;
 use crate::{
-    Category, Connection, Error, Options, Place, Provider, Result, Spec, Status, remote, settings,
+    Category, Connection, Egress, Error, Options, Place, Provider, Result, Spec, Status, remote,
+    settings,
 };
 
 pub(crate) struct LocalEnvd;
@@ -42,6 +43,7 @@ impl Provider for LocalEnvd {
 impl Place for Launch {
     async fn connect(&self) -> Result<Connection> {
         let program = self.find_executable()?;
+        let policy = self.egress.as_ref().map(Egress::policy).transpose()?;
         let private = tempfile::Builder::new()
             .prefix(".eip-envd-")
             .permissions(PermissionsExt::from_mode(0o700))
@@ -63,7 +65,11 @@ impl Place for Launch {
             })
         };
         let device = remote::within(self.patience, "the daemon did not start", connecting).await?;
-        let session = match self.session.open(&device).await {
+        let opened = match policy {
+            None => self.session.open(&device).await,
+            policy => device.open_session_with(|it| it.egress = policy).await.map_err(Error::from),
+        };
+        let session = match opened {
             Ok(session) => session,
             Err(error) => {
                 device.close().await;
