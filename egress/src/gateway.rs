@@ -101,6 +101,29 @@ impl Gateway {
         self.journal.since(after)
     }
 
+    /// For a guest whose attempts are not all caught: it has looked `name` up, and no connection has come.
+    /// It `was_refused` one since, for all that is known.
+    pub fn missed_name(&self, name: &str, was_refused: bool) {
+        let Ok(name) = host::name(name) else { return };
+        if was_refused {
+            let flags = self.gate.rules.allowing(&format!("{name}:PORT"));
+            let why = format!(
+                "a container reaches only ports 80 and 443, and those that are named; {flags} would allow another"
+            );
+            self.journal.refused(&Host::Name(name), None, &Refusal::Blocked(why));
+        } else {
+            self.resolves(&name);
+        }
+    }
+
+    /// For such a guest: it has dialled an address, and which one is not known.
+    pub fn missed_address(&self) {
+        let flags = self.gate.rules.allowing("NAME:PORT");
+        self.journal.tell(format!(
+            "blocked an address: a container reaches only names; {flags} --resolve NAME=ADDRESS would give it one"
+        ));
+    }
+
     /// Serves a network namespace that redirects its connections to `listener`. Dropping it ends them all.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, dns: UdpSocket) {
         let names = Mutex::new(Names::new(MAX_NAMES));

@@ -86,7 +86,7 @@ impl Journal {
         (new.map(|(_, text)| text.clone()).collect(), notices.serial)
     }
 
-    fn tell(&self, text: String) {
+    pub(crate) fn tell(&self, text: String) {
         let mut notices = self.notices.lock();
         if let Some(at) = notices.latest.iter().position(|(_, earlier)| *earlier == text) {
             notices.latest.remove(at);

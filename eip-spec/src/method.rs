@@ -260,6 +260,7 @@ methods! {
     "x.port.connect"             Session Starts  Replayed Replayed Works  Refused Nothing    XPortConnect -> XPortConnectResult;
     "x.port.listen"              Session Starts  Replayed Replayed Works  Refused Nothing    XPortListen -> XPortListenResult;
     "x.port.catch"               Session Starts  Replayed Replayed Works  Refused Catcher    XPortCatch -> XPortListenResult;
+    "x.port.missed"              Session Looks   Active   Harmless Works  Refused Catcher    XPortMissed -> XPortMissedResult;
     "x.port.accept"              Session Looks   Replayed Replayed Waits  Refused Nothing    XPortAccept -> XPortAcceptResult;
     "x.port.close"               Session Looks   Active   Harmless Works  Passes  Nothing    XPortClose -> XDone;
     "x.egress.notices"           Session Looks   Exempt   Harmless Prompt Passes  Egress     XEgressNotices -> XEgressNoticesResult;

@@ -2,7 +2,10 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use eip_spec::types::{XPortAccept, XPortCatch, XPortClose, XPortListen, XPortListenResult};
+use eip_spec::types::{
+    XPortAccept, XPortCatch, XPortClose, XPortListen, XPortListenResult, XPortMissed,
+    XPortMissedResult,
+};
 use eip_spec::{Call, ErrorType};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
@@ -91,6 +94,11 @@ impl Listener {
             }
         })
         .await
+    }
+
+    /// For one from [`Session::catch`]: the attempts to connect that it has not got. A `cursor` starts at 0.
+    pub async fn missed(&self, cursor: u64) -> Result<XPortMissedResult> {
+        self.session.call(XPortMissed::new(self.handle.clone(), cursor)).await
     }
 
     /// Frees its ports.

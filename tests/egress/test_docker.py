@@ -70,6 +70,20 @@ def test_only_what_is_allowed_is_reached(world, image):
     ]
 
 
+def test_what_never_reaches_the_gateway_is_told_too(image):
+    def told(script):
+        flags = ["--on", f"docker:{image}", "--allow-host", "api.test"]
+        done = eip(*flags, "run", "--no-stdin", "--", "sh", "-c", script)
+        return [line for line in done.stderr.splitlines() if line.startswith("eip: ")]
+
+    assert told(f"{CURL} api.test/open; {CURL} 127.0.0.1:81") == []
+    port, address = told(f"{CURL} api.test:2222; {CURL} 11.0.0.1")
+    assert "blocked api.test" in port and "--allow-host api.test:PORT would allow" in port
+    assert "blocked an address" in address and "--resolve NAME=ADDRESS" in address
+    [name] = told("nslookup denied.example")
+    assert "--allow-host denied.example would allow it" in name
+
+
 def test_a_manifests_rules_change_without_a_new_container(world, image):
     def describe():
         Path(".eip/environments").mkdir(parents=True, exist_ok=True)

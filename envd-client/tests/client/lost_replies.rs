@@ -212,6 +212,8 @@ impl Trial<'_> {
         self.call("x.port.close", json!({ "listener": listening["listener"] })).await;
         // It would take this machine's port 53. Its class is that of `x.port.listen`.
         self.tried.insert("x.port.catch");
+        // It needs such a listener, and changes nothing.
+        self.tried.insert("x.port.missed");
     }
 }
 

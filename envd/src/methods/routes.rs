@@ -70,6 +70,8 @@ fn route(method: Method, params: &RawValue) -> Outcome<Job> {
         Method::XPortListen => job(params, transfer::listen),
         #[cfg(feature = "egress")]
         Method::XPortCatch => job(params, transfer::catch),
+        #[cfg(feature = "egress")]
+        Method::XPortMissed => job(params, transfer::missed),
         Method::XPortAccept => job(params, transfer::accept),
         Method::XPortClose => job(params, transfer::close_listener),
         Method::XTransferEnd => job(params, transfer::end),

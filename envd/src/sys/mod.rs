@@ -5,6 +5,8 @@ compile_error!("the engine runs on Linux only");
 
 pub(crate) mod cgroup;
 pub(crate) mod confine;
+#[cfg(feature = "egress")]
+mod failures;
 mod fs;
 mod host;
 pub(crate) mod inotify;
@@ -20,6 +22,8 @@ mod remove;
 mod secret;
 mod shared;
 
+#[cfg(feature = "egress")]
+pub(crate) use self::failures::Failures;
 pub(crate) use self::fs::*;
 pub(crate) use self::host::*;
 pub(crate) use self::pipe::*;

@@ -20,6 +20,13 @@ extension_params! {
         loopback_ports: Vec<u16> [..=32] = vec![],
     }
 
+    /// Tells of the attempts to connect that a listener of `x.port.catch` has not got.
+    struct XPortMissed {
+        listener: String [1..],
+        /// 0, or an earlier `next_cursor`.
+        cursor: u64,
+    }
+
     /// Waits for a connection to a listener, and gives a transfer for each direction.
     struct XPortAccept {
         listener: String [1..],
@@ -53,6 +60,16 @@ extension_results! {
 
     struct XPortListenResult {
         listener: String,
+    }
+
+    struct XPortMissedResult {
+        /// Those looked up since the cursor, to which no connection has come after that.
+        names: Vec<String>,
+        /// How many connections were refused on the Device since it began to listen.
+        refused: u64,
+        /// How often since then an address that has no route was dialled.
+        unroutable: u64,
+        next_cursor: u64,
     }
 
     struct XPortAcceptResult {

@@ -21,18 +21,31 @@ use crate::methods::{Op, port};
 #[derive(Debug, Default)]
 pub(crate) struct Listeners(HashMap<String, Listener>);
 
+#[cfg(feature = "egress")]
+impl Listeners {
+    pub(super) fn misses(
+        &mut self,
+        handle: &str,
+    ) -> Outcome<&mut Option<Arc<super::catcher::Misses>>> {
+        self.0.get_mut(handle).map(|listener| &mut listener.misses).ok_or_else(gone)
+    }
+}
+
 #[derive(Debug)]
 struct Listener {
     arrivals: Arc<Mutex<mpsc::Receiver<Arrival>>>,
     /// It owns the sockets.
     task: AbortOnDropHandle<()>,
+    /// It is here for `x.port.catch`.
+    #[cfg(feature = "egress")]
+    misses: Option<Arc<super::catcher::Misses>>,
     _slot: Charge,
 }
 
 #[derive(Debug)]
 pub(super) struct Arrival {
     socket: TcpStream,
-    name: Option<String>,
+    pub(super) name: Option<String>,
     port: u16,
 }
 
@@ -103,16 +116,22 @@ pub(super) fn register<F: Future<Output = ()> + Send + 'static>(
     let (sender, arrivals) = mpsc::channel(1);
     let task = AbortOnDropHandle::new(tokio::spawn(serve(sender)));
     let handle = format!("listener-{}", op.common().next_serial());
-    let listener = Listener { arrivals: Arc::new(arrivals.into()), task, _slot };
+    let listener = Listener {
+        arrivals: Arc::new(arrivals.into()),
+        task,
+        #[cfg(feature = "egress")]
+        misses: None,
+        _slot,
+    };
     op.resources.listeners.lock().0.insert(handle.clone(), listener);
     Ok(XPortListenResult::new(handle))
 }
 
+pub(super) fn gone() -> Error {
+    Error::new(ErrorType::InvalidHandle, "this Session has no such listener").with_field("listener")
+}
+
 pub(crate) async fn accept(op: Op, params: XPortAccept) -> Outcome<XPortAcceptResult> {
-    let gone = || {
-        Error::new(ErrorType::InvalidHandle, "this Session has no such listener")
-            .with_field("listener")
-    };
     let arrivals =
         op.resources.listeners.lock().0.get(&params.listener).map(|it| it.arrivals.clone());
     let (arrivals, room) = (arrivals.ok_or_else(gone)?, Room::reserve(&op)?);

@@ -20,7 +20,7 @@ use eip_spec::{Error, ErrorType, RetryHint, Timestamp};
 use tokio::time::Instant;
 
 #[cfg(feature = "egress")]
-pub(crate) use self::catcher::catch;
+pub(crate) use self::catcher::{catch, missed};
 pub(crate) use self::listener::{Listeners, accept, close_listener, listen};
 #[cfg(feature = "desktop")]
 pub(crate) use self::picture::{PictureOpening, close_picture};

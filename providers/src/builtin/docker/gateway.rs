@@ -34,7 +34,17 @@ struct Shared {
     /// It holds the ports. Unlike the host's own Session, it is never parked.
     catching: Session,
     variables: Mutex<BTreeMap<String, String>>,
+    /// It is here while this host serves the container.
+    watch: tokio::sync::Mutex<Option<Watch>>,
     closed: CancellationToken,
+}
+
+/// How much of what a listener has missed has been told.
+struct Watch {
+    listener: Listener,
+    cursor: u64,
+    refused: u64,
+    unroutable: u64,
 }
 
 struct Serving {
@@ -79,6 +89,7 @@ impl Prepared {
             session: session.clone(),
             catching: session.device().open_session().await?,
             variables: Mutex::default(),
+            watch: None.into(),
             closed: CancellationToken::new(),
         });
         let listener = shared.take_over().await?;
@@ -122,7 +133,24 @@ impl Shared {
             self.catching.write(VARIABLES, serde_json::json!(trust.variables).to_string()).await?;
         }
         self.set_variables(trust.variables);
+        let watch = Watch { listener: listener.clone(), cursor: 0, refused: 0, unroutable: 0 };
+        *self.watch.lock().await = Some(watch);
         Ok(Some(listener))
+    }
+
+    /// The container's kernel refuses other ports and addresses, so the gateway hears of them only by asking.
+    async fn tell_of_misses(&self) {
+        let Some(watch) = &mut *self.watch.lock().await else { return };
+        // A lost Session is told by the next call.
+        let Ok(missed) = watch.listener.missed(watch.cursor).await else { return };
+        for name in &missed.names {
+            self.gateway.missed_name(name, missed.refused > watch.refused);
+        }
+        if missed.unroutable > watch.unroutable {
+            self.gateway.missed_address();
+        }
+        (watch.cursor, watch.refused, watch.unroutable) =
+            (missed.next_cursor, missed.refused, missed.unroutable);
     }
 
     fn set_variables(&self, variables: BTreeMap<String, String>) {
@@ -166,6 +194,7 @@ impl Outside for Serving {
     }
 
     async fn notices(&self, cursor: u64) -> (Vec<String>, u64) {
+        self.shared.tell_of_misses().await;
         self.shared.gateway.notices(cursor)
     }
 
