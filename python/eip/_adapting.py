@@ -10,7 +10,7 @@ from . import aio
 from ._blocking import Box, destroy
 from ._errors import Error, InvalidInput
 from ._options import Options, StrPath, Target
-from ._results import Entry
+from ._results import Completed, Entry
 
 Source = Target | Box | aio.Box
 """A target to enter, or a box that stays its owner's to close."""
@@ -101,6 +101,11 @@ def not_started(fault: OSError) -> tuple[int, str]:
     """The exit code and the complaint that a shell has for a program which cannot be started."""
     code = 127 if isinstance(fault, FileNotFoundError) else 126
     return code, f"{fault.filename}: {fault.strerror}\n"
+
+
+def told(done: Completed) -> str:
+    """What a gateway has blocked, as a tool's result has it, to follow what a model reads."""
+    return "".join(f"\n[To the user: {notice}]" for notice in done.notices)
 
 
 def text(output: bytes) -> str:

@@ -123,6 +123,7 @@ class Box(Face[aio.Box]):
 
     run = _blocking(aio.Box.run)
     start = _giving(Process, aio.Box.start)
+    notices = _blocking(aio.Box.notices)
     execute = _blocking(aio.Box.execute)
     tools = _giving(Tools, aio.Box.tools)
     forward = _giving(Tunnel, aio.Box.forward)

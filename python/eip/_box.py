@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _native
-from ._errors import CommandFailed, CommandTimeout, Unsupported, about
+from ._errors import CommandFailed, CommandTimeout, Unsupported, about, with_arguments
 from ._files import Files, as_bytes
 from ._interpreter import set_up
 from ._options import Options, StrPath, Target, request, to_json
@@ -100,8 +100,11 @@ class Box(Files):
         plan, program, cwd = await self._plan(command, cwd, env, timeout=timeout, **more)
         input = None if input is None else as_bytes(input)
         with about(program, cwd=cwd):
-            ending, stdout, stderr, dropped, is_open = await wait(place.run(plan, input))
-        done = Completed(*exit_fields(ending), stdout, stderr, dropped, is_still_open=is_open)
+            (ending, stdout, stderr, dropped, is_open), told = await wait(place.run(plan, input))
+        notices = tuple(map(with_arguments, told))
+        done = Completed(
+            *exit_fields(ending), stdout, stderr, dropped, is_still_open=is_open, notices=notices
+        )
         if done.timed_out:
             raise CommandTimeout(
                 f"the command was killed after {timeout} s"
@@ -142,6 +145,13 @@ class Box(Files):
         plan, program, cwd = await self._plan(command, cwd, env, timeout=timeout, **more)
         with about(program, cwd=cwd):
             return Process(await wait(place.start(plan)), place)
+
+    async def notices(self) -> tuple[str, ...]:
+        """What the gateway has blocked or failed to reach, each with what would allow it.
+
+        Each is given once: here, or by the first `run` or tool call that ends after it.
+        """
+        return tuple(map(with_arguments, await wait(self._place.notices())))
 
     def shell(self, name: str = "main") -> Shell:
         """The lasting shell with this name. It starts with its first call."""

@@ -78,6 +78,11 @@ _FLAG = re.compile(
 )
 
 
+def with_arguments(message: str) -> str:
+    """Providers and gateways name the flags of the `eip` command, which are arguments here."""
+    return _FLAG.sub(lambda flag: flag[1].replace("-", "_"), message)
+
+
 def make(kind: str, code: str | None, message: str, field: str | None) -> Exception:
     """The exception for a failure of the native module."""
     if kind == "OSError":
@@ -85,9 +90,7 @@ def make(kind: str, code: str | None, message: str, field: str | None) -> Except
         fault.__dict__["field"] = field
         return fault
     if code is not None and code.startswith("provider_"):
-        # Providers name the flags of the `eip` command, which are arguments here.
-        message = _FLAG.sub(lambda flag: flag[1].replace("-", "_"), message)
-        message = message.replace("--token-file", "token").replace("--on ", "")
+        message = with_arguments(message).replace("--token-file", "token").replace("--on ", "")
     error: Error = globals()[kind](message)
     error.code = code
     return error

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from functools import cached_property
 
 from . import _native
-from ._errors import CommandTimeout
+from ._errors import CommandTimeout, with_arguments
 from ._files import as_bytes
 from ._options import to_json
 from ._results import Exit, Screen, ShellRun, exit_fields
@@ -134,7 +134,7 @@ class Shell:
 
     async def run(self, script: str, *, timeout: float | None = None) -> ShellRun:
         """Runs a script. A timeout or a cancel ends it, and spares the shell where that can be."""
-        ending, stdout, stderr, dropped = await wait(
+        (ending, stdout, stderr, dropped), blocked = await wait(
             self._place.run_in_shell(self._name, self._cwd, script, timeout)
         )
         code, timed_out, state_lost, cwd, session = ending
@@ -148,7 +148,8 @@ class Shell:
             else f"exit code {code}"
         )
         ended = exit_fields((code, None, timed_out, False, False, told))
-        done = ShellRun(*ended, stdout, stderr, dropped, cwd, state_lost)
+        notices = tuple(map(with_arguments, blocked))
+        done = ShellRun(*ended, stdout, stderr, dropped, cwd, state_lost, notices=notices)
         if timed_out:
             raise CommandTimeout(f"the script was ended after {timeout} s", done)
         return done

@@ -33,13 +33,16 @@ class Completed(Exit):
     """How much of the start of its output the two lack. It is 0 unless you gave `keep_last`."""
     is_still_open: bool = field(default=False, kw_only=True)
     """Something that it left running still holds its stdout or stderr, and may print more."""
+    notices: tuple[str, ...] = field(default=(), kw_only=True)
+    """What `Box.notices` gave as it ended: the connections that were blocked, or failed."""
 
     def check(self) -> "Completed":
         """Raises `CommandFailed` unless the exit code is 0."""
         if self.exit_code == 0:
             return self
         last_words = (self.stderr or self.stdout)[-1000:].decode(errors="replace").strip()
-        raise CommandFailed(f"{self.description}: {last_words}".removesuffix(": "), self)
+        failure = f"{self.description}: {last_words}".removesuffix(": ")
+        raise CommandFailed("\n".join([failure, *self.notices]), self)
 
 
 def exit_fields(ending: tuple[Any, ...]) -> tuple[int, int | None, bool, bool, str]:

@@ -35,7 +35,7 @@ from deepagents.backends.utils import (
 )
 from typing_extensions import Self, Unpack
 
-from ._adapting import MAX_OUTPUT_BYTES, Lease, Source, followed, not_started, text
+from ._adapting import MAX_OUTPUT_BYTES, Lease, Source, followed, not_started, text, told
 from ._blocking import Box
 from ._errors import CommandFailed, InvalidInput
 from ._options import Options
@@ -96,7 +96,8 @@ class EipSandbox(BaseSandbox):
             code, complaint = not_started(fault)
             return ExecuteResponse(complaint, code)
         code = 124 if done.timed_out else done.exit_code
-        return ExecuteResponse(text(done.stdout) + note, code, truncated=done.dropped_bytes > 0)
+        printed = text(done.stdout) + note + told(done)
+        return ExecuteResponse(printed, code, truncated=done.dropped_bytes > 0)
 
     async def als(self, path: str) -> LsResult:
         try:

@@ -27,6 +27,7 @@ from ._adapting import (
     makes_a_new_one,
     not_started,
     text,
+    told,
 )
 from ._errors import CommandTimeout, InvalidInput, Unavailable, Unsupported
 from ._options import Options, Target
@@ -168,7 +169,7 @@ class EipEnvironment(BaseEnvironment):
         except OSError as fault:
             code, complaint = not_started(fault)
             return ExecResult(stdout="", stderr=complaint, return_code=code)
-        stdout, stderr = text(done.stdout), text(done.stderr)
+        stdout, stderr = text(done.stdout), text(done.stderr) + told(done)
         if done.dropped_bytes:
             stderr += f"\n[The first {done.dropped_bytes} bytes of the output are left out.]\n"
         if on_output := self._output_callback():

@@ -31,7 +31,16 @@ from pydantic import BaseModel, PrivateAttr
 from typing_extensions import Self, Unpack
 
 from . import aio
-from ._adapting import Lease, Source, container, makes_a_new_one, not_started, starting_in, text
+from ._adapting import (
+    Lease,
+    Source,
+    container,
+    makes_a_new_one,
+    not_started,
+    starting_in,
+    text,
+    told,
+)
 from ._blocking import Box
 from ._errors import (
     CommandFailed,
@@ -212,7 +221,7 @@ class EipSandbox(SandboxEnvironment):
             except OSError as fault:
                 code, complaint = not_started(fault)
                 return ExecResult(False, code, "", complaint)
-        stdout, stderr = text(done.stdout), text(done.stderr)
+        stdout, stderr = text(done.stdout), text(done.stderr) + told(done)
         if done.dropped_bytes:
             limit_str = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR
             raise OutputLimitExceededError(limit_str, stdout + stderr)

@@ -38,6 +38,7 @@ from ._adapting import (
     not_started,
     starting_in,
     text,
+    told,
 )
 from ._blocking import Box
 from ._errors import (
@@ -168,7 +169,9 @@ class EipBackend:
                 limit=MAX_OUTPUT_BYTES,
             )
         return CommandResult(
-            exit_code=done.exit_code, stdout=text(done.stdout), stderr=text(done.stderr)
+            exit_code=done.exit_code,
+            stdout=text(done.stdout),
+            stderr=text(done.stderr) + told(done),
         )
 
     async def read_bytes(self, path: str) -> bytes:

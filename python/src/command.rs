@@ -106,7 +106,7 @@ impl From<ExitStatus> for Ending {
 pub(crate) fn run(place: &Place, plan: Plan, input: Option<&[u8]>) -> Result<Call> {
     let (timeout, input) =
         (plan.timeout.map(seconds).transpose()?, input.map(Bytes::copy_from_slice));
-    place.call(move |session| async move {
+    place.call_with_notices(move |session| async move {
         let mut command = plan.command(&session, timeout, Overflow::Kill).await?;
         input.map(|input| command.input(input));
         let output = command.output().await?;
@@ -140,7 +140,7 @@ pub(crate) fn run_in_shell(
     timeout: Option<f64>,
 ) -> Result<Call> {
     let timeout = timeout.map(seconds).transpose()?;
-    place.call(move |session| async move {
+    place.call_with_notices(move |session| async move {
         let longest = Duration::from_millis(session.descriptor().limits.max_operation_duration_ms);
         let ran = session
             .lasting_shell(name)

@@ -105,6 +105,20 @@ impl Place {
         Ok(Call::new(self.perform(Then::LetGo, work)?))
     }
 
+    /// As [`Place::call`], and also gives what a gateway has blocked by its end.
+    pub(crate) fn call_with_notices<T, F>(
+        &self,
+        work: impl FnOnce(Session) -> F + Clone + Send + Sync + 'static,
+    ) -> Result<Call>
+    where
+        F: Future<Output = envd_client::Result<T>> + Send + 'static,
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+    {
+        let (working, target) =
+            (self.perform(Then::LetGo, work)?, self.stay.share()?.target.clone());
+        Ok(Call::new(async move { Ok((working.await?, target.notices().await)) }))
+    }
+
     pub(crate) fn perform<T, F, W>(
         &self,
         then: Then,
@@ -200,6 +214,11 @@ impl Place {
 
     fn state(&self) -> Result<String> {
         Ok(json!(self.stay.share()?.target.state()).to_string())
+    }
+
+    fn notices(&self) -> Result<Call> {
+        let target = self.stay.share()?.target.clone();
+        Ok(Call::new(async move { Ok(target.notices().await) }))
     }
 
     fn close(&self, keeps_commands: bool) -> Result<Call> {

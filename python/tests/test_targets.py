@@ -153,6 +153,19 @@ def test_a_sandbox_has_a_stand_in_for_a_secret_and_is_told_of_a_block(tmp_path, 
         assert "--allow-host other.test would allow it" in reply.text
 
 
+def test_a_command_is_told_of_a_block_once(tmp_path, caplog):
+    told = "blocked other.test: it is not an allowed host; allow_host other.test would allow it"
+    with eip.enter("local", sandbox=True, cwd=tmp_path, allow_host="api.test") as box:
+        done = box.run("getent hosts other.test")
+        assert done.notices == (told,) and "blocked other.test" in caplog.text
+        with pytest.raises(eip.CommandFailed, match=told):
+            done.check()
+        assert box.run("true").notices == ()
+        assert box.shell().run("getent hosts other.test").notices == (told,)
+        box.start("getent hosts other.test").wait()
+        assert [box.notices(), box.notices()] == [(told,), ()]
+
+
 def test_direct_local_offers_only_what_its_spec_does(tmp_path):
     spec = {"provider_key": "direct-local", "configuration": {"root": {"path": tmp_path}}}
     with eip.enter(spec, id="notes") as box:
