@@ -5,7 +5,6 @@ use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::time::Duration;
 
 use eip_envd::{Config, Engine};
 use eip_spec::types::EgressPolicy;
@@ -13,10 +12,8 @@ use envd_client::{Device, Endpoint};
 use serde_json::Value;
 use tokio::process::Command;
 
+use crate::piped::{self, EXIT_PATIENCE};
 use crate::{Category, Connection, Error, Result};
-
-/// A daemon takes up to five seconds to end its commands.
-const EXIT_PATIENCE: Duration = Duration::from_secs(6);
 
 /// Opens a Session on a new engine, which ends when that is closed. `keys` must say which commands may run.
 pub(crate) async fn open(keys: Value, egress: Option<EgressPolicy>) -> Result<Connection> {
@@ -39,16 +36,11 @@ async fn open_in_child(
     let start = || {
         // Unlike a pipe, a socket can be ended while a fork of this process still has it open.
         let ((near, far), log) = (UnixStream::pair()?, tempfile::tempfile()?);
-        let mut command = Command::new(envd);
-        let names = std::env::vars_os().map(|(name, _)| name);
-        for name in names.filter(|name| name.as_encoded_bytes().starts_with(b"A13N_ENVD_")) {
-            command.env_remove(name);
-        }
+        let mut command = Command::from(piped::daemon(envd));
         command.args(["--log-level", "error", "stdio"]);
         command.env("A13N_ENVD_CONFIG_JSON", keys.to_string());
         command.stdin(OwnedFd::from(far.try_clone()?)).stdout(OwnedFd::from(far));
-        // Out of reach of the terminal's Ctrl-C.
-        let child = command.stderr(log.try_clone()?).process_group(0).spawn()?;
+        let child = command.stderr(log.try_clone()?).spawn()?;
         near.set_nonblocking(true)?;
         io::Result::Ok((child, tokio::net::UnixStream::from_std(near.try_clone()?)?, near, log))
     };

@@ -16,7 +16,19 @@ use crate::guest::{Pipes, Printed, keep_tail};
 use crate::{Error, Result};
 
 /// A daemon takes up to five seconds to end its commands.
-const EXIT_PATIENCE: Duration = Duration::from_secs(6);
+pub(crate) const EXIT_PATIENCE: Duration = Duration::from_secs(6);
+
+/// A daemon that has only the settings that it is given, and is out of reach of the terminal's Ctrl-C.
+#[cfg(any(feature = "direct-local", feature = "local-envd"))]
+pub(crate) fn daemon(program: &std::path::Path) -> std::process::Command {
+    let mut command = std::process::Command::new(program);
+    let names = std::env::vars_os().map(|(name, _)| name);
+    for name in names.filter(|name| name.as_encoded_bytes().starts_with(b"A13N_ENVD_")) {
+        command.env_remove(name);
+    }
+    std::os::unix::process::CommandExt::process_group(&mut command, 0);
+    command
+}
 
 /// Dropping it before the program has exited kills its process group.
 pub(crate) struct Process(Child);

@@ -10,7 +10,7 @@ use envd_client::{Credential, Token};
 
 use super::{Definition, Overrides};
 use crate::listener::Listener;
-use crate::{Category, Error, Options, Progress, Result};
+use crate::{Category, Error, Options, Progress, Provider, Result};
 
 /// The terms on which an environment is used. The default trusts nothing new, and asks nobody.
 #[derive(Clone, Default)]
@@ -89,6 +89,14 @@ impl Access {
         }
         Ok(listener)
     }
+}
+
+/// Gives options that have no credential the one in the provider's variable, if it has such.
+pub(crate) fn fill_credential(options: &mut Options, provider: &dyn Provider) -> Result<()> {
+    if let (None, Some(variable)) = (&options.credential, provider.credential_variable()) {
+        options.credential = Some(token_in(variable)?.into());
+    }
+    Ok(())
 }
 
 pub(crate) fn token_in(variable: &str) -> Result<Token> {

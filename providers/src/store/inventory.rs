@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::{Definition, Store, paths_in, states, token_in};
+use super::{Definition, Store, fill_credential, paths_in, states};
 use crate::document::read_text;
 use crate::{Batch, Error, Found, Options, Result, Role, Selection, Site, Spec, State, StateCell};
 
@@ -116,11 +116,7 @@ impl Store {
     async fn site(&self, spec: &Spec, mut options: Options) -> Result<Arc<dyn Site>> {
         let key = spec.provider_key();
         options.state = StateCell::default();
-        if let (None, Some(variable)) =
-            (&options.credential, self.catalog.provider(key)?.credential_variable())
-        {
-            options.credential = Some(token_in(variable)?.into());
-        }
+        fill_credential(&mut options, self.catalog.provider(key)?)?;
         let site = self.catalog.environment(spec, options)?.site().await?;
         site.ok_or_else(|| {
             Error::unsupported(format_args!("`{key}` creates nothing that can be listed"))

@@ -20,8 +20,8 @@ mod unfinished;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use self::access::token_in;
 pub use self::access::{Access, Operator};
+pub(crate) use self::access::{fill_credential, token_in};
 pub use self::created::Recipe;
 pub use self::definition::{Definition, Overrides};
 pub use self::install::Download;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::timeout;
 
-use super::{Access, Definition, Store, token_in};
+use super::{Access, Definition, Store, fill_credential};
 use crate::listener::Listener;
 use crate::{
     Category, Entered, Environment, Error, Options, Result, Role, State, StateCell, Status,
@@ -190,10 +190,8 @@ impl Named {
         let mut options = self.store.options(&self.definition)?;
         let (spec, _) = self.definition.in_use()?;
         let provider = self.definition.catalog.provider(spec.provider_key())?;
-        if let (None, Some(variable)) = (&options.credential, provider.credential_variable()) {
-            let token = token_in(variable).map_err(|error| error.within("no `backend.token_file`"));
-            options.credential = Some(token?.into());
-        }
+        fill_credential(&mut options, provider)
+            .map_err(|it| it.within("no `backend.token_file`"))?;
         if provider.role() == Role::AwaitsDaemon {
             self.listen(&mut options, turn, listening).await?;
         }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::store::token_in;
+use crate::store::fill_credential;
 use crate::{Access, Catalog, Entered, Environment, Options, Result, Spec, State};
 
 pub(super) struct Lasting {
@@ -17,11 +17,7 @@ impl Lasting {
         options.variables.extend(overrides.variables);
         options.start_timeout = options.start_timeout.or(overrides.start_timeout);
         options.credential = options.credential.or(overrides.credential);
-        let catalog = Catalog::builtin();
-        let variable = catalog.provider(spec.provider_key())?.credential_variable();
-        if let (None, Some(variable)) = (&options.credential, variable) {
-            options.credential = Some(token_in(variable)?.into());
-        }
+        fill_credential(&mut options, Catalog::builtin().provider(spec.provider_key())?)?;
         let lasting = Self { spec, may_create: (!options.creates_nothing).into(), options };
         lasting.environment().map(|_| lasting)
     }

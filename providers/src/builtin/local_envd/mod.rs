@@ -4,7 +4,6 @@ mod config;
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -111,15 +110,9 @@ impl Launch {
     fn command(&self, program: &Path, private: &Path) -> std::io::Result<Command> {
         let config = private.join("config.json");
         fs::write(&config, self.daemon_keys.to_string())?;
-        let mut daemon = Command::new(program);
-        for (name, _) in std::env::vars_os()
-            .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"A13N_ENVD_"))
-        {
-            daemon.env_remove(name);
-        }
+        let mut daemon = crate::piped::daemon(program);
         daemon.arg("--config").arg(config).env("A13N_ENVD_RUNTIME_DIR", private.join("runtime"));
-        // Out of reach of the terminal's Ctrl-C.
-        daemon.stderr(File::create(private.join("log"))?).process_group(0);
+        daemon.stderr(File::create(private.join("log"))?);
         Ok(daemon)
     }
 }
