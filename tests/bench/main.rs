@@ -5,6 +5,7 @@ mod bounds;
 mod carriers;
 mod desktop;
 mod docker;
+mod egress;
 mod fixture;
 mod jobs;
 mod subject;
@@ -107,11 +108,12 @@ fn main() {
         names.join(" | "),
         "---|".repeat(2 * names.len() + 2)
     );
-    let in_docker = docker::JOBS.iter().filter(|_| fixture.image.is_some());
+    let in_docker =
+        docker::JOBS.iter().chain(egress::DOCKER_JOBS).filter(|_| fixture.image.is_some());
     let in_docker =
         in_docker.chain(docker::PYTHON_JOBS.iter().filter(|_| fixture.python.is_some()));
     let always = jobs::JOBS.iter().chain(bounds::JOBS).chain(carriers::JOBS).chain(desktop::JOBS);
-    for job in always.chain(in_docker) {
+    for job in always.chain(egress::JOBS).chain(in_docker) {
         if !args.only.is_empty() && !args.only.iter().any(|word| job.name.contains(word)) {
             continue;
         }
