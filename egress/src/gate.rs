@@ -44,7 +44,9 @@ impl Gate {
     pub fn new(settings: &Settings) -> Result<Arc<Self>, String> {
         let rules = Rules::new(&settings.allow_hosts, &settings.resolve)?;
         let needs_roots = settings.allow_secrets || settings.ca_file.is_some();
-        let roots = needs_roots.then(|| Roots::load(settings.ca_file.as_deref())).transpose()?;
+        let roots = needs_roots
+            .then(|| Roots::load(settings.ca_file.as_deref(), settings.allow_secrets))
+            .transpose()?;
         Ok(Arc::new(Self {
             rules,
             record_only: settings.record_only,

@@ -11,7 +11,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose,
 };
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY};
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
@@ -50,12 +50,13 @@ pub struct Trust {
 /// The system's roots, and the operator's.
 pub(crate) struct Roots {
     pub(crate) client: ClientConfig,
-    all: Vec<CertificateDer<'static>>,
     bundle: String,
+    java: JavaStore,
 }
 
 impl Roots {
-    pub(crate) fn load(ca_file: Option<&Path>) -> Result<Self, String> {
+    /// Whether each guest `has_authority` is settled here, so that little is left to do for each.
+    pub(crate) fn load(ca_file: Option<&Path>, has_authority: bool) -> Result<Self, String> {
         let (mut all, mut store) =
             (rustls_native_certs::load_native_certs().certs, RootCertStore::empty());
         store.add_parsable_certificates(all.iter().cloned());
@@ -64,12 +65,20 @@ impl Roots {
                 .map_err(|cause| format!("cannot use the CA file: {cause}"))?;
             all.push(root);
         }
-        Ok(Self { client: eip_tls::trusting(store), bundle: all.iter().map(in_pem).collect(), all })
+        let mut java = JavaStore::new(all.len() + usize::from(has_authority));
+        all.iter().for_each(|root| java.add(root));
+        Ok(Self {
+            client: eip_tls::trusting(store),
+            bundle: all.iter().map(in_pem).collect(),
+            java,
+        })
     }
 
     pub(crate) fn for_guest(&self, authority: Option<&Authority>, folder: &str) -> Trust {
         let own = authority.map(|authority| &authority.certificate);
         let bundle = own.map(in_pem).unwrap_or_default() + &self.bundle;
+        let mut java = self.java.clone();
+        own.into_iter().for_each(|own| java.add(own));
         let path = format!("{folder}/bundle.pem");
         let mut variables =
             BTreeMap::from(BUNDLE_VARIABLES.map(|name| (name.into(), path.clone())));
@@ -78,7 +87,7 @@ impl Roots {
         let files = vec![
             ("bundle.pem", bundle.into()),
             ("wgetrc", format!("ca_certificate = {path}\n").into()),
-            ("cacerts", java_store(&Vec::from_iter(own.into_iter().chain(&self.all)))),
+            ("cacerts", java.finish()),
         ];
         Trust { files, variables }
     }
@@ -90,21 +99,39 @@ fn in_pem(certificate: &CertificateDer) -> String {
 }
 
 /// A JKS file, with the usual password. Every Java reads that form.
-fn java_store(roots: &[&CertificateDer]) -> Vec<u8> {
-    const TRUSTED_CERTIFICATE: u32 = 2;
-    let mut signed: Vec<u8> = "changeit".encode_utf16().flat_map(u16::to_be_bytes).collect();
-    signed.put_slice(b"Mighty Aphrodite");
-    let start = signed.len();
-    signed.put_slice(b"\xfe\xed\xfe\xed\0\0\0\x02");
-    signed.put_uint(roots.len() as u64, 4);
-    for (number, root) in roots.iter().enumerate() {
-        signed.put_u32(TRUSTED_CERTIFICATE);
-        // Its alias, its date and its type.
-        signed.put_slice(format!("\0\x08{number:08}\0\0\0\0\0\0\0\0\0\x05X.509").as_bytes());
-        signed.put_uint(root.len() as u64, 4);
-        signed.put_slice(root);
+#[derive(Clone)]
+struct JavaStore {
+    bytes: Vec<u8>,
+    digest: Context,
+}
+
+impl JavaStore {
+    /// Just so many must be added.
+    fn new(certificates: usize) -> Self {
+        let mut digest = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
+        "changeit".encode_utf16().for_each(|unit| digest.update(&unit.to_be_bytes()));
+        digest.update(b"Mighty Aphrodite");
+        let mut bytes = b"\xfe\xed\xfe\xed\0\0\0\x02".to_vec();
+        bytes.put_uint(certificates as u64, 4);
+        digest.update(&bytes);
+        Self { bytes, digest }
     }
-    [&signed[start..], digest(&SHA1_FOR_LEGACY_USE_ONLY, &signed).as_ref()].concat()
+
+    fn add(&mut self, root: &CertificateDer) {
+        const TRUSTED_CERTIFICATE: u32 = 2;
+        let start = self.bytes.len();
+        self.bytes.put_u32(TRUSTED_CERTIFICATE);
+        // Its alias, its date and its type.
+        self.bytes.put_slice(format!("\0\x08{start:08x}\0\0\0\0\0\0\0\0\0\x05X.509").as_bytes());
+        self.bytes.put_uint(root.len() as u64, 4);
+        self.bytes.put_slice(root);
+        self.digest.update(&self.bytes[start..]);
+    }
+
+    fn finish(mut self) -> Vec<u8> {
+        self.bytes.put_slice(self.digest.finish().as_ref());
+        self.bytes
+    }
 }
 
 pub(crate) struct Authority {

@@ -32,7 +32,7 @@ pub(super) struct Process {
     /// Its network, if a gateway is to serve that.
     pub(super) sockets: Option<(TcpListener, UdpSocket)>,
     _netfilter: Option<OwnedFd>,
-    _private: Private,
+    private: Private,
 }
 
 /// A worker's runtime directory, and its `/tmp` and home.
@@ -80,8 +80,7 @@ impl Process {
                 .iter()
                 .try_for_each(|user| chown(&folder, Some(user.uid), Some(user.gid)))?;
         }
-        confinement.catch.iter().try_for_each(|catch| catch.write_files(&private.0, trust))?;
-        let catches = confinement.catch.is_some();
+        let catch = confinement.catch.clone();
         let assignment = serde_json::to_vec(&Assignment {
             confinement,
             keys: confined.keys.clone(),
@@ -105,9 +104,17 @@ impl Process {
         // A worker that has failed is found out by whoever reads from it.
         _ = near.write_all(&assignment);
         let account = Account::for_session(&common.account, Some(own_counters));
-        let caught = catches.then(|| Caught::receive(&near)).flatten();
-        let (sockets, _netfilter) = caught.map(|it| ((it.listener, it.dns), it.netfilter)).unzip();
-        Ok((Self { child, account, sockets, _netfilter, _private: private }, near))
+        let mut process = Self { child, account, sockets: None, _netfilter: None, private };
+        let Some(catch) = catch else { return Ok((process, near)) };
+        // Meanwhile the worker is starting, and making its namespaces.
+        if let Err(cause) = catch.write_files(&process.private.0, trust) {
+            drop(near);
+            process.finish();
+            return Err(cause);
+        }
+        (process.sockets, process._netfilter) =
+            Caught::receive(&near).map(|it| ((it.listener, it.dns), it.netfilter)).unzip();
+        Ok((process, near))
     }
 
     /// For a worker that will not leave by itself. All that it ran goes with it.

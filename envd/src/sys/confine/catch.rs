@@ -3,6 +3,7 @@
 //! A route gives every address somewhere to go, and a rule of nftables turns each TCP connection to one
 //! listener. The daemon alone holds that. Neither is what keeps a command in: there is no way out to close.
 
+use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -69,6 +70,7 @@ impl Catch {
     }
 
     /// For a worker that has just made its namespace. It sends a [`Caught`] to the daemon, and keeps none of it.
+    /// When this returns, its files have been written.
     pub(super) fn set_up(&self) -> Result<(), Error> {
         add_route().map_err(Error::during("cannot give the sandbox a route"))?;
         let netfilter = self.redirect().map_err(Error::during(
@@ -81,7 +83,12 @@ impl Catch {
             let all = [listener.as_raw_fd(), dns.as_raw_fd(), netfilter.as_raw_fd()];
             keeper::send_with(io::stdout(), b".", &all).map(drop)
         };
-        hand_over().map_err(Error::during("cannot listen for the gateway"))
+        hand_over().map_err(Error::during("cannot listen for the gateway"))?;
+        // With no buffer, since the daemon's orders follow.
+        match nix::unistd::read(io::stdin(), &mut [0]) {
+            Ok(1) => Ok(()),
+            _ => Err(Error("the daemon has not written the sandbox's files".into())),
+        }
     }
 
     fn redirect(&self) -> io::Result<OwnedFd> {
@@ -116,8 +123,9 @@ impl Catch {
 }
 
 impl Caught {
-    /// `None` if the worker has failed first.
-    pub(crate) fn receive(worker: &std::os::unix::net::UnixStream) -> Option<Self> {
+    /// Tells the worker that its files are written. `None` if it has failed first.
+    pub(crate) fn receive(mut worker: &std::os::unix::net::UnixStream) -> Option<Self> {
+        worker.write_all(b".").ok()?;
         let [listener, dns, netfilter] = keeper::receive_with(worker, &mut [0])?.try_into().ok()?;
         Some(Self { listener: listener.into(), dns: dns.into(), netfilter })
     }
