@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use eip_spec::Error;
@@ -44,7 +44,8 @@ fn abort(socket: &TcpStream) {
 pub struct Gateway {
     gate: Arc<Gate>,
     policy: watch::Sender<Arc<Policy>>,
-    authority: Option<Authority>,
+    /// It is made when a guest is first to trust it.
+    authority: OnceLock<Authority>,
     journal: Arc<Journal>,
     room: Semaphore,
 }
@@ -64,7 +65,7 @@ impl Gateway {
         let policy = checked(&gate, Policy::new(policy, &gate.rules)?)?;
         Ok(Arc::new(Self {
             policy: watch::Sender::new(policy),
-            authority: gate.allow_secrets.then(Authority::new).transpose()?,
+            authority: OnceLock::new(),
             journal: Journal::new(gate.log.clone()).into(),
             room: Semaphore::new(MAX_CONNECTIONS),
             gate,
@@ -91,9 +92,15 @@ impl Gateway {
     }
 
     /// What the guest needs in `folder` in order to trust servers. It is empty if its own roots do.
-    pub fn trust(&self, folder: &str) -> Trust {
-        let roots = self.gate.roots.as_ref();
-        roots.map(|roots| roots.for_guest(self.authority.as_ref(), folder)).unwrap_or_default()
+    ///
+    /// No secret is put into a request before this has been called.
+    pub fn trust(&self, folder: &str) -> Result<Trust, Error> {
+        let Some(roots) = &self.gate.roots else { return Ok(Trust::default()) };
+        if self.gate.allow_secrets && self.authority.get().is_none() {
+            let made = Authority::new()?;
+            self.authority.get_or_init(|| made);
+        }
+        Ok(roots.for_guest(self.authority.get(), folder))
     }
 
     /// What was blocked or has failed since the serial `after`, in words, and the latest serial.
@@ -281,7 +288,7 @@ impl Gateway {
                 match (refusal, host.name()) {
                     // Not for an address: a script that waits for `localhost` would take 502 for a server.
                     (Refusal::Failed(_), Some(name)) if place.is_ok() => {
-                        let authority = self.authority.as_ref().filter(|_| has_secret);
+                        let authority = self.authority.get().filter(|_| has_secret);
                         excuse::give(&mut guest, heard, name, authority, &told).boxed().await
                     }
                     _ => false,
@@ -331,7 +338,7 @@ impl Gateway {
             None => !has_secret,
             name => name != host.name(),
         };
-        match (hello::tls(guest, heard).await?, &self.authority, &self.gate.roots) {
+        match (hello::tls(guest, heard).await?, self.authority.get(), &self.gate.roots) {
             (Some(hello), ..) if is_for_another(&hello) => {
                 Err(Refusal::Blocked("the command's TLS hello does not name that host".into()))
             }

@@ -99,7 +99,7 @@ mod absent {
             match *self {}
         }
 
-        pub(crate) fn trust(&self, _: &str) -> Trust {
+        pub(crate) fn trust(&self, _: &str) -> Outcome<Trust> {
             match *self {}
         }
 

@@ -149,11 +149,10 @@ impl Worker {
         let start = move || {
             let confined =
                 user.as_ref().or(starting.settings.confined.as_ref()).ok_or_else(panicked)?;
-            let trust =
-                gateway.as_ref().map(|it| it.trust(confined.trust_folder())).unwrap_or_default();
-            let started = Process::start(&starting, confined, &fence, &trust.files, task);
-            let egress = gateway.map(|gateway| Egress { gateway, trust: trust.variables });
-            Ok((started.map_err(|cause| not_started(&cause))?, egress))
+            let started = Process::start(&starting, confined, &fence, gateway.as_deref(), task);
+            let (process, socket) = started.map_err(|cause| not_started(&cause))?;
+            let egress = gateway.map(|gateway| Egress { gateway, trust: process.trust.clone() });
+            Ok(((process, socket), egress))
         };
         let ((mut process, socket), egress) = blocking(start).await?;
         let (outbox, outgoing) = outbox();

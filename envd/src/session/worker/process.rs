@@ -1,5 +1,6 @@
 //! Starting a worker, and clearing up after it. All of this blocks.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, UdpSocket};
@@ -16,10 +17,10 @@ use super::channel::{Assignment, Task};
 use crate::base::fence::Fence;
 use crate::base::quota::Account;
 use crate::base::runtime_dir::private_folder;
-use crate::config::Confined;
+use crate::config::{Confined, Gateway};
 use crate::methods::Common;
 use crate::sys::Shared;
-use crate::sys::confine::{Caught, Confinement};
+use crate::sys::confine::{Catch, Caught, Confinement};
 use crate::{Error, sys};
 
 /// Each worker numbers its handles from another multiple of this.
@@ -31,6 +32,8 @@ pub(super) struct Process {
     pub(super) account: Arc<Account>,
     /// Its network, if a gateway is to serve that.
     pub(super) sockets: Option<(TcpListener, UdpSocket)>,
+    /// The variables that make its commands trust that gateway.
+    pub(super) trust: BTreeMap<String, String>,
     _netfilter: Option<OwnedFd>,
     private: Private,
 }
@@ -52,7 +55,7 @@ impl Drop for Private {
 /// Confines one worker, so that a boundary that cannot be enforced stops the start.
 pub(in crate::session) fn probe(common: &Common, confined: &Confined) -> Result<(), Error> {
     let (process, mut socket) =
-        Process::start(common, confined, &common.settings.fence, &[], Task::Probe)
+        Process::start(common, confined, &common.settings.fence, None, Task::Probe)
             .map_err(Error::during("cannot start a worker"))?;
     let holds = socket.read_exact(&mut [0]).is_ok();
     drop(socket);
@@ -67,7 +70,7 @@ impl Process {
         common: &Common,
         confined: &Confined,
         fence: &Fence,
-        trust: &[(&str, Vec<u8>)],
+        gateway: Option<&Gateway>,
         task: Task,
     ) -> io::Result<(Self, UnixStream)> {
         let counters = common.account.shared().ok_or(io::ErrorKind::Unsupported)?;
@@ -104,17 +107,33 @@ impl Process {
         // A worker that has failed is found out by whoever reads from it.
         _ = near.write_all(&assignment);
         let account = Account::for_session(&common.account, Some(own_counters));
-        let mut process = Self { child, account, sockets: None, _netfilter: None, private };
-        let Some(catch) = catch else { return Ok((process, near)) };
-        // Meanwhile the worker is starting, and making its namespaces.
-        if let Err(cause) = catch.write_files(&process.private.0, trust) {
+        let (sockets, trust, _netfilter) = Default::default();
+        let mut process = Self { child, account, sockets, trust, _netfilter, private };
+        if let Some(catch) = catch
+            && let Err(cause) = process.meet(&catch, gateway, confined.trust_folder(), &near)
+        {
             drop(near);
             process.finish();
             return Err(cause);
         }
-        (process.sockets, process._netfilter) =
-            Caught::receive(&near).map(|it| ((it.listener, it.dns), it.netfilter)).unzip();
         Ok((process, near))
+    }
+
+    /// Makes the authority and the files while the worker makes its namespaces, and then takes its sockets.
+    fn meet(
+        &mut self,
+        catch: &Catch,
+        gateway: Option<&Gateway>,
+        trust_folder: &str,
+        worker: &UnixStream,
+    ) -> io::Result<()> {
+        let trust = gateway.map(|gateway| gateway.trust(trust_folder)).transpose();
+        let trust = trust.map_err(io::Error::other)?.unwrap_or_default();
+        catch.write_files(&self.private.0, &trust.files)?;
+        self.trust = trust.variables;
+        (self.sockets, self._netfilter) =
+            Caught::receive(worker).map(|it| ((it.listener, it.dns), it.netfilter)).unzip();
+        Ok(())
     }
 
     /// For a worker that will not leave by itself. All that it ran goes with it.

@@ -122,7 +122,7 @@ impl Shared {
             }
             listener => listener?,
         };
-        let mut trust = self.gateway.trust(FOLDER);
+        let mut trust = self.gateway.trust(FOLDER)?;
         let secrets = self.gateway.status().secrets;
         trust.variables.extend(secrets.into_iter().map(|secret| (secret.env, secret.sentinel)));
         if !trust.files.is_empty() {
