@@ -12,6 +12,7 @@ pub(crate) struct Fixture {
     pub(crate) tree: PathBuf,
     pub(crate) image: Option<String>,
     pub(crate) python: Option<PathBuf>,
+    pub(crate) swe_rex: Option<PathBuf>,
     big: OnceCell<Vec<u8>>,
 }
 
@@ -27,6 +28,7 @@ impl Fixture {
         tree: Option<PathBuf>,
         image: Option<String>,
         python: Option<PathBuf>,
+        swe_rex: Option<PathBuf>,
     ) -> Self {
         let library = || {
             output(
@@ -42,6 +44,7 @@ impl Fixture {
             tree: tree.canonicalize().unwrap(),
             image,
             python,
+            swe_rex,
             big: OnceCell::new(),
         }
     }

@@ -14,52 +14,33 @@ use crate::fixture::{BIG_BYTES, Fixture, output};
 use crate::subject::{Subject, prepare};
 use crate::{Job, median, repeated, timed};
 
-const GLOB: &str = "test_*a*e*.py";
-const REGEX: &str = r"def \w+_(handler|callback)\(";
-
 pub(crate) const JOBS: &[Job] = &[
-    Job::new("launch to a ready Session", launch),
+    Job::new("launch to a ready Session", launch).at_most_of_reference(0.5),
     Job::new("open a restricted Session", open_restricted),
     Job::new("open a controlled Session", open_controlled).ours(),
-    Job::new("`file.stat`", |_, daemon| stat(&mut Subject::new(daemon))),
-    Job::new("`file.stat` over HTTP", |_, daemon| stat(&mut Subject::over_http(daemon))),
+    Job::new("`file.stat`", |_, daemon| stat(&mut Subject::new(daemon))).at_most_of_reference(0.4),
+    Job::new("`file.stat` over HTTP", |_, daemon| stat(&mut Subject::over_http(daemon)))
+        .at_most_of_reference(0.7),
     Job::new("`file.stat` after 10,000 mutations", stat_after_history),
-    Job::new("`shell.exec` of `true`", |_, daemon| exec(daemon, 1)).floor(|_| {
-        repeated(200, || assert!(Command::new("/bin/true").status().unwrap().success()))
-    }),
-    Job::new("16 of those at once", |_, daemon| exec(daemon, 16)),
-    Job::new("capture 32 MiB of output", capture).floor(pipe_into_file),
-    Job::new("durable 4 KiB `file.write_text`", write).floor(write_durably),
-    Job::new("100 lines from line 900,000", read_lines).floor(|fixture| {
-        repeated(10, || output(Command::new("wc").arg("-l").arg(fixture.million_lines())))
-    }),
+    Job::new("`shell.exec` of `true`", |_, daemon| exec(daemon, 1))
+        .floor(|_| repeated(200, || assert!(Command::new("/bin/true").status().unwrap().success())))
+        .at_most(1.3, "spawn and wait"),
+    Job::new("16 of those at once", |_, daemon| exec(daemon, 16)).at_most_of_reference(0.2),
+    Job::new("capture 32 MiB of output", capture)
+        .floor(pipe_into_file)
+        .at_most(1.1, "a pipe into a file"),
+    Job::new("durable 4 KiB `file.write_text`", write)
+        .floor(write_durably)
+        .at_most(1.2, "write, sync, rename"),
+    Job::new("100 lines from line 900,000", read_lines)
+        .floor(|fixture| {
+            repeated(10, || output(Command::new("wc").arg("-l").arg(fixture.million_lines())))
+        })
+        .at_most(1.0, "`wc -l`"),
     Job::new("download 96 MiB", download)
-        .floor(|fixture| repeated(2, || Sha256::digest(fixture.big().1))),
-    Job::new("upload and commit 96 MiB", upload),
-    Job::new("`file.find` in the tree", |fixture, daemon| find(daemon, &fixture.tree, GLOB))
-        .floor(|fixture| repeated(5, || rg_files(&fixture.tree, GLOB))),
-    Job::new("regex `file.search` in the tree", |fixture, daemon| {
-        search(daemon, &fixture.tree, REGEX)
-    })
-    .floor(|fixture| repeated(3, || rg(&fixture.tree, REGEX))),
-    Job::new("`file.find` in 10,000 files", |fixture, daemon| {
-        find(daemon, &fixture.forest(10_000), "needle*")
-    })
-    .ours(),
-    Job::new("`file.find` in 100,000 files", |fixture, daemon| {
-        find(daemon, &fixture.forest(100_000), "needle*")
-    })
-    .floor(|fixture| repeated(5, || rg_files(&fixture.forest(100_000), "needle*")))
-    .ours(),
-    Job::new("`file.search` in 10,000 files", |fixture, daemon| {
-        search(daemon, &fixture.forest(10_000), r"needle \d+")
-    })
-    .ours(),
-    Job::new("`file.search` in 100,000 files", |fixture, daemon| {
-        search(daemon, &fixture.forest(100_000), r"needle \d+")
-    })
-    .floor(|fixture| repeated(3, || rg(&fixture.forest(100_000), r"needle \d+")))
-    .ours(),
+        .floor(|fixture| repeated(2, || Sha256::digest(fixture.big().1)))
+        .at_most(1.3, "SHA-256 alone"),
+    Job::new("upload and commit 96 MiB", upload).floor(write_big).at_most_of_reference(0.25),
     Job::new("`eip cp -r` of 10,000 files, in", |fixture, daemon| {
         copy_folder(fixture, daemon, r#""$0" cp -r "$1" :copy"#)
     })
@@ -70,8 +51,10 @@ pub(crate) const JOBS: &[Job] = &[
     })
     .floor(tar_to_tar)
     .ours(),
-    Job::new("idle memory", |_, daemon| memory(daemon, 0)).unit("MiB"),
-    Job::new("memory with 32 live commands", |_, daemon| memory(daemon, 32)).unit("MiB"),
+    Job::new("idle memory", |_, daemon| memory(daemon, 0)).unit("MiB").at_most_of_reference(0.5),
+    Job::new("memory with 32 live commands", |_, daemon| memory(daemon, 32))
+        .unit("MiB")
+        .at_most_of_reference(0.2),
     Job::new("size of the executable", |_, daemon| {
         fs::metadata(daemon).unwrap().len() as f64 / 1e6
     })
@@ -84,11 +67,11 @@ pub(crate) const JOBS: &[Job] = &[
     .ours(),
 ];
 
-fn at(path: &Path) -> Value {
+pub(crate) fn at(path: &Path) -> Value {
     json!({ "path": path })
 }
 
-fn argv(program: &str, arguments: &[&str]) -> Value {
+pub(crate) fn argv(program: &str, arguments: &[&str]) -> Value {
     let command = json!({ "kind": "argv", "executable_spec": { "kind": "path", "path": { "path": program } }, "arguments": arguments });
     json!({ "request": { "command": command } })
 }
@@ -258,55 +241,12 @@ fn upload(fixture: &Fixture, daemon: &Path) -> f64 {
     took
 }
 
-fn rg_files(tree: &Path, glob: &str) -> String {
-    output(Command::new("rg").args(["--no-ignore", "--files", "-g", glob]).arg(tree))
-}
-
-fn rg(tree: &Path, regex: &str) -> String {
-    output(Command::new("rg").args(["--no-ignore", "--line-number", regex]).arg(tree))
-}
-
-/// The time for all pages. The paths in them must be those that `rg` printed.
-fn listing(
-    daemon: &Path,
-    (method, mut params): (&str, Value),
-    (key, pointer): (&str, &str),
-    by_rg: &str,
-) -> f64 {
-    let (mut subject, mut found) = (Subject::new(daemon), Vec::new());
-    params["max_results"] = 2000.into();
-    let took = repeated(3, || {
-        found.clear();
-        loop {
-            params["offset"] = found.len().into();
-            let page = subject.call(method, params.clone());
-            found.extend(
-                page[key]
-                    .as_array()
-                    .unwrap()
-                    .iter()
-                    .map(|item| item.pointer(pointer).unwrap().as_str().unwrap().to_owned()),
-            );
-            if page["has_more"] == false {
-                return;
-            }
-        }
-    });
-    let mut expected: Vec<_> = by_rg.lines().filter_map(|line| line.split(':').next()).collect();
-    expected.sort_unstable();
-    assert_eq!(found, expected);
+fn write_big(fixture: &Fixture) -> f64 {
+    let (mut file, bytes) = (tempfile::tempfile_in(fixture.join("")).unwrap(), fixture.big().1);
+    let took = timed(|| file.write_all(bytes).and_then(|()| file.sync_all()).unwrap());
+    drop(file);
+    output(Command::new("sync").arg("-f").arg(fixture.join("")));
     took
-}
-
-fn find(daemon: &Path, tree: &Path, glob: &str) -> f64 {
-    let params = json!({ "root": at(tree), "pattern": glob, "kinds": ["file"] });
-    listing(daemon, ("file.find", params), ("entries", "/info/path/path"), &rg_files(tree, glob))
-}
-
-fn search(daemon: &Path, tree: &Path, regex: &str) -> f64 {
-    let params =
-        json!({ "root": at(tree), "query": regex, "mode": "regex", "max_line_length": 200 });
-    listing(daemon, ("file.search", params), ("matches", "/path/path"), &rg(tree, regex))
 }
 
 fn tar_to_tar(fixture: &Fixture) -> f64 {

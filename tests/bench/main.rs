@@ -3,18 +3,22 @@
 
 mod bounds;
 mod carriers;
+mod chart;
 mod desktop;
 mod docker;
 mod egress;
 mod fixture;
 mod jobs;
+mod searches;
 mod subject;
+mod swe_rex;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use clap::Parser;
 
+use self::chart::Bar;
 use self::fixture::Fixture;
 
 #[derive(Parser)]
@@ -36,6 +40,12 @@ struct Args {
     /// Also measure the Python package that this interpreter has
     #[arg(long, requires = "image")]
     python: Option<PathBuf>,
+    /// Also measure commands beside SWE-ReX, with this `swerex-remote`
+    #[arg(long)]
+    swe_rex: Option<PathBuf>,
+    /// Draw each ratio against its target, in this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
 }
 
 struct Job {
@@ -46,11 +56,21 @@ struct Job {
     floor: Option<fn(&Fixture) -> f64>,
     /// It needs more than EIP, so only the first daemon runs it.
     is_ours: bool,
+    /// The most that its ratio should be, and to what.
+    target: Option<(f64, Beside)>,
+}
+
+#[derive(Clone, Copy)]
+enum Beside {
+    /// With what that is.
+    Floor(&'static str),
+    /// The second daemon.
+    Reference,
 }
 
 impl Job {
     const fn new(name: &'static str, run: fn(&Fixture, &Path) -> f64) -> Self {
-        Self { name, unit: "ms", run, floor: None, is_ours: false }
+        Self { name, unit: "ms", run, floor: None, is_ours: false, target: None }
     }
 
     const fn unit(self, unit: &'static str) -> Self {
@@ -63,6 +83,24 @@ impl Job {
 
     const fn ours(self) -> Self {
         Self { is_ours: true, ..self }
+    }
+
+    /// Its target is so many times its floor, which has this `name`.
+    const fn at_most(self, times: f64, name: &'static str) -> Self {
+        Self { target: Some((times, Beside::Floor(name))), ..self }
+    }
+
+    const fn at_most_of_reference(self, times: f64) -> Self {
+        Self { target: Some((times, Beside::Reference)), ..self }
+    }
+
+    /// `medians` has one for each of the `daemons`, and then the floor's.
+    fn bar(&self, daemons: &[impl AsRef<str>], medians: &[f64]) -> Option<Bar> {
+        let (most, (beside, other)) = match self.target? {
+            (most, Beside::Floor(name)) => (most, (name, medians[daemons.len()])),
+            (most, Beside::Reference) => (most, (daemons.get(1)?.as_ref(), medians[1])),
+        };
+        Some(Bar { job: self.name, beside: beside.into(), ratio: medians[0] / other, most })
     }
 }
 
@@ -99,20 +137,23 @@ fn main() {
         .iter()
         .map(|path| path.canonicalize().unwrap_or_else(|cause| panic!("{path:?}: {cause}")))
         .collect();
-    let fixture = Fixture::new(args.tree, args.image, args.python);
+    let fixture = Fixture::new(args.tree, args.image, args.python, args.swe_rex);
     let names: Vec<_> =
         daemons.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy()).collect();
     let ratios: String = names[1..].iter().map(|name| format!(" ÷ {name} |")).collect();
     println!(
-        "| Job | {} | Floor |{ratios} ÷ floor |\n|{}",
+        "| Job | {} | Floor |{ratios} ÷ floor | Target |\n|{}",
         names.join(" | "),
-        "---|".repeat(2 * names.len() + 2)
+        "---|".repeat(2 * names.len() + 3)
     );
     let in_docker =
         docker::JOBS.iter().chain(egress::DOCKER_JOBS).filter(|_| fixture.image.is_some());
     let in_docker =
         in_docker.chain(docker::PYTHON_JOBS.iter().filter(|_| fixture.python.is_some()));
     let always = jobs::JOBS.iter().chain(bounds::JOBS).chain(carriers::JOBS).chain(desktop::JOBS);
+    let beside_swe_rex = swe_rex::JOBS.iter().filter(|_| fixture.swe_rex.is_some());
+    let always = always.chain(searches::JOBS).chain(beside_swe_rex);
+    let mut bars = Vec::new();
     for job in always.chain(egress::JOBS).chain(in_docker) {
         if !args.only.is_empty() && !args.only.iter().any(|word| job.name.contains(word)) {
             continue;
@@ -137,6 +178,16 @@ fn main() {
             .map(|&figure| shown(figure, job.unit))
             .chain(ratios.map(Option::unwrap_or_default))
             .collect();
-        println!("| {} | {} |", job.name, cells.join(" | "));
+        let bar = job.bar(&names, &medians);
+        let target = bar.as_ref().map(|bar| {
+            let verdict = if bar.is_met() { "" } else { ", missed" };
+            format!("{} × {}{verdict}", bar.most, bar.beside)
+        });
+        println!("| {} | {} | {} |", job.name, cells.join(" | "), target.unwrap_or_default());
+        bars.extend(bar);
+    }
+    if let Some(path) = args.chart {
+        std::fs::write(&path, chart::svg(&bars))
+            .unwrap_or_else(|cause| panic!("{path:?}: {cause}"));
     }
 }

@@ -1,8 +1,8 @@
 //! A launched daemon, and the leanest host that can drive it: one thread, and blocking calls.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -50,19 +50,46 @@ pub(crate) fn prepare(
 
 /// Also gives the address.
 pub(crate) fn listening(program: &Path) -> (Daemon, String) {
-    let address =
-        std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let address = free_address();
     let variables = [
         ("TRANSPORT", "http"),
-        ("HTTP_BIND", &address),
+        ("HTTP_BIND", &address.to_string()),
         ("HTTP_CREDENTIAL_FILE", ""),
         ("HTTP_PLAINTEXT_SCOPE", "loopback"),
     ];
     let mut daemon = prepare(program, &variables)();
-    while TcpStream::connect(&address).is_err() {
-        assert!(daemon.child.try_wait().unwrap().is_none(), "{program:?} did not start");
+    connect(address, &mut daemon.child);
+    (daemon, address.to_string())
+}
+
+pub(crate) fn free_address() -> SocketAddr {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+}
+
+/// Waits until `server` listens.
+pub(crate) fn connect(address: SocketAddr, server: &mut Child) -> TcpStream {
+    loop {
+        if let Ok(socket) = TcpStream::connect(address) {
+            socket.set_nodelay(true).unwrap();
+            return socket;
+        }
+        assert!(server.try_wait().unwrap().is_none(), "the server did not start");
     }
-    (daemon, address)
+}
+
+/// Passes over the headers of a message, on stdio or HTTP, and reads its `body`.
+pub(crate) fn read_message(input: &mut impl BufRead, body: &mut Vec<u8>) {
+    let (mut line, mut len) = (String::new(), 0);
+    while line != "\r\n" {
+        line.clear();
+        assert!(input.read_line(&mut line).unwrap() > 0, "the server has gone");
+        len = line
+            .to_lowercase()
+            .strip_prefix("content-length:")
+            .map_or(len, |given| given.trim().parse().unwrap());
+    }
+    body.resize(len, 0);
+    input.read_exact(body).unwrap();
 }
 
 impl Daemon {
@@ -207,17 +234,7 @@ impl Subject {
     }
 
     fn receive(&mut self) -> &[u8] {
-        let (mut line, mut len) = (String::new(), 0);
-        while line != "\r\n" {
-            line.clear();
-            assert!(self.input.read_line(&mut line).unwrap() > 0, "the daemon has gone");
-            len = line
-                .to_lowercase()
-                .strip_prefix("content-length:")
-                .map_or(len, |given| given.trim().parse().unwrap());
-        }
-        self.body.resize(len, 0);
-        self.input.read_exact(&mut self.body).unwrap();
+        read_message(&mut self.input, &mut self.body);
         &self.body
     }
 
