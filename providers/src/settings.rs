@@ -207,3 +207,19 @@ pub(crate) fn merge(ours: &mut Value, theirs: Value) {
         (ours, theirs) => *ours = theirs,
     }
 }
+
+pub(crate) fn config_folder() -> Result<PathBuf> {
+    users_folder("XDG_CONFIG_HOME", ".config")
+}
+
+pub(crate) fn state_folder() -> Result<PathBuf> {
+    users_folder("XDG_STATE_HOME", ".local/state")
+}
+
+fn users_folder(variable: &str, usual: &str) -> Result<PathBuf> {
+    let absolute = |name| std::env::var_os(name).map(PathBuf::from).filter(|it| it.is_absolute());
+    let folder = absolute(variable).or_else(|| Some(absolute("HOME")?.join(usual)));
+    folder
+        .map(|folder| folder.join("eip"))
+        .ok_or_else(|| Error::lacks(format_args!("neither {variable} nor HOME is set")))
+}

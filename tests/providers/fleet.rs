@@ -156,7 +156,7 @@ async fn prune_frees_the_name_of_a_create_only_once_that_has_ended(rig: &mut Rig
         std::future::pending::<()>().await
     };
     let engine = axum::Router::new()
-        .route("/version", get(r#"{"ApiVersion": "1.41"}"#))
+        .route("/_ping", get("OK"))
         .route("/containers/json", get("[]"))
         .route("/images/{*rest}", get(stall));
     serve(listener, engine);

@@ -50,7 +50,7 @@ impl Kind {
             Self::Docker => engine::is_available(),
             Self::RealE2b => std::env::var_os("E2B_API_KEY").is_some(),
             Self::Kubernetes => crate::kubernetes::kubeconfig().is_some(),
-            Self::Ssh => crate::ssh::is_available(),
+            Self::Ssh => eip_testing::Sshd::is_available(),
             _ => true,
         }
     }

@@ -1,28 +1,24 @@
 //! The `command` provider, through a real sshd on loopback.
 
 use std::fs;
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::Stdio;
 
+use eip_testing::Sshd;
 use serde_json::json;
-use tokio::process::Command;
 
 use crate::command_line::{fails, ok};
 use crate::rig::*;
 use crate::{Suite, cases};
 
-const SSHD: &str = "/usr/sbin/sshd";
+/// Ends the connections that are kept between entries.
+const LOG_OUT: &str =
+    r#"for socket in "$XDG_STATE_HOME"/eip/ssh/*; do ssh -F none -qS "$socket" -O exit any; done"#;
 
 pub(crate) fn add(suite: &mut Suite) {
     cases!(suite, [Kind::Ssh] => a_url_is_enough, a_tilde_is_the_home_folder_there, any_shell_will_do, a_command_outlives_its_login, any_argv_may_end_in_attach,
- a_talkative_login_and_a_persons_settings_do_no_harm, each_login_brings_its_own_agent, old_copies_of_the_daemon_go_once_they_are_unused);
+ a_talkative_login_and_a_persons_settings_do_no_harm, each_login_brings_its_own_agent, entries_share_one_login, a_login_is_not_shared_against_a_persons_settings,
+ a_command_outlives_the_shared_login, old_copies_of_the_daemon_go_once_they_are_unused);
     suite.add("a_home_may_be_noexec", Kind::Ssh, can_mount(), a_home_may_be_noexec);
-}
-
-pub(crate) fn is_available() -> bool {
-    [SSHD, "/run/sshd"].iter().all(|path| Path::new(path).exists())
 }
 
 fn can_mount() -> bool {
@@ -38,44 +34,11 @@ fn eip(rig: &Rig, options: &str) -> String {
 
 /// Gives a client that knows the keys, and the server's URL.
 pub(crate) async fn serve(folder: &Path) -> (String, String) {
-    fs::create_dir(folder).unwrap();
-    for key in ["host", "user"] {
-        let mut keygen = Command::new("ssh-keygen");
-        assert!(
-            keygen
-                .args(["-qted25519", "-N", "", "-f"])
-                .arg(folder.join(key))
-                .status()
-                .await
-                .unwrap()
-                .success()
-        );
-    }
-    let ((listener, address), at) = (listen().await, folder.display());
-    let server = format!(
-        "HostKey {at}/host\nAuthorizedKeysFile {at}/user.pub\nStrictModes no\nKexAlgorithms curve25519-sha256\n\
-         SetEnv XDG_CACHE_HOME={at} HOME={at}\n"
-    );
-    let client = format!(
-        "#!/bin/sh\nexec ssh -F none -i {at}/user -oIdentitiesOnly=yes -oHostKeyAlias=rig -oUserKnownHostsFile={at}/known \"$@\"\n"
-    );
-    let known = format!("rig {}", fs::read_to_string(folder.join("host.pub")).unwrap());
-    for (name, text) in [("config", server), ("client", client), ("known", known)] {
-        fs::write(folder.join(name), text).unwrap();
-    }
-    fs::set_permissions(folder.join("client"), PermissionsExt::from_mode(0o700)).unwrap();
-    let config = folder.join("config");
-    // As from inetd, so that the port is ours from the start.
-    tokio::spawn(async move {
-        while let Ok((socket, _)) = listener.accept().await {
-            socket.set_nodelay(true).unwrap();
-            let socket = OwnedFd::from(socket.into_std().unwrap());
-            let mut sshd = Command::new(SSHD);
-            sshd.arg("-ief").arg(&config).stdin(socket.try_clone().unwrap()).stdout(socket);
-            sshd.stderr(Stdio::null()).spawn().unwrap();
-        }
-    });
-    (format!("{at}/client"), format!("ssh://{address}"))
+    // The usual one takes longer.
+    let sshd = Sshd::new(folder, "KexAlgorithms curve25519-sha256");
+    let (listener, address) = listen().await;
+    tokio::spawn(sshd.clone().serve(listener));
+    (sshd.client(), format!("ssh://{address}"))
 }
 
 async fn a_url_is_enough(rig: &mut Rig) {
@@ -87,7 +50,7 @@ async fn a_url_is_enough(rig: &mut Rig) {
     assert_eq!(ok(rig, &script).await, "127.0.0.1\n1\n");
     fails(rig, "eip --on ssh://me:hunter2@127.0.0.1 info", "no password").await;
     fails(rig, "eip --on 'ssh://-oProxyCommand=false' info", "must be ssh://").await;
-    fails(rig, &format!("true > ../ssh/user.pub; {on} info"), "Permission denied").await;
+    fails(rig, &format!("true > ../ssh/user.pub; {LOG_OUT}; {on} info"), "Permission denied").await;
 }
 
 async fn a_tilde_is_the_home_folder_there(rig: &mut Rig) {
@@ -149,7 +112,7 @@ async fn a_talkative_login_and_a_persons_settings_do_no_harm(rig: &mut Rig) {
         mkdir 'a b'; {on}"$PWD/a%20b" run -c 'basename "$PWD"'"#
     );
     assert_eq!(ok(rig, &script).await, "a b\n");
-    fails(rig, &format!("true > ../ssh/user.pub; {on} info"), "Permission denied").await;
+    fails(rig, &format!("true > ../ssh/user.pub; {LOG_OUT}; {on} info"), "Permission denied").await;
 }
 
 async fn each_login_brings_its_own_agent(rig: &mut Rig) {
@@ -165,6 +128,45 @@ async fn each_login_brings_its_own_agent(rig: &mut Rig) {
         true > gate; wait $!"#
     );
     assert_eq!(ok(rig, &script).await, "1\n1\n");
+}
+
+/// Counts the logins of the last of the scripts.
+async fn logins(rig: &Rig, before: &str, counted: &str) -> usize {
+    let script =
+        format!("{before}; true > ../ssh/log; {counted}; grep -c Accepted ../ssh/log || true");
+    ok(rig, &script).await.trim().parse().unwrap()
+}
+
+async fn entries_share_one_login(rig: &mut Rig) {
+    let run = format!("{} run -- true", eip(rig, ""));
+    let twice = format!("{run}; {run}");
+    assert_eq!(logins(rig, &run, &twice).await, 0);
+    assert_eq!(ok(rig, "stat -c %a $XDG_STATE_HOME/eip/ssh").await, "700\n");
+    assert_eq!(logins(rig, LOG_OUT, &twice).await, 1);
+    let another_way = format!("{} run -- true", eip(rig, "-C"));
+    assert_eq!(logins(rig, "true", &another_way).await, 1);
+    assert_eq!(logins(rig, "chmod 755 $XDG_STATE_HOME/eip/ssh", &twice).await, 2);
+    let far_down = format!("export XDG_STATE_HOME=$PWD/{}", "long".repeat(30));
+    assert_eq!(logins(rig, &far_down, &twice).await, 2);
+    assert_eq!(logins(rig, "export XDG_STATE_HOME=\"$PWD/a b\"", &twice).await, 1);
+}
+
+async fn a_login_is_not_shared_against_a_persons_settings(rig: &mut Rig) {
+    fs::write(rig.path("ssh/settings"), "ControlPath /nowhere/%C\n").unwrap();
+    for options in ["-oControlPath=none", "-F ../ssh/settings", "-A"] {
+        let run = format!("{} run -- true", eip(rig, options));
+        assert_eq!(logins(rig, &run, &run).await, 1, "{options}");
+    }
+}
+
+async fn a_command_outlives_the_shared_login(rig: &mut Rig) {
+    let on = eip(rig, "");
+    let script = format!(
+        r#"{on} run -- true; mkfifo started gate
+        {on}$PWD run -c 'echo once >> count; echo > started; cat gate count' &
+        cat started > /dev/null; {LOG_OUT}; true > gate; wait $!"#
+    );
+    assert_eq!(ok(rig, &script).await, "once\n");
 }
 
 async fn old_copies_of_the_daemon_go_once_they_are_unused(rig: &mut Rig) {

@@ -1,8 +1,9 @@
-//! What the tests of every crate share: the built programs, the check of generated files, and a long link.
+//! What the tests of every crate share: the built programs, the check of generated files, a long link and an sshd.
 
 #![warn(missing_docs)]
 
 mod line;
+mod sshd;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -10,6 +11,7 @@ use std::time::SystemTime;
 use std::{env, fs};
 
 pub use self::line::Line;
+pub use self::sshd::Sshd;
 
 /// The crates that each program is built from.
 const SOURCES: [(&str, &[&str]); 2] =

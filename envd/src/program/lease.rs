@@ -54,6 +54,7 @@ pub(super) async fn until_time_is_up(args: &IdleArgs) -> Result<(), Error> {
 }
 
 async fn until_unused(folder: &Path, args: &IdleArgs) -> io::Result<()> {
+    std::fs::create_dir_all(folder)?;
     let folder = File::open(folder)?;
     let mut visited = folder.metadata()?.modified()?;
     // Looks are counted, and not time, so that a pause of the container or the machine costs nothing.

@@ -20,9 +20,8 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use self::daemon::Daemon;
+pub(crate) use self::daemon::{Daemon, chosen_daemon, on_path};
 pub use self::daemon::{check_daemon, use_daemon};
-pub(crate) use self::daemon::{chosen_daemon, on_path};
 use crate::{Connection, Error, Result};
 
 /// A place where files can be put and programs started.
@@ -142,13 +141,22 @@ pub(crate) async fn check_architecture(architecture: &str) -> Result<()> {
     Daemon::get().await?.check_runs_on(architecture)
 }
 
+/// The daemon's path in the guest, and its content if it is not there yet.
+pub(crate) async fn program_for(guest: &impl Guest) -> Result<(String, Option<Bytes>)> {
+    let daemon = Daemon::get().await?;
+    let path = format!("{}/bin/{}", guest.home(), daemon.file_name());
+    if guest.has_file(&path).await? {
+        return Ok((path, None));
+    }
+    daemon.check_runs_on(&guest.architecture().await?)?;
+    Ok((path, Some(daemon.content().await?)))
+}
+
 /// Puts the daemon in the guest unless it is there, and gives its path.
 pub(crate) async fn install(guest: &impl Guest) -> Result<String> {
-    let daemon = Daemon::get().await?;
-    let path = format!("{}/bin/envd-{}", guest.home(), daemon.hash);
-    if !guest.has_file(&path).await? {
-        daemon.check_runs_on(&guest.architecture().await?)?;
-        guest.put_program(&path, daemon.content.clone()).await?;
+    let (path, lacking) = program_for(guest).await?;
+    if let Some(content) = lacking {
+        guest.put_program(&path, content).await?;
     }
     Ok(path)
 }

@@ -4,8 +4,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use eip_spec::shell_quoted;
 use envd_client::Device;
+use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::{Guest, Pipes};
 use crate::{Error, Result};
@@ -30,6 +31,16 @@ const DONE: &str = "done";
 pub(crate) trait Starter: Send + Sync + 'static {
     async fn start(&self, argv: &[String]) -> Result<Pipes>;
 
+    /// For the shell that makes the survey.
+    async fn start_for_survey(&self, argv: &[String]) -> Result<Pipes> {
+        self.start(argv).await
+    }
+
+    /// Whether that shell waits, and becomes the first program. That saves a start.
+    fn keeps_surveyor(&self) -> bool {
+        false
+    }
+
     /// For a program whose input is large, and no secret.
     async fn start_for_upload(&self, argv: &[String]) -> Result<Pipes> {
         self.start(argv).await
@@ -50,6 +61,8 @@ pub(crate) struct Scripted<S> {
     /// Where its programs start.
     directory: String,
     programs: Vec<String>,
+    /// The survey's shell, while it waits for a line to run.
+    surveyor: Mutex<Option<Pipes>>,
 }
 
 impl<S: Starter> Scripted<S> {
@@ -57,9 +70,15 @@ impl<S: Starter> Scripted<S> {
     /// shell's word for the folder that the daemon may use.
     pub(crate) async fn survey(starter: S, home: &str) -> Result<Self> {
         let survey = format!(
-            r#"home={home}; {FIND_HOME}; uname -m && echo "$home" && echo "$HOME" && pwd && for p in "$home"/bin/*; do echo "$p"; done"#
+            r#"(home={home}; {FIND_HOME}; uname -m && echo "$home" && echo "$HOME" && pwd && for p in "$home"/bin/*; do echo "$p"; done)"#
         );
-        let said = finish(starter.start(&script(&survey)).await?, &[]).await?;
+        let mut argv = script(&survey);
+        if starter.keeps_surveyor() {
+            argv[2] += r#" && read -r _eip_next && eval "exec $_eip_next""#;
+        }
+        let mut surveyor = starter.start_for_survey(&argv).await?;
+        let said = report(&mut surveyor, &[]).await?;
+        let surveyor = Mutex::new(starter.keeps_surveyor().then_some(surveyor));
         match said.lines().collect::<Vec<_>>()[..] {
             [architecture, home, users_home, directory, ref programs @ ..]
                 if home.starts_with('/') =>
@@ -71,6 +90,7 @@ impl<S: Starter> Scripted<S> {
                     users_home: users_home.into(),
                     directory: directory.into(),
                     programs: programs.iter().map(|&program| program.into()).collect(),
+                    surveyor,
                 })
             }
             _ => Err(Error::failure(format_args!(
@@ -114,6 +134,8 @@ impl<S: Starter> Guest for Scripted<S> {
     }
 
     async fn put_program(&self, path: &str, content: Bytes) -> Result<()> {
+        // It would wait for as long as the upload takes, and a backend may allow one program at a time.
+        *self.surveyor.lock() = None;
         // Not every backend can end a program's input, and a lost connection looks like that end.
         let put = format!(
             r#"umask 077; p={0}; d=$p.{1}; mkdir -p "${{p%/*}}" && head -c {2} > "$d" && [ $(wc -c < "$d") = {2} ] && chmod 700 "$d" && mv "$d" "$p" || {{ rm -f "$d"; false; }}"#,
@@ -121,10 +143,18 @@ impl<S: Starter> Guest for Scripted<S> {
             crate::random_name(),
             content.len()
         );
-        finish(self.starter.start_for_upload(&script(&put)).await?, &content).await.map(drop)
+        report(&mut self.starter.start_for_upload(&script(&put)).await?, &content).await.map(drop)
     }
 
     async fn start(&self, argv: &[String]) -> Result<Pipes> {
+        let line = command_line(argv);
+        let surveyor = self.surveyor.lock().take().filter(|_| !line.contains('\n'));
+        if let Some(mut pipes) = surveyor
+            && pipes.stdin.write_all(format!("{line}\n").as_bytes()).await.is_ok()
+            && pipes.stdin.flush().await.is_ok()
+        {
+            return Ok(pipes);
+        }
         self.starter.start(argv).await
     }
 
@@ -137,15 +167,29 @@ fn script(text: &str) -> [String; 3] {
     ["sh".into(), "-c".into(), format!("{text} && echo {DONE}")]
 }
 
-async fn finish(Pipes { stdout, mut stdin }: Pipes, input: &[u8]) -> Result<String> {
-    let (mut said, mut stdout) = (Vec::new(), stdout.take(1 << 20));
+pub(crate) fn command_line(argv: &[String]) -> String {
+    argv.iter().map(|word| shell_quoted(word)).collect::<Vec<_>>().join(" ")
+}
+
+/// What a script prints before its last line.
+async fn report(Pipes { stdout, stdin }: &mut Pipes, input: &[u8]) -> Result<String> {
+    let (mut said, mut stdout) = (Vec::new(), BufReader::new(stdout.take(1 << 20)));
+    let hearing = async {
+        let mut line_start = 0;
+        while stdout.read_until(b'\n', &mut said).await? > 0
+            && said[line_start..].trim_ascii_end() != DONE.as_bytes()
+        {
+            line_start = said.len();
+        }
+        std::io::Result::Ok(())
+    };
     let feeding = async {
         // A script that stops reading tells why by its output and its exit code.
         _ = stdin.write_all(input).await.and(stdin.flush().await);
         std::future::pending().await
     };
     let ended = tokio::select! {
-        ended = stdout.read_to_end(&mut said) => ended,
+        ended = hearing => ended,
         never = feeding => never,
     };
     let said = String::from_utf8_lossy(&said);
@@ -156,7 +200,7 @@ async fn finish(Pipes { stdout, mut stdin }: Pipes, input: &[u8]) -> Result<Stri
                 "cannot run a script there: {}",
                 cause.to_string().replace("\r\n", "; ")
             )),
-            Ok(_) => Error::unavailable("a script there ended early, and said nothing"),
+            Ok(()) => Error::unavailable("a script there ended early, and said nothing"),
         }
     })
 }

@@ -108,18 +108,7 @@ impl Store {
     /// The store of the `eip` command: the nearest `.eip` at or above the current folder, `EIP_PATH`,
     /// and `eip` below `XDG_CONFIG_HOME` and `XDG_STATE_HOME` or their usual places.
     pub fn for_user() -> Result<Self> {
-        let absolute =
-            |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let folder = |variable, usual| {
-            let folder = absolute(variable).or_else(|| Some(absolute("HOME")?.join(usual)));
-            folder
-                .map(|folder| folder.join("eip"))
-                .ok_or_else(|| Error::lacks(format_args!("neither {variable} nor HOME is set")))
-        };
-        let mut store = Self::new(
-            folder("XDG_CONFIG_HOME", ".config")?,
-            folder("XDG_STATE_HOME", ".local/state")?,
-        );
+        let mut store = Self::new(settings::config_folder()?, settings::state_folder()?);
         #[cfg(feature = "openenv")]
         store.python_path.extend(crate::openenv::python_path());
         let here = std::env::current_dir().unwrap_or_default();

@@ -32,7 +32,7 @@ pub(super) fn add(suite: &mut Suite) {
         a_pull_uses_the_login_or_its_helper if true,
         a_pull_that_stalls_shows_its_progress_and_ends if true,
         containers_get_the_proxies_of_the_clients_config if true,
-        an_engine_is_reached_by_ssh if crate::ssh::is_available(),
+        an_engine_is_reached_by_ssh if eip_testing::Sshd::is_available(),
         an_engine_is_reached_by_tls if has_nginx,
     }
 }
@@ -41,8 +41,7 @@ async fn a_context_chooses_the_engine_and_strands_no_container(rig: &mut Rig) {
     let relay = Relay::start().await;
     // An engine that has no container.
     let (listener, empty) = listen().await;
-    let version = axum::routing::get(r#"{"ApiVersion": "1.41"}"#);
-    serve(listener, axum::Router::new().route("/version", version));
+    serve(listener, axum::Router::new().route("/_ping", axum::routing::get("OK")));
     let script = format!(
         r#"{OWN} engine() {{ eip env info $N | sed -n 's/^backend *//p'; }}
         docker context create near --docker host={}; docker context create empty --docker host=tcp://{empty}

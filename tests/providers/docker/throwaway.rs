@@ -17,6 +17,8 @@ pub(super) fn add(suite: &mut Suite) {
         a_throw_away_goes_with_a_killed_host_and_waits_for_a_sleeping_one,
         a_throw_away_outlasts_a_cut_and_a_restart,
         a_relay_carries_the_options_and_removes_its_throw_away,
+        throw_aways_share_a_daemon_that_they_cannot_change,
+        a_throw_away_may_have_any_user_and_an_init_script,
     );
 }
 
@@ -42,7 +44,8 @@ async fn a_throw_away_outlasts_a_cut_and_a_restart(rig: &mut Rig) {
     assert!(relay.has_cut());
     entered.close().await.unwrap();
     let mut restart = tokio::process::Command::new("docker");
-    assert!(restart.args(["restart", &name(rig)]).output().await.unwrap().status.success());
+    let restarted = restart.args(["restart", &name(rig)]).output().await.unwrap();
+    assert!(restarted.status.success(), "{restarted:?}");
 
     // When one that was let go later has gone, the grace has passed.
     let mut options = eip_providers::Options::new(format!("{}-later", rig.options.environment_id));
@@ -77,4 +80,33 @@ async fn a_relay_carries_the_options_and_removes_its_throw_away(rig: &mut Rig) {
         engine::image()
     );
     assert_eq!(ok(rig, &script).await, "noor /shared\n");
+}
+
+async fn throw_aways_share_a_daemon_that_they_cannot_change(rig: &mut Rig) {
+    // With a length of its own, it is a build that the engine has not seen.
+    let script = format!(
+        r#"image={}; export EIP_GUEST_DAEMON=$PWD/envd; cp "$(command -v envd)" .; truncate -s +$((1 + $$ % 99999)) envd
+        run() {{ eip --on docker:$image run -c "$1"; }}
+        volume=$(run 'ls /.eip/stock' | sed s/envd/eip-daemon/); trap 'docker volume rm -f $volume > /dev/null' EXIT
+        where='ls -d /.eip/*/envd-* | cut -d/ -f3 | uniq'
+        run "$where; rm /.eip/stock/* 2> /dev/null || echo kept"
+
+        # As a host that was killed in the middle of its upload leaves it.
+        docker run --name $volume -v $volume:/v --entrypoint sh $image -c 'for it in /v/*; do rm $it; echo > $it; done'
+        run "$where"
+        docker rm $volume > /dev/null; run "$where""#,
+        engine::image()
+    );
+    assert_eq!(ok(rig, &script).await, "stock\nkept\nbin\nstock\n");
+}
+
+async fn a_throw_away_may_have_any_user_and_an_init_script(rig: &mut Rig) {
+    rig.options.throw_away_after(GRACE);
+    rig.configuration["user"] = "1234".into();
+    rig.configuration["init_script"] = "id -u >> ran".into();
+    for _ in 0..2 {
+        let entered = rig.enter().await;
+        assert_eq!(sh(entered.session(), "cat ran").await, "1234\n");
+        entered.close().await.unwrap();
+    }
 }

@@ -1,15 +1,17 @@
 //! `command`: whatever a program on the host can reach, as `ssh` does a VM.
 
+mod sharing;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use eip_spec::{DevicePath, shell_quoted};
+use eip_spec::DevicePath;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::guest::scripted::{Scripted, Starter, USUAL_HOME};
+use crate::guest::scripted::{Scripted, Starter, USUAL_HOME, command_line};
 use crate::guest::{self, Pipes};
 use crate::settings::{self, require};
 use crate::{Connection, Error, Options, Place, Provider, Result, Spec, piped, remote, ssh};
@@ -35,6 +37,7 @@ struct Config {
 enum Way {
     Daemon(Vec<String>),
     Shell(Vec<String>),
+    Ssh(Vec<String>),
 }
 
 /// A folder there.
@@ -98,7 +101,7 @@ impl Route {
                     from_root => format!("/{from_root}"),
                 });
                 working_directory = working_directory.or(folder);
-                Way::Shell(words)
+                Way::Ssh(words)
             }
             _ => return Err(Error::spec("`configuration`: give one of `argv`, `shell` and `ssh`")),
         };
@@ -137,8 +140,13 @@ impl Place for Trip {
                     let argv = argv.clone();
                     guest::reach(move || std::future::ready(start(&argv, &options))).await?
                 }
-                Way::Shell(prefix) => {
-                    let shell = Shell { prefix: prefix.clone(), options };
+                Way::Shell(prefix) | Way::Ssh(prefix) => {
+                    options.check_trust()?;
+                    let sharing = match way {
+                        Way::Ssh(_) => sharing::words(prefix).await,
+                        _ => None,
+                    };
+                    let shell = Shell { prefix: prefix.clone(), sharing, options };
                     let guest = Scripted::survey(shell, USUAL_HOME).await?;
                     home.clone_from(&guest.users_home);
                     guest.resident(json!({})).await?
@@ -156,17 +164,33 @@ impl Place for Trip {
 /// A program that runs its last argument as a script.
 struct Shell {
     prefix: Vec<String>,
+    /// The same, over a connection that entries share. What has broken is not mended over that, since it
+    /// may be dead and not know it yet.
+    sharing: Option<Vec<String>>,
     options: Options,
+}
+
+impl Shell {
+    fn start_with(&self, prefix: &[String], argv: &[String]) -> Result<Pipes> {
+        // No more than words, since the user's shell there may not be a POSIX one.
+        let marker = crate::random_name();
+        let script = format!("echo {marker}; exec {}", command_line(argv));
+        Ok(start(&[prefix, &[script]].concat(), &self.options)?.after(marker))
+    }
 }
 
 #[async_trait]
 impl Starter for Shell {
     async fn start(&self, argv: &[String]) -> Result<Pipes> {
-        // No more than words, since the user's shell there may not be a POSIX one.
-        let words: Vec<_> = argv.iter().map(|word| shell_quoted(word)).collect();
-        let marker = crate::random_name();
-        let script = format!("echo {marker}; exec {}", words.join(" "));
-        Ok(start(&[&self.prefix[..], &[script]].concat(), &self.options)?.after(marker))
+        self.start_with(&self.prefix, argv)
+    }
+
+    async fn start_for_survey(&self, argv: &[String]) -> Result<Pipes> {
+        self.start_with(self.sharing.as_ref().unwrap_or(&self.prefix), argv)
+    }
+
+    fn keeps_surveyor(&self) -> bool {
+        true
     }
 }
 

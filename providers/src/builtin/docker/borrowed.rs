@@ -58,4 +58,8 @@ impl Starter for Container {
     async fn start(&self, argv: &[String]) -> Result<Pipes> {
         Guest::start(self, argv).await
     }
+
+    fn keeps_surveyor(&self) -> bool {
+        true
+    }
 }

@@ -15,6 +15,8 @@ use crate::{Egress, Error, Result, Spec};
 
 pub(super) const WORKSPACE: &str = "/workspace";
 pub(super) const HOME: &str = "/.eip";
+/// Begins the name of each volume that holds a daemon.
+pub(super) const STOCK_PREFIX: &str = "eip-daemon-";
 /// The published provider lacks these, so they are in a fingerprint only if they are set.
 const OWN_KEYS: [&str; 16] = [
     "build_args",
@@ -274,6 +276,11 @@ impl Config {
                 crate::envelope::is_name(name),
                 "volumes",
                 "a name must be letters, digits, `.`, `_` and `-`",
+            )?;
+            require(
+                !name.starts_with(STOCK_PREFIX),
+                "volumes",
+                "that name is kept for the daemon",
             )?;
             let target = plain_target("volumes", target)?;
             let is_free = target != Path::new("/")
@@ -535,6 +542,7 @@ mod tests {
             (json!({ "host_config": { "Ulimits": [{ "Nme": "core" }] } }), "has no key `Nme`"),
             (json!({ "host_config": { "Binds": ["/:/host"] } }), "use `mounts`"),
             (json!({ "volumes": [{ "name": "/etc", "target": "/e" }] }), "a name must be"),
+            (json!({ "volumes": [{ "name": "eip-daemon-1", "target": "/e" }] }), "is kept for"),
             (volume("/data/../.eip"), "without `..`"),
             (volume("/"), "that nothing else takes"),
             (json!({ "platform": "garbage" }), "`configuration.platform`"),

@@ -15,7 +15,7 @@ use tar::{EntryType, Header};
 
 use super::config::{HOME, WORKSPACE};
 use super::engine::{Attempt, Engine, innermost, status_of};
-use crate::guest::{Guest, Pipes, Printed};
+use crate::guest::{self, Guest, Pipes, Printed};
 use crate::{Error, Result};
 
 /// A link to the latest daemon.
@@ -29,6 +29,10 @@ pub(super) struct Container {
     pub(super) phase: Phase,
     /// Whether programs are started as root, and not as the container's user.
     pub(super) is_root: bool,
+    /// The daemon's path, if that is in a mounted volume.
+    pub(super) mounted_program: Option<String>,
+    /// Whether the daemon there is known to be able to make its own folders.
+    pub(super) furnishes_itself: bool,
 }
 
 enum Entry<'a> {
@@ -42,7 +46,15 @@ const ROOT: (u32, u32) = (0, 0);
 
 impl Container {
     pub(super) fn new(engine: Engine, id: String, image: String, phase: Phase) -> Self {
-        Self { engine, id, image, phase, is_root: false }
+        Self {
+            engine,
+            id,
+            image,
+            phase,
+            is_root: false,
+            mounted_program: None,
+            furnishes_itself: false,
+        }
     }
 
     pub(super) fn as_root(&self) -> Self {
@@ -55,15 +67,38 @@ impl Container {
         format!("{HOME}/init-{:.32}", self.id)
     }
 
-    /// Gives a container that has never run the folders that its user must be able to write to.
-    pub(super) async fn furnish(&self) -> Result<()> {
+    /// Gives a container that has never run the daemon, whose path this is, and the folders that its user
+    /// must be able to write to. The engine takes long over each upload, so there is one at most.
+    pub(super) async fn furnish(&self) -> Result<String> {
         let shared = |path| (path, Entry::Folder { mode: 0o1777, owner: ROOT });
         let marks = self.marks_folder();
         let mut entries = vec![shared(&*marks)];
-        if !self.has_file("/tmp").await? {
-            entries.push(shared("/tmp"));
+        let has_tmp = self.has_file("/tmp").await?;
+        entries.extend((!has_tmp).then(|| shared("/tmp")));
+        let (program, lacking) = match &self.mounted_program {
+            Some(program) if self.furnishes_itself && has_tmp => return Ok(program.clone()),
+            Some(program) => (program.clone(), None),
+            None => guest::program_for(self).await?,
+        };
+        self.put_home(entries, lacking.as_deref().map(|content| (&*program, content))).await?;
+        Ok(program)
+    }
+
+    /// Gives the daemon to a container that has run, unless it has it.
+    pub(super) async fn install(&self) -> Result<String> {
+        match &self.mounted_program {
+            Some(program) => Ok(program.clone()),
+            None => guest::install(self).await,
         }
-        self.put(&entries).await
+    }
+
+    pub(super) async fn size_of(&self, path: &str) -> Result<Option<u64>> {
+        let options = ContainerArchiveInfoOptions { path: path.into() };
+        match self.engine.get_container_archive_info(&self.id, Some(options)).await {
+            Ok(info) => Ok(Some(info.size.unsigned_abs())),
+            Err(cause) if status_of(&cause) == Some(404) => Ok(None),
+            Err(cause) => Err(self.engine.failed(Attempt::Look, "look into the container", cause)),
+        }
     }
 
     /// Gives a user whom the image does not know a name and a home. Many programs ask for those.
@@ -147,10 +182,42 @@ impl Container {
         })
     }
 
-    /// The engine unpacks the entries in order.
+    /// The daemon's folders, `others`, and perhaps the daemon. Unpacking is not atomic, so that one's path
+    /// is a link that is made last.
+    async fn put_home(
+        &self,
+        others: Vec<(&str, Entry<'_>)>,
+        program: Option<(&str, &[u8])>,
+    ) -> Result<()> {
+        let folder = |mode| Entry::Folder { mode, owner: ROOT };
+        let (bin, run) = (format!("{HOME}/bin"), format!("{HOME}/run"));
+        let file;
+        let mut entries =
+            vec![(HOME, folder(0o755)), (&bin, folder(0o755)), (&run, folder(0o1777))];
+        entries.extend(others);
+        if let Some((path, content)) = program {
+            file = format!("{path}.{}", crate::random_name());
+            entries.extend([
+                (&*file, Entry::Program(content)),
+                (ENTRYPOINT, Entry::Link(&file)),
+                (path, Entry::Link(&file)),
+            ]);
+        }
+        self.put(&entries).await
+    }
+
+    pub(super) async fn put_file(&self, folder: &str, name: &str, program: &[u8]) -> Result<()> {
+        self.put_in(folder, &[(name, Entry::Program(program))]).await
+    }
+
     async fn put(&self, entries: &[(&str, Entry<'_>)]) -> Result<()> {
+        self.put_in("/", entries).await
+    }
+
+    /// The engine unpacks the entries in order.
+    async fn put_in(&self, folder: &str, entries: &[(&str, Entry<'_>)]) -> Result<()> {
         let archive = pack(entries).map_err(Error::failure)?;
-        let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
+        let options = UploadToContainerOptions { path: folder.into(), ..Default::default() };
         (self
             .engine
             .upload_to_container(&self.id, Some(options), bollard::body_full(archive.into()))
@@ -191,12 +258,7 @@ impl Guest for Container {
     }
 
     async fn has_file(&self, path: &str) -> Result<bool> {
-        let options = ContainerArchiveInfoOptions { path: path.into() };
-        match self.engine.get_container_archive_info(&self.id, Some(options)).await {
-            Ok(_) => Ok(true),
-            Err(cause) if status_of(&cause) == Some(404) => Ok(false),
-            Err(cause) => Err(self.engine.failed(Attempt::Look, "look into the container", cause)),
-        }
+        Ok(self.size_of(path).await?.is_some())
     }
 
     async fn architecture(&self) -> Result<String> {
@@ -207,23 +269,8 @@ impl Guest for Container {
             .unwrap_or_default())
     }
 
-    /// Unpacking is not atomic, so `path` is a link that is made last.
     async fn put_program(&self, path: &str, content: Bytes) -> Result<()> {
-        let folder = |mode| Entry::Folder { mode, owner: ROOT };
-        let (bin, run, file) = (
-            format!("{HOME}/bin"),
-            format!("{HOME}/run"),
-            format!("{path}.{}", crate::random_name()),
-        );
-        self.put(&[
-            (HOME, folder(0o755)),
-            (&bin, folder(0o755)),
-            (&run, folder(0o1777)),
-            (&file, Entry::Program(&content)),
-            (ENTRYPOINT, Entry::Link(&file)),
-            (path, Entry::Link(&file)),
-        ])
-        .await
+        self.put_home(Vec::new(), Some((path, &content))).await
     }
 
     async fn start(&self, argv: &[String]) -> Result<Pipes> {

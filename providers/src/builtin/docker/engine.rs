@@ -43,10 +43,11 @@ impl Engine {
             let transport = transport.clone();
             let send = move |request| transport.clone().send(request);
             let version = bollard::API_DEFAULT_VERSION;
-            bollard::Docker::connect_with_custom_transport(send, Some("http://docker"), 0, version)?
-                .with_timeout(timeout)
-                .negotiate_version()
-                .await
+            let address = Some("http://docker");
+            let client = bollard::Docker::connect_with_custom_transport(send, address, 0, version)?
+                .with_timeout(timeout);
+            // The library's paths name no version, so the engine speaks its own.
+            client.ping().await.map(|_| client)
         };
         match connect.await {
             Ok(client) => Ok(Self { client, transport, files }),

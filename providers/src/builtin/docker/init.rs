@@ -28,13 +28,21 @@ pub(super) struct Marks {
     folder: String,
     /// False for a container that an earlier release, or the published provider, has made.
     pub(super) are_its_own: bool,
+    /// Whether the folder may come only with the first mark.
+    is_made_late: bool,
 }
 
 impl Marks {
     pub(super) async fn of(container: &Container) -> Result<Self> {
         let own = container.marks_folder();
-        let are_its_own = container.phase == Phase::CREATED || container.has_file(&own).await?;
-        Ok(Self { folder: if are_its_own { own } else { FORMER_FOLDER.into() }, are_its_own })
+        let is_made_late = container.mounted_program.is_some();
+        let are_its_own =
+            container.phase == Phase::CREATED || is_made_late || container.has_file(&own).await?;
+        Ok(Self {
+            folder: if are_its_own { own } else { FORMER_FOLDER.into() },
+            are_its_own,
+            is_made_late,
+        })
     }
 
     fn path(&self, name: &str) -> String {
@@ -45,6 +53,9 @@ impl Marks {
     async fn is_done(&self, session: &Session) -> Result<bool> {
         let marks = match session.list(FileList::new(session.resolve(&self.folder)?)).all().await {
             Err(error) if error.error_type() == Some(ErrorType::NotFoundOrDenied) => {
+                if self.is_made_late {
+                    return Ok(false);
+                }
                 return session
                     .stat(PUBLISHED_MARK)
                     .await

@@ -15,6 +15,7 @@ mod init;
 mod lease;
 mod pull;
 mod site;
+mod stock;
 mod transport;
 
 use std::collections::HashMap;
@@ -22,7 +23,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bollard::models::{ContainerStateStatusEnum as Phase, ImageInspect};
+use bollard::models::{ContainerCreateBody, ContainerStateStatusEnum as Phase, ImageInspect};
 use bollard::query_parameters::{CreateContainerOptions, StopContainerOptions};
 use serde_json::Value;
 
@@ -33,11 +34,12 @@ use self::container::Container;
 use self::endpoint::Backend;
 use self::engine::{Attempt, Engine, status_of};
 use self::init::Marks;
+use self::stock::Stock;
 use crate::claim::{self, Claim};
 use crate::site::Stamp;
 use crate::{
-    Arrival, Connection, Error, Options, Place, Progress, Provider, Result, Role, Site, Spec,
-    Status, guest, settings,
+    Arrival, Certainty, Connection, Error, Options, Place, Progress, Provider, Result, Role, Site,
+    Spec, Status, guest, settings,
 };
 
 const LABELS: [&str; 2] = ["a13n.environment", "a13n.configuration"];
@@ -107,13 +109,14 @@ impl Place for Managed {
         if container.phase != Phase::RUNNING {
             self.claim.may_start()?;
         }
-        if container.phase == Phase::CREATED {
-            container.furnish().await?;
+        let program = if container.phase == Phase::CREATED {
             if let Some(checkouts) = checkouts.as_ref().filter(|_| self.config.user.is_none()) {
                 container.enrol(checkouts.user).await?;
             }
-        }
-        let program = guest::install(&container).await?;
+            container.furnish().await?
+        } else {
+            container.install().await?
+        };
         let started = match container.phase {
             Phase::RUNNING => Ok(()),
             Phase::PAUSED => engine.unpause_container(&container.id).await,
@@ -271,12 +274,11 @@ impl Managed {
                 .adopt(&id, LABELS.map(|label| labels.get(label)))
                 .map_err(|error| error.within(format_args!("container {name:.64}")))?;
             let phase = found.state.and_then(|state| state.status).unwrap_or(Phase::EMPTY);
-            return Ok(Some(Container::new(
-                engine.clone(),
-                id,
-                found.image.unwrap_or_default(),
-                phase,
-            )));
+            let mut container =
+                Container::new(engine.clone(), id, found.image.unwrap_or_default(), phase);
+            let stock = Stock::holding(found.path.as_deref().unwrap_or_default()).await;
+            container.mounted_program = stock.map(Stock::program);
+            return Ok(Some(container));
         }
         Ok(None)
     }
@@ -326,16 +328,50 @@ impl Managed {
         build::run(&self.config, engine, &self.claim.options).await?;
         let image = pull::image(engine, &self.config, &self.claim.options).await?;
         guest::check_architecture(image.architecture.as_deref().unwrap_or_default()).await?;
-        let image = image.id.unwrap_or_default();
+        let images_user = image.config.and_then(|config| config.user);
+        let body = self.blueprint(engine, &image.id.unwrap_or_default(), checkouts)?;
         self.claim.options.report(Progress::Creating);
         if self.claim.options.lease.is_some() {
             tokio::spawn(lease::sweep(engine.clone()));
+            if let Some(mut container) = self.create_with_stock(engine, body.clone()).await? {
+                let is_root = body.user.or(images_user).is_none_or(|user| user.is_empty());
+                container.furnishes_itself = is_root && self.config.init_script.is_none();
+                return Ok(container);
+            }
         }
+        self.create_from(engine, body).await
+    }
+
+    /// Gives none, and leaves none, if the volume cannot be used just now.
+    async fn create_with_stock(
+        &self,
+        engine: &Engine,
+        body: ContainerCreateBody,
+    ) -> Result<Option<Container>> {
+        let stock = Stock::of_this_build().await?;
+        let mut container = match self.create_from(engine, stock.mounted_in(body, true)).await {
+            // The engine may allow no volumes. If the fault is another, it shows again.
+            Err(error) if error.certainty() != Certainty::Unknown => return Ok(None),
+            created => created?,
+        };
+        // Another host has made it, and started it.
+        if container.phase != Phase::CREATED {
+            return Ok(Some(container));
+        }
+        let served = stock.serves(&container).await;
+        if let Ok(true) = served {
+            container.mounted_program = Some(stock.program());
+            return Ok(Some(container));
+        }
+        tracing::debug!(?served, "the throw-away gets a daemon of its own");
+        engine.remove_whole(&container.id).await?;
+        self.claim.forget().map(|()| None)
+    }
+
+    async fn create_from(&self, engine: &Engine, body: ContainerCreateBody) -> Result<Container> {
+        let image = body.image.clone().unwrap_or_default();
         let options = CreateContainerOptions { name: Some(self.name()), ..Default::default() };
-        let cause = match engine
-            .create_container(Some(options), self.blueprint(engine, &image, checkouts)?)
-            .await
-        {
+        let cause = match engine.create_container(Some(options), body).await {
             Ok(created) => {
                 self.claim.adopt_created(&created.id)?;
                 return Ok(Container::new(engine.clone(), created.id, image, Phase::CREATED));
