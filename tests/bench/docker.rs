@@ -135,10 +135,10 @@ impl Drop for Managed {
 }
 
 /// A container by its id.
-struct Bare(String);
+pub(crate) struct Bare(pub(crate) String);
 
 impl Bare {
-    fn start(fixture: &Fixture) -> Self {
+    pub(crate) fn start(fixture: &Fixture) -> Self {
         Self(
             output(
                 Command::new("docker")
@@ -169,7 +169,7 @@ impl Drop for Bare {
     }
 }
 
-fn exec_floor(fixture: &Fixture) -> f64 {
+pub(crate) fn exec_floor(fixture: &Fixture) -> f64 {
     let bare = Bare::start(fixture);
     repeated(5, || output(Command::new("docker").args(["exec", &bare.0, "true"])))
 }

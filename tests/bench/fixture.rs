@@ -5,6 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use eip_testing::Sshd;
+
 pub(crate) const BIG_BYTES: usize = 96 << 20;
 
 pub(crate) struct Fixture {
@@ -14,6 +16,7 @@ pub(crate) struct Fixture {
     pub(crate) python: Option<PathBuf>,
     pub(crate) swe_rex: Option<PathBuf>,
     big: OnceCell<Vec<u8>>,
+    sshd: OnceCell<Sshd>,
 }
 
 /// The stdout of a program that must succeed.
@@ -46,6 +49,7 @@ impl Fixture {
             python,
             swe_rex,
             big: OnceCell::new(),
+            sshd: OnceCell::new(),
         }
     }
 
@@ -68,6 +72,17 @@ impl Fixture {
             (0..BIG_BYTES).map(|at| (at ^ at >> 8 ^ at >> 16).to_le_bytes()[0]).collect()
         });
         (self.made("big", |path| fs::write(path, bytes).unwrap()), bytes)
+    }
+
+    pub(crate) fn sshd(&self) -> &Sshd {
+        self.sshd.get_or_init(|| Sshd::new(&self.join("sshd"), ""))
+    }
+
+    /// The `eip` beside `daemon`, which keeps its files here.
+    pub(crate) fn eip(&self, daemon: &Path) -> Command {
+        let mut eip = Command::new(daemon.with_file_name("eip"));
+        eip.env("XDG_CONFIG_HOME", self.join("config")).env("XDG_STATE_HOME", self.join("state"));
+        eip
     }
 
     pub(crate) fn line(number: usize) -> String {

@@ -7,6 +7,8 @@ mod chart;
 mod desktop;
 mod docker;
 mod egress;
+mod entries;
+mod far;
 mod fixture;
 mod jobs;
 mod searches;
@@ -17,6 +19,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use clap::Parser;
+use eip_testing::Sshd;
 
 use self::chart::Bar;
 use self::fixture::Fixture;
@@ -146,15 +149,19 @@ fn main() {
         names.join(" | "),
         "---|".repeat(2 * names.len() + 3)
     );
-    let in_docker =
-        docker::JOBS.iter().chain(egress::DOCKER_JOBS).filter(|_| fixture.image.is_some());
+    let in_docker = docker::JOBS
+        .iter()
+        .chain(egress::DOCKER_JOBS)
+        .chain(entries::DOCKER_JOBS)
+        .filter(|_| fixture.image.is_some());
     let in_docker =
         in_docker.chain(docker::PYTHON_JOBS.iter().filter(|_| fixture.python.is_some()));
     let always = jobs::JOBS.iter().chain(bounds::JOBS).chain(carriers::JOBS).chain(desktop::JOBS);
     let beside_swe_rex = swe_rex::JOBS.iter().filter(|_| fixture.swe_rex.is_some());
     let always = always.chain(searches::JOBS).chain(beside_swe_rex);
     let mut bars = Vec::new();
-    for job in always.chain(egress::JOBS).chain(in_docker) {
+    let by_ssh = far::JOBS.iter().chain(entries::SSH_JOBS).filter(|_| Sshd::is_available());
+    for job in always.chain(egress::JOBS).chain(by_ssh).chain(in_docker) {
         if !args.only.is_empty() && !args.only.iter().any(|word| job.name.contains(word)) {
             continue;
         }
