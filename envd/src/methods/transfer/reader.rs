@@ -1,9 +1,12 @@
 //! Downloads.
 
+use std::collections::VecDeque;
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use eip_spec::frame::{Kind, Reset};
 use eip_spec::types::*;
 use eip_spec::{Cause, ErrorType};
@@ -19,10 +22,12 @@ use crate::methods::{Op, files};
 pub(super) struct Download {
     file: File,
     /// What is left to send, at most.
-    range: std::ops::Range<u64>,
+    range: Range<u64>,
     limit: u64,
     sent: u64,
     hasher: Sha256,
+    /// Chunks that may still be on their way, oldest first. Fresh memory would cost a fault for each page.
+    reusable: VecDeque<Bytes>,
 }
 
 pub(crate) async fn open_reader(op: Op, params: FileOpenReader) -> Outcome<FileOpenReaderResult> {
@@ -46,7 +51,7 @@ pub(crate) async fn open_reader(op: Op, params: FileOpenReader) -> Outcome<FileO
     }
     // A given length reads past the stated size, which is 0 for a file in /proc.
     let end = offset.saturating_add(length.unwrap_or(stated)).min(i64::MAX.cast_unsigned());
-    let download = Download { file, range: offset..end, limit, sent: 0, hasher: Sha256::new() };
+    let download = Download::new(file, offset..end, limit);
     let frame_bytes = op.limits().max_transfer_frame_bytes;
     let (reader, expires_at) =
         opening.start(&op, Direction::Read, |transfer| download.pump(transfer, frame_bytes))?;
@@ -108,11 +113,15 @@ pub(crate) async fn close_reader(
 }
 
 impl Download {
-    pub(super) fn whole(file: File, len: u64) -> Self {
-        Self { file, range: 0..len, limit: len, sent: 0, hasher: Sha256::new() }
+    fn new(file: File, range: Range<u64>, limit: u64) -> Self {
+        Self { file, range, limit, sent: 0, hasher: Sha256::new(), reusable: VecDeque::new() }
     }
 
-    /// Reads and hashes each chunk on a thread, while the carrier sends the one before.
+    pub(super) fn whole(file: File, len: u64) -> Self {
+        Self::new(file, 0..len, len)
+    }
+
+    /// Reads and hashes on a thread, while the carrier sends.
     pub(super) async fn pump(
         mut self,
         transfer: Arc<Transfer>,
@@ -123,13 +132,9 @@ impl Download {
             if self.range.is_empty() {
                 break;
             }
-            let read = blocking(move || Ok(self.read(chunk_bytes).map(|chunk| (self, chunk))));
-            let chunk;
-            (self, chunk) = read.await.map_err(|_| Reset::Internal)??;
-            if chunk.is_empty() {
-                break;
-            }
-            transfer.send_chunk(chunk.into())?;
+            let transfer = transfer.clone();
+            let send = move || Ok(self.send_burst(&transfer, chunk_bytes, frame_bytes));
+            self = blocking(send).await.map_err(|_| Reset::Internal)??;
         }
         transfer.wait(|state| state.may_end().then_some(())).await;
         transfer.update(|state| {
@@ -144,13 +149,36 @@ impl Download {
         Ok(())
     }
 
-    fn read(&mut self, most: u64) -> Result<Vec<u8>, Reset> {
-        let mut chunk = vec![0; size(most.min(self.range.end - self.range.start))];
+    /// Sends a chunk, and goes on while there is room. It never waits for the peer, so a slow one holds no thread.
+    fn send_burst(
+        mut self,
+        transfer: &Transfer,
+        first_bytes: u64,
+        frame_bytes: u64,
+    ) -> Result<Self, Reset> {
+        let mut room = Some(first_bytes);
+        while let Some(most) = room.filter(|_| !self.range.is_empty()) {
+            let chunk = self.read(most)?;
+            if chunk.is_empty() {
+                self.range.end = self.range.start;
+                break;
+            }
+            transfer.send_chunk(chunk.clone())?;
+            self.hasher.update(&chunk);
+            self.reusable.push_back(chunk);
+            room = transfer.room_now(frame_bytes);
+        }
+        Ok(self)
+    }
+
+    fn read(&mut self, most: u64) -> Result<Bytes, Reset> {
+        let free = self.reusable.pop_front_if(|chunk| chunk.is_unique());
+        let mut chunk = free.map(Vec::from).unwrap_or_default();
+        chunk.resize(size(most.min(self.range.end - self.range.start)), 0);
         let len = self.file.read_at(&mut chunk, self.range.start).map_err(|_| Reset::Source)?;
         chunk.truncate(len);
-        self.hasher.update(&chunk);
         self.range.start += len as u64;
         self.sent += len as u64;
-        if self.sent > self.limit { Err(Reset::Limit) } else { Ok(chunk) }
+        if self.sent > self.limit { Err(Reset::Limit) } else { Ok(chunk.into()) }
     }
 }

@@ -205,12 +205,28 @@ impl Transfer {
     pub(super) async fn room(&self, frame_bytes: u64) -> u64 {
         let peer = self.wait(|state| state.peer.clone().filter(|_| state.window.has_room())).await;
         peer.backlog_below(MAX_BACKLOG_BYTES).await;
-        let share = self.state.lock().allowance.share(WINDOW);
+        self.chunk_bytes(&self.state.lock(), frame_bytes)
+    }
+
+    /// Likewise, if that takes no wait.
+    pub(super) fn room_now(&self, frame_bytes: u64) -> Option<u64> {
+        let state = self.state.lock();
+        let has_room =
+            state.window.has_room() && state.peer.as_ref()?.backlog() < MAX_BACKLOG_BYTES;
+        has_room.then(|| self.chunk_bytes(&state, frame_bytes))
+    }
+
+    fn chunk_bytes(&self, state: &State, frame_bytes: u64) -> u64 {
+        let share = state.allowance.share(WINDOW);
         (size(frame_bytes) - self.address.overhead()).min(share).min(CHUNK_BYTES) as u64
     }
 
     pub(super) fn send_chunk(&self, chunk: Bytes) -> Result<(), Reset> {
         self.update(|state| {
+            // A thread may have been reading it while the transfer was reset.
+            if let Phase::Over(Err(reset)) = state.phase {
+                return Err(reset);
+            }
             let offset = state.window.offset();
             state.window.chunk(offset, chunk.len()).map_err(|_| Reset::Internal)?;
             state.allowance.sent(state.window.offset(), Instant::now().into());
