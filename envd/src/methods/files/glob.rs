@@ -97,7 +97,10 @@ impl Alternative {
         if segments.last() == Some(&Segment::AnyDepth) {
             segments.push(Segment::Name(vec![Token::AnyRun]));
         }
-        Ok(Self::WholePath(segments))
+        Ok(match &segments[..] {
+            [Segment::AnyDepth, Segment::Name(tokens)] => Self::BaseName(tokens.clone()),
+            _ => Self::WholePath(segments),
+        })
     }
 }
 
@@ -184,6 +187,7 @@ fn wildcard_match<P: PartialEq, I: Iterator + Clone>(
     let mut retry: Option<(&[P], I)> = None;
     loop {
         match pattern.split_first() {
+            Some((last, [])) if last == star => return true,
             Some((first, rest)) if first == star => {
                 (pattern, retry) = (rest, Some((rest, items.clone())))
             }

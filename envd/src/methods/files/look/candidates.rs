@@ -18,7 +18,7 @@ use eip_walk::{Kind, Options, Walk};
 use globset::GlobSet;
 use parking_lot::Mutex;
 
-use super::content::{Content, Reading, Stop};
+use super::content::{Content, Measured, Reading, Stop};
 use super::cursors::Position;
 use super::query::Query;
 use super::scanner::{Scanner, Style};
@@ -34,6 +34,8 @@ static THREADS: LazyLock<usize> =
 /// A batch ends after this many files that have something to tell, or this long.
 const BATCH_FILES: usize = 4096;
 const BATCH_TIME: Duration = Duration::from_millis(500);
+/// The walk keeps about this many entries ahead, so that the other threads have work while one reads a folder.
+const AHEAD: usize = 64;
 
 /// Which files are searched.
 pub(super) struct Choice {
@@ -64,6 +66,8 @@ pub(super) struct Counted {
 pub(super) struct Candidates {
     pub(super) files: Files,
     remaining: Remaining,
+    /// What the walk has given, and no thread has taken yet.
+    ahead: VecDeque<(Position, Next)>,
     counted: VecDeque<Counted>,
 }
 
@@ -123,7 +127,8 @@ impl Candidates {
             root.open()?;
             remaining.is_root_next = true;
         }
-        Ok(Self { files: Files { root, query, reading }, remaining, counted: VecDeque::new() })
+        let files = Files { root, query, reading };
+        Ok(Self { files, remaining, ahead: VecDeque::new(), counted: VecDeque::new() })
     }
 
     pub(super) fn names_not_utf8(&self) -> u64 {
@@ -157,15 +162,18 @@ impl Candidates {
     fn count_batch(&mut self, op: &Op, goal: Goal) -> Outcome<()> {
         let (Goal::Lines { wanted, .. } | Goal::Files { wanted } | Goal::Counts { wanted }) = goal;
         let threads = if self.remaining.walk.is_some() { *THREADS } else { 1 };
+        let remaining = Mutex::new(&mut self.remaining);
         let batch = Mutex::new(Batch {
-            remaining: &mut self.remaining,
+            ahead: &mut self.ahead,
             counted: Vec::new(),
             wanted,
             last: None,
             started: Instant::now(),
         });
         let files = &self.files;
-        let work = || files.count_all(op, &batch, goal).inspect_err(|_| batch.lock().wanted = 0);
+        let work = || {
+            files.count_all(op, &remaining, &batch, goal).inspect_err(|_| batch.lock().wanted = 0)
+        };
         std::thread::scope(|scope| {
             // Where no thread can be had, this one does all the work.
             let spawn = |_| std::thread::Builder::new().spawn_scoped(scope, work).ok();
@@ -187,7 +195,7 @@ impl Candidates {
 
 /// What the threads share. Every file that is handed out is counted, so the results have no gap.
 struct Batch<'a> {
-    remaining: &'a mut Remaining,
+    ahead: &'a mut VecDeque<(Position, Next)>,
     counted: Vec<Counted>,
     wanted: u64,
     last: Option<Position>,
@@ -195,26 +203,38 @@ struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    fn next_file(&mut self, op: &Op, root: &Operand) -> Outcome<Option<(Position, Kind)>> {
-        while self.wanted > 0
-            && self.counted.len() < BATCH_FILES
-            && (self.last.is_none() || self.started.elapsed() < BATCH_TIME)
-            && let Some((position, next)) = self.remaining.next(op, root)?
-        {
+    fn is_over(&self) -> bool {
+        self.wanted == 0
+            || self.counted.len() >= BATCH_FILES
+            || self.last.is_some() && self.started.elapsed() >= BATCH_TIME
+    }
+
+    /// The next file to search among the entries that are at hand.
+    fn take_file(&mut self) -> Option<(Position, Kind)> {
+        while let Some((position, next)) = self.ahead.pop_front() {
             self.last = Some(position.clone());
             match next {
-                Next::Search(kind) => return Ok(Some((position, kind))),
+                Next::Search(kind) => return Some((position, kind)),
                 Next::Skip(reason) => {
                     self.counted.push(Counted { position, matches: 0, skipped: Some(reason) });
                 }
                 Next::Pass => {}
             }
         }
-        Ok(None)
+        None
     }
 }
 
 impl Remaining {
+    /// Adds entries to those that are ahead. Tells whether there were any.
+    fn walk_on(&mut self, op: &Op, root: &Operand, batch: &Mutex<Batch>) -> Outcome<bool> {
+        let entries = std::iter::from_fn(|| self.next(op, root).transpose()).take(AHEAD);
+        let entries = entries.collect::<Outcome<Vec<_>>>()?;
+        let has_more = !entries.is_empty();
+        batch.lock().ahead.extend(entries);
+        Ok(has_more)
+    }
+
     fn next(&mut self, op: &Op, root: &Operand) -> Outcome<Option<(Position, Next)>> {
         let Some(walk) = &mut self.walk else {
             let root = (Position::of("".as_ref()), Next::Search(Kind::File));
@@ -281,7 +301,8 @@ impl Files {
             {
                 Err(Stop::Skip(SkipReason::TooLarge))
             }
-            (Ok((file, _)), reading) => {
+            (Ok((file, metadata)), reading) => {
+                let file = file.map(|file| Measured::new(file, metadata.len()));
                 Ok(file.map(|file| Content::new(file, reading, &self.query)))
             }
             (Err(cause), _) if cause.kind() == ErrorKind::NotFound => Ok(None),
@@ -292,15 +313,49 @@ impl Files {
         }
     }
 
+    /// `None` at the end of the batch. A thread waits for the walk only if it has nothing else to do.
+    fn next_file(
+        &self,
+        op: &Op,
+        remaining: &Mutex<&mut Remaining>,
+        batch: &Mutex<Batch>,
+    ) -> Outcome<Option<(Position, Kind)>> {
+        loop {
+            let (file, is_low) = match &mut *batch.lock() {
+                batch if batch.is_over() => return Ok(None),
+                batch => (batch.take_file(), batch.ahead.len() < AHEAD),
+            };
+            if file.is_some() {
+                if is_low && let Some(mut remaining) = remaining.try_lock() {
+                    remaining.walk_on(op, &self.root, batch)?;
+                }
+                return Ok(file);
+            }
+            // Another thread may have walked on while this one waited.
+            let mut remaining = remaining.lock();
+            let is_dry = batch.lock().ahead.is_empty();
+            if is_dry && !remaining.walk_on(op, &self.root, batch)? {
+                return Ok(None);
+            }
+        }
+    }
+
     /// One thread's share of a batch.
-    fn count_all(&self, op: &Op, batch: &Mutex<Batch>, goal: Goal) -> Outcome<()> {
+    fn count_all(
+        &self,
+        op: &Op,
+        remaining: &Mutex<&mut Remaining>,
+        batch: &Mutex<Batch>,
+        goal: Goal,
+    ) -> Outcome<()> {
         // A query of its own spares each search a lock.
         let query = self.query.clone();
         let style = Style { counts_all: matches!(goal, Goal::Counts { .. }), ..Style::default() };
         let mut buffer = Vec::new();
         loop {
-            let next = batch.lock().next_file(op, &self.root)?;
-            let Some((position, kind)) = next else { return Ok(()) };
+            let Some((position, kind)) = self.next_file(op, remaining, batch)? else {
+                return Ok(());
+            };
             let counted = self.open(op, position.relative(), kind).and_then(|content| {
                 let Some(content) = content else { return Ok((0, None)) };
                 let mut scanner = Scanner::new(content, style, std::mem::take(&mut buffer));

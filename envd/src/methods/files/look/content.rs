@@ -1,6 +1,6 @@
 //! The bytes of a file, as a search sees them.
 
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 
 use eip_spec::types::SkipReason;
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -51,8 +51,10 @@ pub(super) struct Content {
 
 impl Content {
     pub(super) fn new(file: impl Read + Send + 'static, reading: Reading, query: &Query) -> Self {
-        let decoded =
-            |file| DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+        let mut decoder = DecodeReaderBytesBuilder::new();
+        decoder.utf8_passthru(true).strip_bom(true);
+        // Without the buffer, the look for a BOM would be a system call of its own.
+        let decoded = |file| decoder.build(BufReader::new(file));
         let source: Box<dyn Read + Send> = match reading {
             Reading::Strict { max_file_bytes } => Box::new(file.take(max_file_bytes)),
             Reading::Lenient if query.names_cr => Box::new(decoded(file)),
@@ -88,6 +90,33 @@ impl Content {
             self.has_other_encoding = true;
             self.validator = None;
         }
+        Ok(len)
+    }
+}
+
+/// Spares the read that would only tell of the end. A file that has grown, or that does not know its
+/// size, is read until that comes.
+pub(super) struct Measured<R> {
+    source: R,
+    stated_len: u64,
+    len: u64,
+    is_at_end: bool,
+}
+
+impl<R> Measured<R> {
+    pub(super) fn new(source: R, stated_len: u64) -> Self {
+        Self { source, stated_len, len: 0, is_at_end: false }
+    }
+}
+
+impl<R: Read> Read for Measured<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.is_at_end {
+            return Ok(0);
+        }
+        let len = self.source.read(buffer)?;
+        self.len += len as u64;
+        self.is_at_end = len < buffer.len() && self.len == self.stated_len;
         Ok(len)
     }
 }
@@ -133,6 +162,13 @@ mod tests {
     use super::*;
 
     proptest::proptest! {
+        #[test]
+        fn all_is_read_whatever_size_was_stated(len in 0..20usize, stated_len in 0..20u64, step in 1..25usize) {
+            let mut reader = Measured::new(io::repeat(1).take(len as u64), stated_len);
+            let reads = std::iter::repeat_with(|| reader.read(&mut vec![0; step]).unwrap());
+            proptest::prop_assert_eq!(reads.take_while(|&len| len > 0).sum::<usize>(), len);
+        }
+
         #[test]
         fn endings_are_plain_wherever_the_pieces_are_cut(text in "[a\r\n]{0,20}", step in 2..6usize) {
             let mut reader = PlainEndings { source: text.as_bytes(), holds_cr: false };

@@ -186,8 +186,13 @@ impl Scanner {
 
     /// Passes over the lines that can be neither a match nor its context.
     fn skip_ahead(&mut self, query: &Query) {
-        let candidate = self.look_ahead(query).start.min(self.settled);
-        let before = &self.buffer[self.at..candidate];
+        let candidate = self.look_ahead(query).start;
+        if self.is_at_end && candidate == usize::MAX {
+            // No line is left that would need a number.
+            self.at = self.settled;
+            return;
+        }
+        let before = &self.buffer[self.at..candidate.min(self.settled)];
         if let Some(newline) = memrchr_iter(b'\n', before).nth(self.style.context_lines) {
             self.number += memchr_iter(b'\n', &before[..=newline]).count() as u64;
             self.at += newline + 1;
