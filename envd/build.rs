@@ -10,7 +10,14 @@ use std::{env, fs};
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     let cfg = |name: &str| env::var(format!("CARGO_CFG_TARGET_{name}")).unwrap_or_default();
-    if cfg("ENV") != "gnu" || cfg("FEATURE").contains("crt-static") {
+    if cfg("ENV") != "gnu" {
+        return;
+    }
+    // Every start reads this table, which packing makes a megabyte shorter.
+    if unpacks_relocations() {
+        println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
+    }
+    if cfg("FEATURE").contains("crt-static") {
         return;
     }
     let Some([libc, libm, libgcc, unwinder]) =
@@ -32,10 +39,19 @@ fn main() {
     println!("cargo::rustc-link-arg-bins=-static-pie");
 }
 
+fn linker() -> Command {
+    Command::new(env::var_os("RUSTC_LINKER").unwrap_or_else(|| "cc".into()))
+}
+
+/// glibc can from 2.36, which is also when its header got the name.
+fn unpacks_relocations() -> bool {
+    let macros = linker().args(["-E", "-dM", "-include", "elf.h", "-xc", "/dev/null"]).output();
+    macros.is_ok_and(|macros| String::from_utf8_lossy(&macros.stdout).contains("#define DT_RELR "))
+}
+
 fn archives<const N: usize>(names: [&str; N]) -> Option<[String; N]> {
-    let linker = env::var_os("RUSTC_LINKER").unwrap_or_else(|| "cc".into());
     let find = |name| {
-        let found = Command::new(&linker).arg(format!("-print-file-name={name}")).output().ok()?;
+        let found = linker().arg(format!("-print-file-name={name}")).output().ok()?;
         let path = String::from_utf8(found.stdout).ok()?.trim().to_owned();
         Path::new(&path).is_absolute().then_some(path)
     };
