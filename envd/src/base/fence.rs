@@ -85,7 +85,7 @@ impl Fence {
         self.0.as_deref()
     }
 
-    fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         self.0.is_none()
     }
 

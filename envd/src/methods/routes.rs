@@ -22,7 +22,7 @@ fn route(method: Method, params: &RawValue) -> Outcome<Job> {
         Method::ReceiptGet => job(params, control::receipt),
         Method::PortInspect => job(params, port::inspect),
         Method::PortWait => job(params, port::wait),
-        Method::FileStat => blocking_job(params, files::stat),
+        Method::FileStat => job(params, files::stat),
         Method::FileReadText => blocking_job(params, files::read_text),
         Method::FileList => blocking_job(params, files::list),
         Method::FileFind => blocking_job(params, files::find),

@@ -3,6 +3,7 @@
 #[cfg(not(target_os = "linux"))]
 compile_error!("the engine runs on Linux only");
 
+mod cached;
 pub(crate) mod cgroup;
 pub(crate) mod confine;
 #[cfg(feature = "egress")]
@@ -22,6 +23,7 @@ mod remove;
 mod secret;
 mod shared;
 
+pub(crate) use self::cached::cached_metadata;
 #[cfg(feature = "egress")]
 pub(crate) use self::failures::Failures;
 pub(crate) use self::fs::*;

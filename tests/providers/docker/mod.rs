@@ -288,7 +288,8 @@ async fn at_its_pids_limit_a_read_names_the_limit(rig: &mut Rig) {
     // A thread that the daemon has already serves until it has been idle for two seconds.
     let refusal = loop {
         tokio::time::sleep(std::time::Duration::from_secs(3)).await;
-        if let Err(refusal) = session.stat("note").await {
+        // On the root filesystem, the answer may need no thread.
+        if let Err(refusal) = session.stat("/proc/version").await {
             break refusal;
         }
     };

@@ -35,9 +35,22 @@ pub(crate) use self::watch::{Watches, close_watch, open_watch, read_watch};
 pub(crate) use self::write::{copy, patch_text, write_text};
 use crate::base::Outcome;
 use crate::base::fence::Fence;
+use crate::base::threads::blocking;
 use crate::methods::Op;
+use crate::sys;
 
-pub(crate) fn stat(op: &Op, params: FileStat) -> Outcome<FileStatResult> {
+/// Waking a thread takes longer than the answer, so one is borrowed only where there may be a wait.
+pub(crate) async fn stat(op: Op, params: FileStat) -> Outcome<FileStatResult> {
+    if op.fence().is_open()
+        && let Some(found) =
+            sys::cached_metadata(params.path.as_str().as_ref(), params.follow_symlinks)
+    {
+        return Ok(FileStatResult::new(operand::info(params.path, &found)));
+    }
+    blocking(move || stat_on_a_thread(&op, params)).await
+}
+
+fn stat_on_a_thread(op: &Op, params: FileStat) -> Outcome<FileStatResult> {
     let info = if params.follow_symlinks {
         let file = Operand::target(op.fence(), "path", params.path)?;
         file.info(&file.metadata()?)
