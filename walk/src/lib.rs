@@ -20,11 +20,13 @@
 #![warn(missing_docs)]
 
 mod git;
+mod globs;
 mod listing;
 mod place;
 mod walk;
 
 pub use self::git::{Ignore, config as git_config};
+pub use self::globs::globs;
 pub use self::listing::Kind;
 pub use self::place::{Local, Place, Reached};
 pub use self::walk::{Entry, Options, Unreadable, Walk};

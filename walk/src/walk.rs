@@ -58,6 +58,8 @@ pub struct Walk {
     open: Vec<Folder>,
     ignores: Option<Ignores>,
     is_pruned: Box<dyn Fn(&Path) -> bool + Send>,
+    /// The steps into folders that are not to be taken. The next one is last.
+    barred: Vec<Vec<u8>>,
     start: Vec<u8>,
     names_not_utf8: u64,
 }
@@ -79,6 +81,7 @@ impl Walk {
             place: Box::new(place),
             open: Vec::new(),
             is_pruned: Box::new(|_| false),
+            barred: Vec::new(),
             start: Vec::new(),
             names_not_utf8: 0,
         };
@@ -95,6 +98,11 @@ impl Walk {
     #[must_use]
     pub fn starting_at(self, relative: &Path) -> Self {
         Self { start: relative.as_os_str().as_bytes().into(), ..self }
+    }
+
+    /// Leaves out what is in `folder`, which must be the entry that was just given.
+    pub fn stay_out_of(&mut self, folder: &Path) {
+        self.barred.push([folder.as_os_str().as_bytes(), b"/"].concat());
     }
 
     /// How many names in the folders that were read so far are not UTF-8.
@@ -170,7 +178,8 @@ impl Iterator for Walk {
                     return Some(Err(Unreadable { relative: path(self.leave()?.relative), cause }));
                 }
             };
-            if self.is_left_out(&step, kind) {
+            let is_barred = self.barred.pop_if(|barred| *barred == step).is_some();
+            if is_barred || self.is_left_out(&step, kind) {
                 continue;
             }
             if !step.ends_with(b"/") {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use eip_spec::Method;
 use eip_spec::types::{XArchiveOpenReader, XArchiveOpenWriter};
 use futures_util::TryStreamExt;
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use globset::GlobSet;
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 use tokio_util::io::{InspectWriter, SyncIoBridge};
@@ -210,17 +210,7 @@ impl FolderCopy {
     }
 
     fn filter(&self) -> Result<GlobSet> {
-        let refuse = |cause: globset::Error| Error::Invalid(format!("exclude: {}", cause.kind()));
-        let mut set = GlobSetBuilder::new();
-        for glob in self.excluded.iter().map(|glob| glob.trim_end_matches('/')) {
-            let whole = if glob.contains('/') {
-                glob.trim_start_matches('/').into()
-            } else {
-                format!("**/{glob}")
-            };
-            set.add(GlobBuilder::new(&whole).literal_separator(true).build().map_err(refuse)?);
-        }
-        set.build().map_err(refuse)
+        eip_walk::globs(&self.excluded).map_err(|cause| Error::Invalid(format!("exclude: {cause}")))
     }
 }
 
