@@ -32,6 +32,11 @@ impl Spot {
         Ok(Self { folder: Folder { file: file.into(), path: path.into() }.into(), name })
     }
 
+    /// The name `name` in a folder that is open, and is at `path`.
+    pub fn within(folder: File, path: PathBuf, name: OsString) -> Self {
+        Self { folder: Folder { file: folder, path }.into(), name }
+    }
+
     pub(crate) fn sibling(&self, name: OsString) -> Self {
         Self { folder: self.folder.clone(), name }
     }
