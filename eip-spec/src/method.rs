@@ -90,6 +90,8 @@ pub enum Needs {
     Monitoring,
     /// A life beyond its connection.
     Parking,
+    /// A store of checkpoints.
+    Store,
     /// Full control, and no boundary that another user would undo.
     Users,
 }
@@ -271,6 +273,20 @@ methods! {
     "x.file.save"                Session Changes Replayed Replayed Works  Refused Nothing    XFileSave -> XFileSaved;
     "x.file.copy"                Session Changes Replayed Replayed Works  Refused Nothing    XFileCopy -> XFileSaved;
     "x.file.stat"                Session Looks   Active   Harmless Works  Refused Nothing    XFileStat -> XFileStatResult;
+    "x.checkpoint.create"        Session Changes Replayed Replayed Works  Refused Store      XCheckpointCreate -> XCheckpointSaved;
+    "x.checkpoint.list"          Session Looks   Active   Harmless Works  Refused Store      XCheckpointList -> XCheckpointListResult;
+    "x.checkpoint.delete"        Session Changes Replayed Replayed Works  Refused Store      XCheckpointDelete -> XDone;
+    "x.checkpoint.diff"          Session Fetches Active   Harmless Works  Refused Store      XCheckpointDiff -> XCheckpointDiffResult;
+    "x.checkpoint.restore"       Session Changes Replayed Replayed Works  Refused Store      XCheckpointRestore -> XReported;
+    "x.checkpoint.export"        Session Fetches Active   Harmless Works  Refused Store      XCheckpointExport -> XPacked;
+    "x.checkpoint.import"        Session Changes Replayed Replayed Works  Refused Store      XCheckpointImport -> XCheckpointSaved;
+    "x.checkpoint.progress"      Session Looks   Active   Harmless Works  Refused Store      XCheckpointProgress -> XCheckpointProgressResult;
+    "x.sync.list"                Session Looks   Active   Harmless Works  Refused Store      XSyncList -> XPacked;
+    "x.sync.fetch"               Session Fetches Replayed Replayed Works  Refused Store      XSyncFetch -> XPacked;
+    "x.sync.apply"               Session Changes Replayed Replayed Works  Refused Store      XSyncApply -> XReported;
+    "x.parcel.open_reader"       Session Looks   Active   Opens    Works  Refused Store      XParcelOpenReader -> FileOpenReaderResult;
+    "x.parcel.open_writer"       Session Changes Active   Opens    Works  Refused Store      XParcelOpenWriter -> FileOpenWriterResult;
+    "x.parcel.release"           Session Looks   Active   Harmless Works  Passes  Store      XParcelRelease -> XDone;
 }
 
 impl Method {
