@@ -1,0 +1,164 @@
+//! Making a listing of the present: list the names, look at each, and read the files that may have changed.
+
+mod budget;
+mod entry;
+mod names;
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+
+use eip_spec::types::{Sieve, Stage};
+
+pub(crate) use self::entry::{Examiner, nanoseconds};
+use crate::cursor::Cursor;
+use crate::listing::{Content, Entry, Id, Listing, Reason, is_in_repository};
+use crate::store::{Care, Intake, Store};
+use crate::{Workspace, parallel};
+
+pub(crate) struct Scan<'a> {
+    pub(crate) sieve: &'a Sieve,
+    /// A checkpoint that the present is to be held against. What it has is taken in, whatever the ignore
+    /// files say today, and what it chose to leave out is left out.
+    pub(crate) against: Option<&'a Listing>,
+    pub(crate) purpose: Purpose,
+    /// Whether each file is read, whatever its stamp.
+    pub(crate) verifies: bool,
+}
+
+/// For all but the first, the store gets the content of each file.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Compare,
+    /// A checkpoint that has everything, or is refused.
+    Named,
+    /// One that leaves out the largest new files if it must, so that one vast file stops no agent.
+    Unnamed,
+    /// Likewise, for a restore. It may use the disk's reserve, and believes no saved copy that it needs.
+    Undo,
+}
+
+pub(crate) struct Scanned {
+    pub(crate) listing: Listing,
+    pub(crate) root: Id,
+    pub(crate) stored_bytes: u64,
+    pub(crate) folder_mode: Option<u32>,
+}
+
+/// What is left to do about an entry.
+#[derive(Clone, Copy, PartialEq)]
+enum Todo {
+    Look,
+    Read(Care),
+    Nothing,
+    /// It has gone.
+    Forget,
+}
+
+impl Scan<'_> {
+    /// The store gets the listing as its latest, but the catalog is not written.
+    pub(crate) fn run(&self, workspace: &Workspace, store: &mut Store) -> io::Result<Scanned> {
+        let intake = Intake::new(store, workspace.overseer);
+        if matches!(self.purpose, Purpose::Named | Purpose::Unnamed) {
+            intake.leave_a_reserve();
+        }
+        let folder = workspace.root()?;
+        let folder_mode =
+            folder.as_ref().map(File::metadata).transpose()?.map(|it| it.mode() & 0o7777);
+        let listing = match folder {
+            Some(folder) => self.list(workspace, &folder, store, &intake)?,
+            None => Listing::default(),
+        };
+        let is_undo = self.purpose == Purpose::Undo;
+        let care = if self.verifies || is_undo { Care::Check } else { Care::Trust };
+        let root = intake.put_list(&listing.0, care)?;
+        let drafts = intake.finish()?;
+        let stored_bytes = store.take(drafts)?;
+        store.catalog.latest = Some(root.into());
+        Ok(Scanned { listing, root, stored_bytes, folder_mode })
+    }
+
+    fn saves(&self) -> bool {
+        self.purpose != Purpose::Compare
+    }
+
+    fn list(
+        &self,
+        workspace: &Workspace,
+        folder: &File,
+        store: &Store,
+        intake: &Intake,
+    ) -> io::Result<Listing> {
+        let overseer = workspace.overseer;
+        let device = folder.metadata()?.dev();
+        let examiner = Examiner::new(overseer, store.clock(device), self.saves().then_some(intake));
+        let (found, latest) = parallel::both(
+            || names::list(workspace, folder, self, &examiner),
+            // Without it, every file is read.
+            || store.catalog.latest.and_then(|root| store.list(root).ok()),
+        );
+        let (mut found, latest) = (found?, Listing(latest.unwrap_or_default()));
+
+        let cursor = || Cursor::new(folder);
+        parallel::for_each(&mut found, cursor, |cursor, (entry, todo)| {
+            if *todo == Todo::Look {
+                *todo = match examiner.look(cursor, entry)? {
+                    true => self.judge(entry, &latest, store),
+                    false => Todo::Forget,
+                };
+            }
+            Ok(())
+        })?;
+        drop(latest);
+        if matches!(self.purpose, Purpose::Unnamed | Purpose::Undo) {
+            budget::trim(&mut found, store);
+        }
+        if self.saves() {
+            budget::check(&found, store.budget())?;
+        }
+
+        let mut unread =
+            Vec::from_iter(found.iter_mut().filter(|it| matches!(it.1, Todo::Read(_))));
+        overseer.begin(Stage::Reading, unread.iter().map(|it| it.0.content.len()).sum());
+        parallel::for_each(&mut unread, cursor, |cursor, (entry, todo)| {
+            if let Todo::Read(care) = *todo
+                && !examiner.read(cursor, entry, care)?
+            {
+                *todo = Todo::Forget;
+            }
+            Ok(())
+        })?;
+        let present = found.into_iter().filter(|(_, todo)| *todo != Todo::Forget);
+        Ok(Listing(present.map(|(entry, _)| entry).collect()))
+    }
+
+    /// Gives a file the hash that it is likely to have, and says whether that will do.
+    fn judge(&self, entry: &mut Entry, latest: &Listing, store: &Store) -> Todo {
+        let held = self.against.and_then(|listing| listing.content(&entry.path));
+        match &mut entry.content {
+            Content::File { len, .. }
+                if self.sieve.max_file_bytes.is_some_and(|most| *len > most)
+                    && held.is_none_or(|it| it.reason().is_some())
+                    && !is_in_repository(&entry.path) =>
+            {
+                *entry = Entry::left_out(std::mem::take(&mut entry.path), Reason::TooLarge);
+                Todo::Nothing
+            }
+            Content::File { len, id, .. } => {
+                let earlier = latest.get(&entry.path).filter(|it| it.content.len() == *len);
+                *id = earlier.and_then(|it| it.content.object()).unwrap_or_default().0;
+                let is_known = earlier
+                    .is_some_and(|it| it.stamp.is_some() && it.stamp == entry.stamp)
+                    && (!self.saves() || store.objects.contains(*id));
+                // Its saved copy may soon be the only one.
+                let is_at_risk = self.purpose == Purpose::Undo && held != Some(&entry.content);
+                match (self.verifies || is_at_risk, is_known) {
+                    (true, _) => Todo::Read(Care::Check),
+                    (false, false) => Todo::Read(Care::Trust),
+                    (false, true) => Todo::Nothing,
+                }
+            }
+            _ => Todo::Nothing,
+        }
+    }
+}
