@@ -89,8 +89,17 @@ fn the_engines_imports_point_down() {
 
 #[test]
 fn no_crate_has_a_circle_of_modules() {
-    let crates =
-        ["cli", "eip-spec", "envd-client", "files", "providers", "serving", "settings", "walk"];
+    let crates = [
+        "checkpoints",
+        "cli",
+        "eip-spec",
+        "envd-client",
+        "files",
+        "providers",
+        "serving",
+        "settings",
+        "walk",
+    ];
     for source in
         crates.map(|name| format!("{name}/src")).into_iter().chain(["tests/conformance".into()])
     {

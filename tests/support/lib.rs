@@ -16,8 +16,18 @@ pub use self::sshd::Sshd;
 /// The crates that each program is built from.
 const SOURCES: [(&str, &[&str]); 2] =
     [("envd", &[]), ("eip", &["cli", "envd-client", "providers"])];
-const IN_BOTH: [&str; 8] =
-    ["eip-spec", "envd", "files", "log", "serving", "settings", "tls", "walk"];
+const IN_BOTH: [&str; 10] = [
+    "checkpoints",
+    "egress",
+    "eip-spec",
+    "envd",
+    "files",
+    "log",
+    "serving",
+    "settings",
+    "tls",
+    "walk",
+];
 /// Sources that only tests are built from.
 const OF_TESTS: [&str; 2] = ["schema.rs", "reference.rs"];
 
