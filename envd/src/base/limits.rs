@@ -100,6 +100,8 @@ limits! {
     max_watches = 8,
     /// The same, for all Sessions together
     max_device_watches = 32,
+    /// The checkpoints of one folder
+    max_checkpoint_bytes = 10 * GIB,
     /// A file that is written
     max_file_bytes = 8 * GIB,
     /// One stream of output; past it, eip and the tools drop the oldest part, and a standard method ends the command

@@ -150,6 +150,8 @@ settings! {
         audit_log: Option<PathBuf> = "none" [Path AUDIT_LOG, flag]
         /// What becomes of such a call while that file cannot be written: refuse or continue
         audit_failure: OnFailure = "refuse" [Text AUDIT_FAILURE, flag]
+        /// The folder that holds checkpoints
+        checkpoint_directory: Option<PathBuf> = "eip/.checkpoints in XDG_STATE_HOME or ~/.local/state; where that cannot be written, one in TMPDIR" [Path CHECKPOINT_DIRECTORY]
         /// The limits, which have a table of their own
         limits: BTreeMap<String, Option<u64>> = "";
         /// Who Sessions act as, and what a sandbox adds to its grants
@@ -178,6 +180,7 @@ pub(super) const PATHS: &[&str] = &[
     "allowed_executables.*",
     "allowed_folders.*.path",
     "audit_log",
+    "checkpoint_directory",
     "default_shell",
     "default_working_directory",
     "egress.ca_file",

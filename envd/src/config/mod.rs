@@ -1,6 +1,7 @@
 //! The settings of an engine, as a config file spells them.
 
 mod boundary;
+mod checkpoints;
 mod desktop;
 mod egress;
 mod identity;
@@ -23,6 +24,7 @@ use eip_spec::types::{Boundary, Lifecycle, SecretText};
 use serde_json::Value;
 
 pub(crate) use self::boundary::Confined;
+pub(crate) use self::checkpoints::Lent;
 pub(crate) use self::egress::Gateway;
 pub(crate) use self::identity::{has_identity, read_or_create};
 pub(crate) use self::keys::{Form, ROWS};
@@ -235,6 +237,9 @@ impl Config {
                 return Err(invalid(key, format_args!("must be at most {most} characters")));
             }
         }
+        if keys.checkpoint_directory.as_ref().is_some_and(|folder| folder.is_relative()) {
+            return Err(invalid("checkpoint_directory", "must be an absolute path"));
+        }
         if keys.computer_use_permission_timeout_ms == Some(0) {
             return Err(invalid("computer_use_permission_timeout_ms", "must be positive"));
         }
@@ -248,6 +253,7 @@ impl Config {
             boundary,
             may_make_namespaces: confined.is_none(),
             confined,
+            lent: None,
             mounts,
             private_files,
             directory_discovery: keys.directory_discovery.unwrap_or(true),
@@ -279,6 +285,8 @@ pub(crate) struct Settings {
     pub(crate) boundary: Boundary,
     /// Present where each Session needs a worker.
     pub(crate) confined: Option<Confined>,
+    /// Present in a worker.
+    pub(crate) lent: Option<Lent>,
     /// No process behind a boundary may.
     pub(crate) may_make_namespaces: bool,
     /// Present where the configuration lists them.

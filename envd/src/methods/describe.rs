@@ -19,6 +19,7 @@ impl Common {
             Needs::Log => self.settings.log_file.is_some(),
             Needs::Monitoring => self.settings.monitoring.is_some(),
             Needs::Parking => !self.settings.ends_with_connection,
+            Needs::Store => cfg!(feature = "checkpoints"),
             Needs::Users => self.settings.offers_users(),
             _ => false,
         }

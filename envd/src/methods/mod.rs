@@ -3,6 +3,8 @@
 //! [`admit`] finds a call's handler in `routes`, and `op` does what is the same for all: its slot, replay,
 //! deadline, cancellation and receipt. A handler is a plain typed function of an [`Op`] and its params.
 
+#[cfg(feature = "checkpoints")]
+mod checkpoints;
 mod command;
 mod common;
 mod control;

@@ -43,6 +43,11 @@ pub(crate) struct Resources {
     pub(super) transfers: Mutex<Transfers>,
     pub(super) listeners: Mutex<Listeners>,
     pub(crate) egress: Mutex<Option<Controlled>>,
+    #[cfg(feature = "checkpoints")]
+    pub(super) parcels: Mutex<super::checkpoints::Parcels>,
+    /// By operation id.
+    #[cfg(feature = "checkpoints")]
+    pub(super) progress: Mutex<std::collections::HashMap<String, eip_spec::types::Progress>>,
     #[cfg(feature = "desktop")]
     pub(super) seat: Mutex<super::desktop::Seat>,
     /// Everything that runs for this Session watches this token, and is tracked by `tasks`.
@@ -80,6 +85,10 @@ impl Resources {
             transfers: Mutex::default(),
             listeners: Mutex::default(),
             egress: Mutex::default(),
+            #[cfg(feature = "checkpoints")]
+            parcels: Mutex::default(),
+            #[cfg(feature = "checkpoints")]
+            progress: Mutex::default(),
             #[cfg(feature = "desktop")]
             seat: Mutex::default(),
             closing,
@@ -172,6 +181,8 @@ impl Resources {
             take(&mut *self.watches.lock()),
             take(&mut *self.transfers.lock()),
             take(&mut *self.ledger.lock()),
+            #[cfg(feature = "checkpoints")]
+            take(&mut *self.parcels.lock()),
         );
         // Deleting a large spool takes a while.
         let delete = move || {

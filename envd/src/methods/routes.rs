@@ -81,8 +81,32 @@ fn route(method: Method, params: &RawValue) -> Outcome<Job> {
         Method::XFileSave => blocking_job(params, files::save_text),
         Method::XFileCopy => blocking_job(params, files::save_copy),
         Method::XFileStat => blocking_job(params, files::stat_for_copy),
+        #[cfg(feature = "checkpoints")]
+        _ if method.needs() == eip_spec::Needs::Store => route_to_store(method, params),
         #[cfg(feature = "desktop")]
         _ if method.needs() == eip_spec::Needs::Desktop => route_to_desktop(method, params),
+        _ => Err(unsupported(method)),
+    }
+}
+
+#[cfg(feature = "checkpoints")]
+fn route_to_store(method: Method, params: &RawValue) -> Outcome<Job> {
+    use super::checkpoints;
+    match method {
+        Method::XCheckpointCreate => blocking_job(params, checkpoints::create),
+        Method::XCheckpointList => blocking_job(params, checkpoints::list),
+        Method::XCheckpointDelete => blocking_job(params, checkpoints::delete),
+        Method::XCheckpointDiff => blocking_job(params, checkpoints::diff),
+        Method::XCheckpointRestore => blocking_job(params, checkpoints::restore),
+        Method::XCheckpointExport => blocking_job(params, checkpoints::export),
+        Method::XCheckpointImport => blocking_job(params, checkpoints::import),
+        Method::XCheckpointProgress => job(params, checkpoints::progress),
+        Method::XSyncList => blocking_job(params, checkpoints::list_for_sync),
+        Method::XSyncFetch => blocking_job(params, checkpoints::fetch_for_sync),
+        Method::XSyncApply => blocking_job(params, checkpoints::apply_sync),
+        Method::XParcelOpenReader => job(params, transfer::open_parcel_reader),
+        Method::XParcelOpenWriter => job(params, transfer::open_parcel_writer),
+        Method::XParcelRelease => blocking_job(params, checkpoints::release),
         _ => Err(unsupported(method)),
     }
 }

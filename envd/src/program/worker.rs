@@ -18,6 +18,7 @@ use crate::base::answer::{Admission, Answer, Work, answer, panicked};
 use crate::base::framing::{self, Reader};
 use crate::base::outbox::{Outbox, outbox};
 use crate::base::quota::Account;
+use crate::config::Lent;
 use crate::methods::{self, Common, Resources};
 use crate::session::worker::channel::{Assignment, Beginning, Event, Order, Task, message};
 use crate::sys::keeper::Parent;
@@ -36,12 +37,18 @@ fn main() -> u8 {
 
 fn work() -> Result<(), Error> {
     let (assignment, pages) = receive().map_err(Error::during(TASK))?;
-    let inside = assignment.confinement.enter(&assignment.private)?;
+    let confinement = assignment.confinement;
+    let inside = confinement.enter(&assignment.private, assignment.checkpoints.as_deref())?;
     let config = Config::from_json(assignment.keys)?.device_id(assignment.device_id);
     let mut settings = config.runtime_dir(sys::path_of(&inside.runtime)).resolve()?;
     settings.boundary = assignment.boundary;
     settings.fence = assignment.fence.into();
     settings.may_make_namespaces = false;
+    settings.private_files.extend(confinement.hidden);
+    settings.lent = Some(Lent {
+        stores: inside.checkpoints.as_ref().map(sys::path_of),
+        grants: confinement.grants,
+    });
     if matches!(assignment.task, Task::Probe) {
         return own_socket()
             .and_then(|mut socket| socket.write_all(b"."))

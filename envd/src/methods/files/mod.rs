@@ -14,7 +14,7 @@ mod stage;
 mod text;
 mod tree;
 mod turn;
-mod walk;
+pub(super) mod walk;
 mod watch;
 mod write;
 

@@ -11,11 +11,18 @@ use crate::base::Outcome;
 use crate::methods::Op;
 use crate::sys;
 
-struct Fenced {
+pub(in crate::methods) struct Fenced {
     fence: Fence,
     scratch_folder: PathBuf,
     /// Its path may name a descriptor, which must stay open.
-    _root: Operand,
+    _root: Option<Operand>,
+}
+
+impl Fenced {
+    pub(in crate::methods) fn of(op: &Op) -> Self {
+        let scratch_folder = op.common().runtime.spool_path("");
+        Self { fence: op.fence().clone(), scratch_folder, _root: None }
+    }
 }
 
 impl Place for Fenced {
@@ -29,11 +36,7 @@ impl Place for Fenced {
 }
 
 pub(super) fn open(op: &Op, root: &Operand, options: Options) -> Outcome<Walk> {
-    let place = Fenced {
-        fence: op.fence().clone(),
-        scratch_folder: op.common().runtime.spool_path(""),
-        _root: root.clone(),
-    };
+    let place = Fenced { _root: Some(root.clone()), ..Fenced::of(op) };
     Walk::new(root.path(), options, place).map_err(|cause| root.failed(cause))
 }
 

@@ -3,6 +3,8 @@
 #[cfg(feature = "egress")]
 mod catcher;
 mod listener;
+#[cfg(feature = "checkpoints")]
+mod parcel;
 #[cfg(feature = "desktop")]
 mod picture;
 mod reader;
@@ -22,6 +24,8 @@ use tokio::time::Instant;
 #[cfg(feature = "egress")]
 pub(crate) use self::catcher::{catch, missed};
 pub(crate) use self::listener::{Listeners, accept, close_listener, listen};
+#[cfg(feature = "checkpoints")]
+pub(crate) use self::parcel::{open_parcel_reader, open_parcel_writer};
 #[cfg(feature = "desktop")]
 pub(crate) use self::picture::{PictureOpening, close_picture};
 pub(crate) use self::reader::{close_reader, open_archive_reader, open_reader};

@@ -30,9 +30,14 @@ pub(super) struct Upload {
 
 /// What the commit does with the bytes.
 #[derive(Debug)]
-enum Purpose {
-    Publish { executable: Option<bool> },
+pub(super) enum Purpose {
+    Publish {
+        executable: Option<bool>,
+    },
     Unpack,
+    /// As the parcel with this name.
+    #[cfg(feature = "checkpoints")]
+    Keep(String),
 }
 
 pub(crate) async fn open_writer(op: Op, params: FileOpenWriter) -> Outcome<FileOpenWriterResult> {
@@ -64,7 +69,7 @@ pub(crate) async fn open_archive_writer(
     open(op, None, Purpose::Unpack, stage).await
 }
 
-async fn open(
+pub(super) async fn open(
     op: Op,
     timeout_ms: Option<u64>,
     purpose: Purpose,
@@ -179,7 +184,7 @@ impl Upload {
             ends.push(self.written);
         }
         if before / WRITEBACK_BYTES != self.written / WRITEBACK_BYTES
-            && !matches!(self.purpose, Purpose::Unpack)
+            && matches!(self.purpose, Purpose::Publish { .. })
         {
             self.staged.start_writeback();
         }
@@ -200,6 +205,12 @@ impl Upload {
         let destination = staged.destination.clone();
         let metadata = match purpose {
             Purpose::Unpack => files::unpack(op, staged.read_back()?.0, &destination)?,
+            #[cfg(feature = "checkpoints")]
+            Purpose::Keep(name) => {
+                let metadata = staged.read_back()?.0.metadata();
+                op.resources.parcels.lock().keep(name, staged);
+                metadata.map_err(|cause| destination.failed(cause))?
+            }
             Purpose::Publish { executable } => {
                 staged.publish_in_turn(op, executable).map_err(|mut error| {
                     // The mode held when the writer was opened, so the destination has changed since.

@@ -23,6 +23,7 @@ pub(crate) struct Assignment {
     pub(crate) keys: Value,
     pub(crate) fence: Option<FenceRules>,
     pub(crate) private: PathBuf,
+    pub(crate) checkpoints: Option<PathBuf>,
     pub(crate) device_id: String,
     pub(crate) generation: u64,
     pub(crate) boundary: Boundary,

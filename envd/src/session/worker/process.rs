@@ -74,7 +74,7 @@ impl Process {
         task: Task,
     ) -> io::Result<(Self, UnixStream)> {
         let counters = common.account.shared().ok_or(io::ErrorKind::Unsupported)?;
-        let confinement = confined.confinement();
+        let mut confinement = confined.confinement();
         let private = Private(common.runtime.spool_path(&crate::sys::random_name()));
         for folder in Confinement::PRIVATE.map(|name| private.0.join(name)) {
             private_folder().recursive(true).create(&folder)?;
@@ -84,11 +84,16 @@ impl Process {
                 .try_for_each(|user| chown(&folder, Some(user.uid), Some(user.gid)))?;
         }
         let catch = confinement.catch.clone();
+        let has_checkpoints = cfg!(feature = "checkpoints") && matches!(task, Task::Serve { .. });
+        let stores = || common.settings.lend_checkpoint_stores(&mut confinement);
+        // Without them, only the calls that need them fail.
+        let checkpoints = has_checkpoints.then(stores).and_then(Result::ok);
         let assignment = serde_json::to_vec(&Assignment {
             confinement,
             keys: confined.keys.clone(),
             fence: fence.rules().cloned(),
             private: private.0.clone(),
+            checkpoints,
             device_id: common.settings.device_id.clone(),
             generation: common.generation,
             boundary: confined.boundary.clone(),

@@ -20,7 +20,10 @@ use super::{Confinement, HOME};
 type Fallible = Result<(), Box<dyn Error + Send + Sync>>;
 
 /// A Session can always connect to the sockets that it has made itself.
-pub(super) fn limit_files(confinement: &Confinement, runtime: &OwnedFd) -> Fallible {
+pub(super) fn limit_files<'a>(
+    confinement: &Confinement,
+    own: impl Iterator<Item = &'a OwnedFd>,
+) -> Fallible {
     let all = AccessFs::from_all(ABI::V3);
     let writable = confinement.writable();
     let with_services = confinement.writable().filter(|_| !confinement.is_offline());
@@ -35,7 +38,9 @@ pub(super) fn limit_files(confinement: &Confinement, runtime: &OwnedFd) -> Falli
         .add_rules(path_beneath_rules(["/"], AccessFs::from_read(ABI::V3)))?
         .add_rules(path_beneath_rules(writable.chain(["/tmp", "/dev", HOME].map(Path::new)), all))?
         .add_rules(path_beneath_rules(with_services, AccessFs::ResolveUnix))?
-        .add_rule(PathBeneath::new(runtime, all))?
+        .add_rules(
+            own.map(|folder| Ok::<_, landlock::RulesetError>(PathBeneath::new(folder, all))),
+        )?
         .restrict_self()?;
     Ok(())
 }

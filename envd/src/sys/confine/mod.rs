@@ -40,6 +40,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::catch::{Catch, Caught};
 use self::guards::Guards;
 pub use self::mount_guards::MountGuards;
+#[cfg(feature = "checkpoints")]
+pub(crate) use self::placeholder::is_blank_folder;
 pub(crate) use self::privilege::why_no_other_user;
 pub(crate) use self::repositories::GitUser;
 pub(crate) use self::view::{HOME, PROGRAMS, SYSTEM_FOLDERS};
@@ -85,6 +87,8 @@ pub(crate) struct Granted {
 pub(crate) struct Inside {
     /// Its runtime directory, which may have no path here.
     pub(crate) runtime: File,
+    /// Likewise, the folder of its checkpoints.
+    pub(crate) checkpoints: Option<File>,
     pub(crate) keepers_parent: Option<UnixStream>,
 }
 
@@ -126,10 +130,15 @@ impl Confinement {
     }
 
     /// The caller must have one thread. This may return in another process, which takes its place.
-    pub(crate) fn enter(&self, private: &Path) -> Result<Inside, Error> {
+    pub(crate) fn enter(
+        &self,
+        private: &Path,
+        checkpoints: Option<&Path>,
+    ) -> Result<Inside, Error> {
         if !self.has_namespaces() {
             let runtime =
                 File::open(private.join("runtime")).map_err(Error::during("runtime directory"))?;
+            let checkpoints = checkpoints.and_then(|folder| File::open(folder).ok());
             let oom_score = keeper::oom_score();
             privilege::change_identity(self)?;
             let mut keepers_parent = None;
@@ -140,7 +149,7 @@ impl Confinement {
                 // The daemon kills a worker by killing its own child.
                 prctl::set_pdeathsig(Signal::SIGKILL).map_err(Error::during("prctl"))?;
             }
-            return Ok(Inside { runtime, keepers_parent });
+            return Ok(Inside { runtime, checkpoints, keepers_parent });
         }
         let sockets = sockets::to_hide(self)?;
         let is_privileged = self.unshare().map_err(Error::during(why_no_namespaces()))?;
@@ -157,10 +166,11 @@ impl Confinement {
             raise_loopback().map_err(Error::during("cannot raise the loopback interface"))?;
         }
         self.catch.iter().try_for_each(Catch::set_up)?;
+        let checkpoints = checkpoints.and_then(view::apart);
         let runtime = view::build(self, private)?;
         warden.await_guards()?;
         match self.grants {
-            Some(_) => filters::limit_files(self, &runtime),
+            Some(_) => filters::limit_files(self, [&runtime].into_iter().chain(&checkpoints)),
             None => filters::limit_sockets(&runtime),
         }
         .map_err(Error::during("cannot apply Landlock, which needs Linux 5.19"))?;
@@ -172,7 +182,11 @@ impl Confinement {
             .map_err(Error::during("prctl"))?;
         let keepers_parent =
             self.leave_a_parent(oom_score).map_err(Error::during("cannot fork"))?;
-        Ok(Inside { runtime: runtime.into(), keepers_parent: Some(keepers_parent) })
+        Ok(Inside {
+            runtime: runtime.into(),
+            checkpoints: checkpoints.map(Into::into),
+            keepers_parent: Some(keepers_parent),
+        })
     }
 
     /// Tells whether it did without a user namespace.

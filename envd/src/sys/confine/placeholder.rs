@@ -83,7 +83,7 @@ impl Blank {
 }
 
 /// Whether this folder is a placeholder in which the user has put nothing.
-pub(super) fn is_blank_folder(path: &Path) -> bool {
+pub(crate) fn is_blank_folder(path: &Path) -> bool {
     Blank::Folder.open(path).is_some() && fs::read_dir(path).is_ok_and(|all| all.count() == 1)
 }
 

@@ -111,6 +111,11 @@ pub(super) fn build(confinement: &Confinement, private: &Path) -> Result<OwnedFd
     Ok(runtime.0)
 }
 
+/// A folder, as a mount that is attached nowhere.
+pub(super) fn apart(folder: &Path) -> Option<OwnedFd> {
+    Tree::of(folder, WRITABLE).ok().map(|tree| tree.0)
+}
+
 /// What a Session behind a gateway sees in place of the machine's files, and where.
 fn network_files(
     confinement: &Confinement,
