@@ -1,6 +1,6 @@
 //! The rules of the written specification, for a tool that checks them.
 
-const PAGES: [&str; 12] = [
+const PAGES: [&str; 13] = [
     include_str!("../spec/messages.md"),
     include_str!("../spec/carriers.md"),
     include_str!("../spec/files.md"),
@@ -13,6 +13,7 @@ const PAGES: [&str; 12] = [
     include_str!("../spec/extensions/transfers.md"),
     include_str!("../spec/extensions/causes.md"),
     include_str!("../spec/extensions/users.md"),
+    include_str!("../spec/extensions/checkpoints.md"),
 ];
 
 words! {

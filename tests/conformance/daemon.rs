@@ -48,6 +48,8 @@ impl Daemon {
         {
             command.env(format!("A13N_ENVD_{name}"), value);
         }
+        // Its checkpoints go with the rest.
+        command.env("XDG_STATE_HOME", path.join("user-state"));
         command.envs([
             ("CONFORMANCE_KEPT", "1"),
             ("CONFORMANCE_UNSET", "1"),

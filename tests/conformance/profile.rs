@@ -22,6 +22,7 @@ pub(crate) enum Profile {
     Watches,
     Archives,
     Tunnels,
+    Checkpoints,
     Extensions,
 }
 
@@ -67,6 +68,7 @@ impl Profile {
             ["egress", _] => Self::Egress,
             ["computer", verb] if verb != "type_text" => Self::Desktop,
             ["x", "terminal", _] => Self::Terminals,
+            ["x", "checkpoint" | "sync" | "parcel", _] => Self::Checkpoints,
             ["x", "shell", _] => Self::Shells,
             ["x", "watch", _] => Self::Watches,
             ["x", "archive", _] => Self::Archives,
@@ -84,6 +86,7 @@ impl Profile {
             ("WCH", _) => Self::Watches,
             ("ARC", _) => Self::Archives,
             ("TUN", _) => Self::Tunnels,
+            ("CKP", _) => Self::Checkpoints,
             _ if rule.level == Level::Extension => Self::Extensions,
             ("XFER" | "FRM", _) | (_, "HTTP-5" | "HTTP-6") => Self::Transfers,
             ("MSG" | "VAL" | "ERR" | "DEV" | "SES" | "LED" | "CAR" | "STD" | "HTTP" | "WS", _) => {

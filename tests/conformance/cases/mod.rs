@@ -9,6 +9,7 @@ macro_rules! cases {
 
 mod carriers;
 mod causes;
+mod checkpoints;
 mod commands;
 mod desktop;
 mod egress;
@@ -51,6 +52,7 @@ type Row = (&'static str, &'static str, Run);
 const TABLES: &[&[Row]] = &[
     carriers::CASES,
     causes::CASES,
+    checkpoints::CASES,
     commands::CASES,
     egress::CASES,
     desktop::CASES,
