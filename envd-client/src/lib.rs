@@ -72,6 +72,8 @@ pub use endpoint::Endpoint;
 pub use error::{Error, Result};
 #[cfg(feature = "folders")]
 pub use files::FolderCopy;
+#[cfg(feature = "checkpoints")]
+pub use files::{Checkpoints, Diff, FolderSync, SyncWatch};
 pub use files::{FileReader, FileWriter, Pages, Screenshot, Skips, Watch};
 pub use forward::Forward;
 pub use listener::{Incoming, Listener};

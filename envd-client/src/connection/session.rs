@@ -439,6 +439,10 @@ impl CancelOnDrop {
                 | M::XFileFind
                 | M::XFileSearch
                 | M::XFileGrep
+                | M::XCheckpointCreate
+                | M::XCheckpointDiff
+                | M::XCheckpointExport
+                | M::XSyncList
                 | M::XShellRun
                 | M::XWatchRead
         );

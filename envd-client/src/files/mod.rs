@@ -1,6 +1,8 @@
 //! Files, in the manner of `std::fs`. Relative paths start at the Session's working directory.
 
 mod again;
+#[cfg(feature = "checkpoints")]
+mod checkpoints;
 #[cfg(feature = "folders")]
 mod folder;
 mod glob;
@@ -23,6 +25,8 @@ mod writer;
 use eip_spec::types::*;
 use tokio::io::AsyncReadExt;
 
+#[cfg(feature = "checkpoints")]
+pub use self::checkpoints::{Checkpoints, Diff, FolderSync, SyncWatch};
 #[cfg(feature = "folders")]
 pub use self::folder::FolderCopy;
 pub use self::pages::Pages;

@@ -67,6 +67,13 @@ impl FileReader {
         Ok(Self { info, content: ChunkReader::new(verified.boxed()) })
     }
 
+    /// For bytes that have come in a reply.
+    #[cfg(feature = "checkpoints")]
+    pub(super) fn of_bytes(info: FileInfo, bytes: Bytes) -> Self {
+        let chunks = futures_util::stream::iter(Some(bytes).filter(|it| !it.is_empty()).map(Ok));
+        Self { info, content: ChunkReader::new(chunks.boxed()) }
+    }
+
     /// The file as it was when it was opened.
     pub fn info(&self) -> &FileInfo {
         &self.info

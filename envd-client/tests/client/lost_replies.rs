@@ -147,6 +147,39 @@ impl Trial<'_> {
         assert_eq!(std::fs::read(self.rig.local("down/saved")).unwrap(), [0xff]);
     }
 
+    async fn checkpoints(&mut self) {
+        let (session, host) = (&self.rig.session, tempfile::tempdir().unwrap());
+        std::fs::write(self.rig.local("d/large"), noise(300_000)).unwrap();
+        let [saved, other] = ["d", "forked"].map(|it| session.checkpoints(it).unwrap());
+        self.losing("x.checkpoint.create", saved.create("a")).await.unwrap();
+        self.losing("x.checkpoint.import", saved.fork("a", &other)).await.unwrap();
+        std::fs::remove_file(self.rig.local("d/saved")).unwrap();
+        assert_eq!(
+            self.losing("x.checkpoint.diff", saved.diff("a")).await.unwrap().report.changes.len(),
+            1
+        );
+        assert_eq!(
+            self.losing("x.checkpoint.restore", saved.restore("a")).await.unwrap().undo,
+            Some(2)
+        );
+        self.losing("x.checkpoint.delete", saved.delete(["2"])).await.unwrap();
+        assert_eq!(self.losing("x.checkpoint.list", saved.list()).await.unwrap().len(), 1);
+        for method in ["x.checkpoint.export", "x.parcel.open_reader", "x.parcel.open_writer"] {
+            self.losing(method, saved.fork("a", &session.checkpoints(method).unwrap()))
+                .await
+                .unwrap();
+        }
+        self.call("x.checkpoint.progress", json!({ "target_operation_id": "none" })).await;
+        self.call("x.parcel.release", json!({ "name": "none" })).await;
+
+        let (mut sync, here) = (session.folder_sync(), host.path().join("d"));
+        sync.records_in(host.path().join("records"));
+        self.losing("x.sync.fetch", sync.pull("d", &here)).await.unwrap();
+        assert_eq!(self.losing("x.sync.apply", sync.push(&here, "e")).await.unwrap().failed, []);
+        assert_eq!(self.losing("x.sync.list", sync.push(&here, "e")).await.unwrap().changes, []);
+        assert!(std::fs::read(self.rig.local("e/large")).unwrap() == noise(300_000));
+    }
+
     async fn commands(&mut self) {
         let session = &self.rig.session;
         let count = session.shell("echo exec >> tally");
@@ -220,7 +253,7 @@ impl Trial<'_> {
 #[tokio::test]
 async fn no_method_does_harm_when_its_reply_is_lost() {
     for carrier in CARRIERS {
-        let rig = Rig::new(carrier).await;
+        let (rig, _stores) = Rig::with_checkpoints(carrier).await;
         let device = rig.session.device();
         let mut trial = Trial { rig: &rig, tried: ["initialize"].into() };
         // So that no trial meets this call in place of its own.
@@ -228,6 +261,7 @@ async fn no_method_does_harm_when_its_reply_is_lost() {
         trial.sessions().await;
         trial.files().await;
         trial.transfers().await;
+        trial.checkpoints().await;
         trial.commands().await;
         trial.ports().await;
         for &method in Method::ALL {

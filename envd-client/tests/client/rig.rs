@@ -38,6 +38,17 @@ impl Rig {
         Self::with(carrier, Config::full_control(), Duration::from_secs(60)).await
     }
 
+    /// Also gives the folder that has them.
+    pub(crate) async fn with_checkpoints(carrier: Carrier) -> (Self, tempfile::TempDir) {
+        let stores = tempfile::tempdir().unwrap();
+        let keys =
+            serde_json::json!({ "full_control": true, "checkpoint_directory": stores.path() });
+        (
+            Self::with(carrier, Config::from_json(keys).unwrap(), Duration::from_secs(60)).await,
+            stores,
+        )
+    }
+
     pub(crate) async fn with(
         carrier: Carrier,
         config: Config,
