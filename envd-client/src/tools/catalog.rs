@@ -117,14 +117,21 @@ tools! {
     Execute "Execute code" execute(runtimes::Execute): Changes, builds on EarlierCalls, needs ProcessStart;
     /// See and steer the desktop. Start with a screenshot: positions are its pixels. Each action of the pointer or the keyboard gives a new one.
     Computer "Use the desktop" computer(computer::Computer): Changes, builds on EarlierCalls, needs ComputerObserve;
+    /// Show what has changed in the working directory since you began, as a patch. It covers what commands did, and files that Git ignores.
+    #[cfg(feature = "checkpoints")]
+    Diff "Show what changed" diff(history::Diff): Reads, builds on Nothing, needs XCheckpointDiff;
+    /// Take back what your last call changed in the working directory, even if it was a command such as rm. It does not take back commits, processes or anything outside that folder.
+    #[cfg(feature = "checkpoints")]
+    Undo "Undo changes" undo(history::Undo): Changes, builds on Nothing, needs XCheckpointRestore;
 }
 
 impl Tool {
-    /// All that need no desktop, which is every one but `computer`.
-    pub const ALL: &[Self] = match Self::KNOWN {
-        [others @ .., Self::Computer] => others,
-        _ => panic!("`computer` is the table's last row"),
-    };
+    /// All that need neither a desktop nor checkpoints. Their rows come before that of `computer`.
+    pub const ALL: &[Self] = Self::KNOWN.split_at(Self::Computer as usize).0;
+
+    /// With either of these, a checkpoint is saved around each call that can write.
+    #[cfg(feature = "checkpoints")]
+    pub const FOR_CHECKPOINTS: &[Self] = &[Self::Diff, Self::Undo];
 
     /// `read`, `find`, `grep`, `edit`, `patch`, `write` and `bash`.
     pub const STANDARD: &[Self] =
@@ -183,6 +190,9 @@ fn schema<T: JsonSchema>() -> Map<String, Value> {
         if let Some(kind) = keys.get("type").and_then(|kinds| kinds.get(0)).cloned() {
             keys.insert("type".into(), kind);
         }
+    }
+    if root["required"].is_null() {
+        root["required"] = json!([]);
     }
     ["type", "properties", "required"]
         .map(|key| (key.to_owned(), root[key].take()))

@@ -17,6 +17,11 @@ pub(super) enum Failure {
 }
 
 impl Failure {
+    pub(super) fn into_text(self) -> String {
+        let (Self::Plain(text) | Self::Unreached(text) | Self::Doubt(text)) = self;
+        text
+    }
+
     /// For an error after a command has started.
     pub(super) fn doubt(error: Error) -> Self {
         Self::Doubt(in_words(error))

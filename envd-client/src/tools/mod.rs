@@ -19,6 +19,8 @@ mod arguments;
 mod bash;
 mod budget;
 mod catalog;
+#[cfg(feature = "checkpoints")]
+mod changes;
 mod check;
 mod computer;
 mod edits;
@@ -26,6 +28,8 @@ mod failure;
 mod find;
 mod folded;
 mod grep;
+#[cfg(feature = "checkpoints")]
+mod history;
 mod jobs;
 mod look;
 mod near;

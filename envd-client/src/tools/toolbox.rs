@@ -116,16 +116,16 @@ impl Toolbox {
         let (answer, note) = match arguments::understand(&self.tools, name, arguments) {
             Ok((tool, Arguments { values, note })) => {
                 let values = &values;
+                #[cfg(feature = "checkpoints")]
+                let run =
+                    |bench: Arc<Workbench>| async move { bench.run_undoably(tool, values).await };
+                #[cfg(not(feature = "checkpoints"))]
                 let run = |bench: Arc<Workbench>| async move { bench.run(tool, values).await };
                 (Box::pin(self.persist(tool, values, run)).await, note)
             }
             Err(why) => (Err(why.into()), None),
         };
-        let reply = answer.unwrap_or_else(
-            |(Failure::Plain(text) | Failure::Unreached(text) | Failure::Doubt(text))| {
-                Reply::failure(text)
-            },
-        );
+        let reply = answer.unwrap_or_else(|failure| Reply::failure(failure.into_text()));
         Reply { text: with_notes(reply.text, note.into_iter().chain(self.take_news())), ..reply }
     }
 
@@ -203,9 +203,7 @@ impl Toolbox {
 
     /// Ends what may still be running, if it can, and says what is known.
     async fn doubt(&self, tool: Tool, arguments: &Value, cause: &str) -> String {
-        let subject = ["command", "code", "path", "id"].iter().find_map(|key| arguments.get(key));
-        let subject = subject.map(Value::to_string).unwrap_or_default();
-        let call = format!("{} {subject:.300}", tool.name());
+        let call = name_call(tool, arguments);
         self.state.lock().doubt = Some(call.clone());
         match self.prepare().await {
             Err(Failure::Plain(text)) if self.needs_recovery().is_some() => text,
@@ -219,6 +217,10 @@ impl Toolbox {
     fn note(&self, loss: Option<Loss>) {
         let Some(loss) = loss else { return };
         let mut state = self.state.lock();
+        #[cfg(feature = "checkpoints")]
+        if let Some(history) = state.bench.history.as_ref().filter(|_| loss.has_lost_files) {
+            history.lock().forget();
+        }
         // Of two losses in a row, the model must hear of the greater.
         if !state.news.as_ref().is_some_and(|earlier| earlier.has_lost_files) {
             state.has_lost_files = loss.has_lost_files;
@@ -229,6 +231,11 @@ impl Toolbox {
     pub(super) fn bench(&self) -> Arc<Workbench> {
         self.state.lock().bench.clone()
     }
+}
+
+pub(super) fn name_call(tool: Tool, arguments: &Value) -> String {
+    let subject = ["command", "code", "path", "id"].iter().find_map(|key| arguments.get(key));
+    format!("{} {:.300}", tool.name(), subject.map(Value::to_string).unwrap_or_default())
 }
 
 fn unreached(error: impl fmt::Display) -> Failure {

@@ -16,6 +16,9 @@ pub(super) struct Workbench {
     pub(super) jobs: Mutex<jobs::Jobs>,
     #[cfg(feature = "runtimes")]
     pub(super) runtimes: super::runtimes::Runtimes,
+    /// Present if `diff` or `undo` is served. The next Session's bench shares it.
+    #[cfg(feature = "checkpoints")]
+    pub(super) history: Option<std::sync::Arc<Mutex<super::history::History>>>,
     /// Patches take turns, so that they do not make each other start again.
     pub(super) changing: tokio::sync::Mutex<()>,
     /// The last screenshot that the model was shown.
@@ -39,6 +42,9 @@ impl Workbench {
             jobs: Mutex::default(),
             #[cfg(feature = "runtimes")]
             runtimes: super::runtimes::Runtimes::new(tools),
+            #[cfg(feature = "checkpoints")]
+            history: (Tool::FOR_CHECKPOINTS.iter().any(|tool| tools.contains(tool)))
+                .then(|| super::history::History::new().into()),
             changing: ().into(),
             seen: None.into(),
         })
@@ -49,6 +55,8 @@ impl Workbench {
         let next = Self::open(session, self.directory.as_str(), tools, self.terms).await?;
         #[cfg(feature = "runtimes")]
         next.runtimes.add(self.runtimes.declared());
+        #[cfg(feature = "checkpoints")]
+        let next = Self { history: self.history.clone(), ..next };
         Ok(Self { jobs: self.jobs.lock().successor().into(), ..next })
     }
 

@@ -2,6 +2,7 @@
 
 mod commands;
 mod editing;
+mod history;
 mod runtimes;
 mod searching;
 mod toolbox;
