@@ -17,11 +17,11 @@ use tokio::io::AsyncWriteExt;
 use crate::args::Cp;
 use crate::output::{complain, raw};
 
-const ONE_SIDE: &str = "one side must be in the environment; start its path with `:`";
+pub(crate) const ONE_SIDE: &str = "one side must be in the environment; start its path with `:`";
 
 /// A source or a destination.
 #[derive(Clone)]
-enum Side {
+pub(crate) enum Side {
     /// `-`, for stdin or stdout.
     Standard,
     Here(PathBuf),
@@ -29,7 +29,7 @@ enum Side {
 }
 
 impl Side {
-    async fn parse(session: &Session, typed: &Path) -> Result<Self> {
+    pub(crate) async fn parse(session: &Session, typed: &Path) -> Result<Self> {
         match typed.as_os_str().as_bytes() {
             b"-" => Ok(Self::Standard),
             b":" => Ok(Self::There(".".into())),
@@ -210,7 +210,7 @@ pub(crate) async fn cat(session: &Session, paths: Vec<String>) -> Result<u8> {
     Ok(code)
 }
 
-async fn print(mut file: FileReader) -> Result<()> {
+pub(crate) async fn print(mut file: FileReader) -> Result<()> {
     let mut stdout = raw(io::stdout())?;
     while let Some(chunk) = file.try_next().await? {
         stdout.write_all(&chunk).await?;

@@ -10,6 +10,8 @@ pub(crate) async fn expand(session: &Session, action: &mut Action) -> Result<()>
     let paths: Vec<&mut String> = match action {
         Action::Run(args) => args.cwd.iter_mut().collect(),
         Action::Cat { paths } => paths.iter_mut().collect(),
+        Action::Checkpoint(args) => vec![&mut args.folder],
+        Action::Diff(args) => vec![&mut args.folder],
         Action::Ls(args) => vec![&mut args.path],
         Action::Find(args) => vec![&mut args.path],
         Action::Grep(args) => vec![&mut args.path],

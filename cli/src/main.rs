@@ -5,6 +5,7 @@
 mod access;
 mod args;
 mod call;
+mod checkpoints;
 mod copy;
 mod detached;
 mod doctor;
@@ -181,7 +182,9 @@ async fn connect_and_act(connection: &Connection, action: Action, json: bool) ->
     let mut signals = Signals::listen()?;
     let target = connection.target(Some(&action))?;
     let result = match signals.unless_ended(target.enter()).await {
-        Ok(Ok(session)) => act(&target, &session.session(), action, json, &mut signals).await,
+        Ok(Ok(session)) => {
+            act(connection, &target, &session.session(), action, json, &mut signals).await
+        }
         Ok(Err(error))
             if matches!(action, Action::Ps) && error.code() == "provider_target_not_running" =>
         {
@@ -201,6 +204,7 @@ async fn connect_and_act(connection: &Connection, action: Action, json: bool) ->
 }
 
 async fn act(
+    connection: &Connection,
     target: &Target,
     session: &Session,
     mut action: Action,
@@ -224,6 +228,11 @@ async fn act(
         Action::Forward { ports, reverse: true } => forward::reverse(session, ports).boxed_local(),
         Action::Watch(args) => watch::watch(session, args, json).boxed_local(),
         Action::Cp(args) => copy::copy(session, args).boxed_local(),
+        Action::Sync(args) => checkpoints::sync(session, args, json).boxed_local(),
+        Action::Checkpoint(args) => {
+            checkpoints::checkpoint(connection, session, args, json).boxed_local()
+        }
+        Action::Diff(args) => checkpoints::diff(session, args, json).boxed_local(),
         Action::Cat { paths } => copy::cat(session, paths).boxed_local(),
         Action::Ls(args) => listing::ls(session, args, json).boxed_local(),
         Action::Find(args) => listing::find(session, args, json).boxed_local(),

@@ -1,5 +1,6 @@
 //! The command line.
 
+pub(crate) mod checkpoint;
 pub(crate) mod hub;
 
 use std::path::PathBuf;
@@ -167,6 +168,12 @@ pub(crate) enum Action {
     Watch(Watch),
     /// Copy a file or a folder to, from or within the environment
     Cp(Cp),
+    /// Make one folder like another, and send only what differs
+    Sync(checkpoint::Sync),
+    /// Save a folder as it is, and go back to that later
+    Checkpoint(checkpoint::Checkpoint),
+    /// Show what has changed since a checkpoint, as a patch that `git apply` takes
+    Diff(checkpoint::Diff),
     /// Print files
     Cat {
         #[arg(required = true)]
@@ -302,6 +309,15 @@ pub(crate) struct Tools {
     /// Also a lasting shell, background jobs and their screens, and runtimes
     #[arg(long, conflicts_with = "include")]
     pub(crate) all_tools: bool,
+    /// Save a checkpoint before each call that can write, say what it changed, and serve diff and undo
+    #[arg(long)]
+    pub(crate) checkpoints: bool,
+    /// Leave what matches this glob out of those checkpoints, such as target or node_modules
+    #[arg(long, value_name = "GLOB", requires = "checkpoints")]
+    pub(crate) checkpoint_exclude: Vec<String>,
+    /// Allow checkpoints of / or the home folder
+    #[arg(long, requires = "checkpoints")]
+    pub(crate) any_folder: bool,
     /// Where relative paths and commands start
     #[arg(long, value_name = "DIR", default_value = ".")]
     pub(crate) cwd: String,

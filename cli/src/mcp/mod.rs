@@ -6,9 +6,10 @@ mod stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use eip_providers::Target;
 use envd_client::MendingSession;
+use envd_client::spec::types::Sieve;
 use envd_client::tools::{Reply, Terms, Tool, Toolbox};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
@@ -57,6 +58,12 @@ impl Workplace {
         let open = async || {
             let toolbox = toolbox(self.target.enter().await?, &self.args).await?;
             toolbox.add_runtimes(self.target.runtimes());
+            let mut sieve = Sieve::new();
+            sieve.exclude = self.args.checkpoint_exclude.clone();
+            toolbox
+                .start_checkpoints(sieve, self.args.any_folder)
+                .await
+                .context("--checkpoints")?;
             Ok(toolbox)
         };
         self.toolbox.get_or_try_init(open).await
@@ -103,6 +110,7 @@ fn choose(args: &Tools) -> Result<(Vec<Tool>, Terms)> {
     let usual = if args.all_tools { Tool::ALL } else { Tool::STANDARD };
     let mut tools = if args.include.is_empty() { usual.into() } else { args.include.clone() };
     tools.extend((args.has_desktop && args.include.is_empty()).then_some(Tool::Computer));
+    tools.extend(Tool::FOR_CHECKPOINTS.iter().filter(|_| args.checkpoints));
     // Whoever has kept a model from changing files has not thought of every tool that does.
     let keeps_files = args.include.is_empty()
         && [Tool::Patch, Tool::Write].iter().any(|it| args.exclude.contains(it));

@@ -1,6 +1,7 @@
 //! `eip` and `envd` as a person runs them.
 
 mod access;
+mod checkpoints;
 mod copying;
 mod doctor;
 mod exec;
