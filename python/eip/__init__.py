@@ -8,12 +8,26 @@
 """
 
 from . import aio
-from ._blocking import Box, Process, Shell, Stream, Tools, Tunnel, destroy, enter
+from ._blocking import (
+    Box,
+    Checkpoints,
+    FolderSync,
+    Process,
+    Shell,
+    Stream,
+    SyncWatch,
+    Tools,
+    Tunnel,
+    destroy,
+    enter,
+)
+from ._changes import Change, Checkpoint, Progress, Report
 from ._errors import (
     CommandFailed,
     CommandTimeout,
     Error,
     FilesLost,
+    Incomplete,
     InvalidInput,
     Unavailable,
     UnknownOutcome,
@@ -37,6 +51,9 @@ from ._results import (
 
 __all__ = [
     "Box",
+    "Change",
+    "Checkpoint",
+    "Checkpoints",
     "CommandFailed",
     "CommandTimeout",
     "Completed",
@@ -45,17 +62,22 @@ __all__ = [
     "Execution",
     "Exit",
     "FilesLost",
+    "FolderSync",
     "Found",
+    "Incomplete",
     "InvalidInput",
     "Match",
     "Options",
     "Picture",
     "Process",
+    "Progress",
     "Reply",
+    "Report",
     "Screen",
     "Shell",
     "ShellRun",
     "Stream",
+    "SyncWatch",
     "Target",
     "Tools",
     "Tunnel",

@@ -5,6 +5,8 @@ from functools import cached_property, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from . import aio
+from ._changes import Checkpoint, Progress, Report
+from ._checkpoints import Which
 from ._options import Options, StrPath, Target
 from ._waiting import block_on
 
@@ -30,6 +32,16 @@ def _giving(
         return face(block_on(method(self.aio, *args, **kwargs)))
 
     return blocking
+
+
+def _making(
+    face: Callable[[A], R], method: Callable[Concatenate[Any, P], A]
+) -> Callable[Concatenate[Any, P], R]:
+    @wraps(method)
+    def make(self: Face[Any], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return face(method(self.aio, *args, **kwargs))
+
+    return make
 
 
 def _blocking(
@@ -118,6 +130,49 @@ class Tunnel(Face[aio.Tunnel]):
         self.close()
 
 
+class Checkpoints(Face[aio.Checkpoints]):
+    __doc__ = aio.Checkpoints.__doc__
+
+    create = _blocking(aio.Checkpoints.create)
+    list = _blocking(aio.Checkpoints.list)
+    delete = _blocking(aio.Checkpoints.delete)
+    diff = _blocking(aio.Checkpoints.diff)
+    restore = _blocking(aio.Checkpoints.restore)
+    export = _blocking(aio.Checkpoints.export)
+    import_ = _blocking(aio.Checkpoints.import_)
+
+    def fork(self, checkpoint: Which, into: "Checkpoints") -> Checkpoint:
+        """Fills an empty or missing folder, in any box, and gives it the checkpoint too."""
+        return block_on(self.aio.fork(checkpoint, into.aio))
+
+    @property
+    def progress(self) -> Progress | None:
+        return self.aio.progress
+
+
+class SyncWatch(Face[aio.SyncWatch]):
+    __doc__ = aio.SyncWatch.__doc__
+
+    next = _blocking(aio.SyncWatch.next)
+
+    def __iter__(self) -> Iterator[Report]:
+        while True:
+            yield self.next()
+
+
+class FolderSync(Face[aio.FolderSync]):
+    __doc__ = aio.FolderSync.__doc__
+
+    push = _blocking(aio.FolderSync.push)
+    pull = _blocking(aio.FolderSync.pull)
+    keep_pushing = _giving(SyncWatch, aio.FolderSync.keep_pushing)
+    keep_pulling = _giving(SyncWatch, aio.FolderSync.keep_pulling)
+
+    @property
+    def progress(self) -> Progress | None:
+        return self.aio.progress
+
+
 class Box(Face[aio.Box]):
     __doc__ = aio.Box.__doc__
 
@@ -127,6 +182,8 @@ class Box(Face[aio.Box]):
     execute = _blocking(aio.Box.execute)
     tools = _giving(Tools, aio.Box.tools)
     forward = _giving(Tunnel, aio.Box.forward)
+    checkpoints = _making(Checkpoints, aio.Box.checkpoints)
+    folder_sync = _making(FolderSync, aio.Box.folder_sync)
     screenshot = _blocking(aio.Box.screenshot)
     call = _blocking(aio.Box.call)
 

@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _native
+from ._checkpoints import Checkpoints, FolderSync, sieve_of
 from ._errors import CommandFailed, CommandTimeout, Unsupported, about, with_arguments
 from ._files import Files, as_bytes
 from ._interpreter import set_up
@@ -181,23 +182,48 @@ class Box(Files):
         *,
         all: bool = False,
         desktop: bool = False,
+        checkpoints: bool = False,
+        checkpoint_exclude: Iterable[str] = (),
         yield_after: float | None = None,
         max_result_bytes: int | None = None,
     ) -> Tools:
         """The agent's tools: the standard ones, those that you name, or `all`.
 
-        `desktop` adds the tool `computer`.
+        `desktop` adds the tool `computer`. `checkpoints` adds `diff` and `undo`, and saves one
+        around each call that can write.
         """
         self._refuse_another_user("a tool")
         choice = {
             "names": None if names is None else [names] if isinstance(names, str) else [*names],
             "all": all,
             "desktop": desktop,
+            "checkpoints": sieve_of(checkpoint_exclude) if checkpoints else None,
             "cwd": self.cwd,
             "yield_after": yield_after,
             "max_result_bytes": max_result_bytes,
         }
         return Tools(await wait(self._place.tools(to_json(choice))))
+
+    def checkpoints(self, folder: StrPath = ".") -> Checkpoints:
+        """The checkpoints of a folder: save it, see what has changed, and go back."""
+        return Checkpoints(self._place, self.resolve(folder))
+
+    def folder_sync(
+        self,
+        *,
+        exclude: Iterable[str] = (),
+        git_ignore: bool = False,
+        max_file_bytes: int | None = None,
+        delete: bool = False,
+        force: bool = False,
+        git: bool = False,
+        dry_run: bool = False,
+        any_folder: bool = False,
+    ) -> FolderSync:
+        """Prepares to sync a folder, either way. The options are those of `eip sync`."""
+        flags = {"delete": delete, "force": force, "git": git, "dry_run": dry_run}
+        sieve = sieve_of(exclude, git_ignore, max_file_bytes)
+        return FolderSync(self, {"sieve": sieve, "any_folder": any_folder, **flags})
 
     async def screenshot(self, *, size: int = 2048, screen: str | None = None) -> bytes:
         """A JPEG of the desktop, whose longer side has at most `size` pixels (256 to 2048)."""

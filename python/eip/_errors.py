@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ._changes import Report
     from ._results import Completed
 
 
@@ -54,6 +55,17 @@ class CommandFailed(Error):
 
 class CommandTimeout(CommandFailed, TimeoutError):
     """A command ran out of time, and has been killed with all that it started."""
+
+
+class Incomplete(Error):
+    """A restore, a sync or a patch lacks some paths. The rest is done, and `report` has both."""
+
+    def __init__(self, message: str, report: "Report") -> None:
+        super().__init__(message)
+        self.report = report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.report)
 
 
 _ERRNO = {

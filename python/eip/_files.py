@@ -165,7 +165,7 @@ class Files:
             "mode": "literal" if literal else "regex",
             "case_sensitive": not ignore_case,
             "include_pattern": glob,
-            "exclude": _globs(exclude),
+            "exclude": globs_of(exclude),
             "include_hidden": hidden,
             "respect_git_ignore": git_ignore,
             "max_results": _PAGE,
@@ -223,7 +223,7 @@ class Files:
             "there": there,
             "is_upload": is_upload,
             "is_folder": is_folder,
-            "exclude": _globs(exclude),
+            "exclude": globs_of(exclude),
             "git_ignore": git_ignore,
         }
         with about(there if is_upload else os.fspath(here)):
@@ -236,7 +236,7 @@ def as_bytes(content: str | bytes) -> bytes:
     return content.encode() if isinstance(content, str) else memoryview(content).tobytes()
 
 
-def _globs(globs: Iterable[str]) -> list[str]:
+def globs_of(globs: Iterable[str]) -> list[str]:
     return [globs] if isinstance(globs, str) else [*globs]
 
 

@@ -79,12 +79,14 @@ class Entry:
         return self.path.rpartition("/")[2]
 
 
+def moment_of(stamp: str) -> datetime:
+    # Before 3.11, Python takes neither a `Z` nor nanoseconds.
+    whole, _, fraction = stamp.removesuffix("Z").partition(".")
+    return datetime.fromisoformat(f"{whole}.{fraction[:6]:0<6}+00:00")
+
+
 def entry_of(info: dict[str, Any]) -> Entry:
-    modified = None
-    if stamp := info.get("modified_at"):
-        # Before 3.11, Python takes neither a `Z` nor nanoseconds.
-        whole, _, fraction = stamp.removesuffix("Z").partition(".")
-        modified = datetime.fromisoformat(f"{whole}.{fraction[:6]:0<6}+00:00")
+    modified = moment_of(stamp) if (stamp := info.get("modified_at")) else None
     path = info["path"]["path"]
     return Entry(path, info["kind"], info.get("size_bytes"), modified, info.get("executable"))
 

@@ -5,7 +5,20 @@ async with eip.aio.enter("docker:python:3.13") as box:
 """
 
 from ._box import Box, Tunnel, destroy, enter
+from ._checkpoints import Checkpoints, FolderSync, SyncWatch
 from ._process import Process, Shell, Stream
 from ._tools import Tools
 
-__all__ = ["Box", "Process", "Shell", "Stream", "Tools", "Tunnel", "destroy", "enter"]
+__all__ = [
+    "Box",
+    "Checkpoints",
+    "FolderSync",
+    "Process",
+    "Shell",
+    "Stream",
+    "SyncWatch",
+    "Tools",
+    "Tunnel",
+    "destroy",
+    "enter",
+]

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod call;
+mod checkpoints;
 mod command;
 mod failure;
 mod files;
@@ -22,6 +23,8 @@ use pyo3::prelude::*;
 mod _native {
     #[pymodule_export]
     use crate::call::{Bell, Call};
+    #[pymodule_export]
+    use crate::checkpoints::{Gauge, Syncing};
     #[pymodule_export]
     use crate::command::{Process, Stream};
     #[pymodule_export]

@@ -12,6 +12,7 @@ use serde_json::{Map, Value, json};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::call::Call;
+use crate::checkpoints::{self, Gauge};
 use crate::failure::{Failure, Result};
 use crate::request::Request;
 use crate::runtime::{Owned, Runtime};
@@ -313,6 +314,29 @@ impl Place {
     fn transfer(&self, transfer: &str) -> Result<Call> {
         let transfer: files::Transfer = from_json(transfer)?;
         self.call(|session| transfer.run(session))
+    }
+
+    fn checkpoints(&self, folder: String, step: &str, gauge: &Gauge) -> Result<Call> {
+        checkpoints::step(self, folder, step, gauge)
+    }
+
+    fn fork(
+        &self,
+        folder: String,
+        checkpoint: String,
+        other: &Self,
+        into: String,
+        gauge: &Gauge,
+    ) -> Result<Call> {
+        checkpoints::fork((self, folder), checkpoint, (other, into), gauge)
+    }
+
+    fn sync(&self, request: &str, gauge: &Gauge) -> Result<Call> {
+        checkpoints::sync(self, request, gauge)
+    }
+
+    fn keep_syncing(&self, request: &str, gauge: &Gauge) -> Result<Call> {
+        checkpoints::keep_syncing(self, request, gauge)
     }
 
     fn execute(&self, request: &str) -> Result<Call> {

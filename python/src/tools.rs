@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use envd_client::spec::types::Sieve;
 use envd_client::tools::{Code, Picture, Reply, Terms, Tool, Toolbox};
 use pyo3::prelude::*;
 use serde::Deserialize;
@@ -19,6 +20,8 @@ pub(crate) struct Choice {
     names: Option<Vec<String>>,
     all: bool,
     desktop: bool,
+    /// What they leave out, if there are to be any.
+    checkpoints: Option<Sieve>,
     cwd: String,
     yield_after: Option<f64>,
     max_result_bytes: Option<usize>,
@@ -34,12 +37,14 @@ pub(crate) async fn open(stay: Arc<Stay>, choice: Choice) -> Result<Tools> {
         None => Tool::STANDARD.into(),
     };
     tools.extend(choice.desktop.then_some(Tool::Computer));
+    tools.extend(Tool::FOR_CHECKPOINTS.iter().filter(|_| choice.checkpoints.is_some()));
     let mut terms = Terms::default();
     terms.yield_after = choice.yield_after.map(seconds).transpose()?;
     terms.max_result_bytes = choice.max_result_bytes.unwrap_or(terms.max_result_bytes);
     let session = stay.session()?.clone();
     let toolbox = Toolbox::open_with(session, &choice.cwd, &tools, terms).await?;
     toolbox.add_runtimes(stay.target.runtimes());
+    toolbox.start_checkpoints(choice.checkpoints.unwrap_or_else(Sieve::new), false).await?;
     Owned::new((toolbox, stay)).map(Tools)
 }
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 PAGES = [
-    Path(__file__).parents[2] / name for name in ("README.md", "docs/python.md", "docs/runtimes.md")
+    Path(__file__).parents[2] / name
+    for name in ("README.md", "docs/python.md", "docs/runtimes.md", "docs/checkpoints.md")
 ]
 BLOCKS = [
     block for page in PAGES for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
