@@ -4,6 +4,7 @@
 mod bounds;
 mod carriers;
 mod chart;
+mod checkpoints;
 mod desktop;
 mod docker;
 mod egress;
@@ -158,7 +159,7 @@ fn main() {
         in_docker.chain(docker::PYTHON_JOBS.iter().filter(|_| fixture.python.is_some()));
     let always = jobs::JOBS.iter().chain(bounds::JOBS).chain(carriers::JOBS).chain(desktop::JOBS);
     let beside_swe_rex = swe_rex::JOBS.iter().filter(|_| fixture.swe_rex.is_some());
-    let always = always.chain(searches::JOBS).chain(beside_swe_rex);
+    let always = always.chain(searches::JOBS).chain(beside_swe_rex).chain(checkpoints::JOBS);
     let mut bars = Vec::new();
     let by_ssh = far::JOBS.iter().chain(entries::SSH_JOBS).filter(|_| Sshd::is_available());
     for job in always.chain(egress::JOBS).chain(by_ssh).chain(in_docker) {
