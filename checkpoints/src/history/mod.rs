@@ -56,7 +56,10 @@ fn add_unless_latest(store: &mut Store, record: Record, listing: &Listing) -> Ch
     let is_same = |last: &&Record| {
         let has_same_files = || {
             last.listing == record.listing
-                || store.list(last.listing).is_ok_and(|entries| Listing(entries).is_like(listing))
+                || last.bytes == record.bytes
+                    && store
+                        .list(last.listing)
+                        .is_ok_and(|entries| Listing(entries).is_like(listing))
         };
         record.name.is_none() && !last.partial && last.sieve == record.sieve && has_same_files()
     };

@@ -46,7 +46,7 @@ pub(crate) struct Record {
     /// The permission bits of the folder itself.
     pub(crate) folder_mode: Option<u32>,
     entries: u64,
-    bytes: u64,
+    pub(crate) bytes: u64,
     left_out: u64,
 }
 
