@@ -64,7 +64,11 @@ async fn see_through(
     }
     if !args.no_stdin {
         let room = session.descriptor().limits.max_request_bytes / 8;
-        let (input, is_all) = input::at_hand(room.try_into().unwrap_or(usize::MAX));
+        // Another daemon may call a start unknown if the command ends before it has taken its input.
+        let (input, is_all) = match session.device().offers(Method::XProcessFollow).await? {
+            true => input::at_hand(room.try_into().unwrap_or(usize::MAX)),
+            false => Default::default(),
+        };
         (!input.is_empty()).then(|| command.input(input));
         (!is_all).then(|| command.pipe_stdin());
     }
