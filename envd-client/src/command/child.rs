@@ -111,7 +111,9 @@ impl Child {
         &self,
         condition: WaitCondition,
     ) -> Result<(ExitStatus, ProcessOutput)> {
-        if let Some(ending) = self.ending.as_ref().filter(|ending| ending.condition == condition) {
+        let ending =
+            self.ending.as_ref().filter(|it| it.condition == condition && !it.has_failed());
+        if let Some(ending) = ending {
             match ending.process().await {
                 // It has found no room, or no start in time.
                 Err(Error::Remote(_)) => {}

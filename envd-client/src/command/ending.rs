@@ -26,6 +26,11 @@ impl Ending {
         self.answer.clone().await
     }
 
+    /// Whether it was given up already, as in an outage that may be over by now.
+    pub(super) fn has_failed(&self) -> bool {
+        matches!(self.answer.clone().now_or_never(), Some(Err(_)))
+    }
+
     /// One of its streams, if that has ended too.
     pub(super) async fn stream(&self, reference: &str) -> Option<OutputInfo> {
         let output = self.process().await.ok()?.output;

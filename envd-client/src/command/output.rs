@@ -239,7 +239,11 @@ impl Cursor {
     }
 
     async fn open_transfer(&self) -> Result<Option<Chunks>> {
-        if !self.session.device().offers(Method::XOutputOpenReader).await? {
+        // Pages outlast a cut, and a transfer does only if it can be resumed.
+        let device = self.session.device();
+        if !device.offers(Method::XOutputOpenReader).await?
+            || !device.offers(Method::XTransferEnd).await?
+        {
             return Ok(None);
         }
         let mut open = XOutputOpenReader::new(self.reference.clone(), self.offset);
