@@ -1,5 +1,7 @@
 //! A guest for a backend that can only start a program. The rest is done by scripts, in its `sh`.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use bytes::Bytes;
 use eip_spec::shell_quoted;
@@ -34,6 +36,11 @@ pub(crate) trait Starter: Send + Sync + 'static {
     /// For the shell that makes the survey.
     async fn start_for_survey(&self, argv: &[String]) -> Result<Pipes> {
         self.start(argv).await
+    }
+
+    /// How long that shell gets to answer, before one is started in the usual way.
+    fn survey_patience(&self) -> Option<Duration> {
+        None
     }
 
     /// Whether that shell waits, and becomes the first program. That saves a start.
@@ -77,7 +84,14 @@ impl<S: Starter> Scripted<S> {
             argv[2] += r#" && read -r _eip_next && eval "exec $_eip_next""#;
         }
         let mut surveyor = starter.start_for_survey(&argv).await?;
-        let said = report(&mut surveyor, &[]).await?;
+        let patience = starter.survey_patience().unwrap_or(Duration::MAX);
+        let said = match tokio::time::timeout(patience, report(&mut surveyor, &[])).await {
+            Ok(said) => said?,
+            Err(_) => {
+                surveyor = starter.start(&argv).await?;
+                report(&mut surveyor, &[]).await?
+            }
+        };
         let surveyor = Mutex::new(starter.keeps_surveyor().then_some(surveyor));
         match said.lines().collect::<Vec<_>>()[..] {
             [architecture, home, users_home, directory, ref programs @ ..]

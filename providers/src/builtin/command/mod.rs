@@ -16,6 +16,8 @@ use crate::guest::{self, Pipes};
 use crate::settings::{self, require};
 use crate::{Connection, Error, Options, Place, Provider, Result, Spec, piped, remote, ssh};
 
+/// A kept connection that is silent for this long may have died with a change of network.
+const SHARED_PATIENCE: Duration = Duration::from_secs(5);
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(crate) struct CommandProvider;
@@ -143,7 +145,7 @@ impl Place for Trip {
                 Way::Shell(prefix) | Way::Ssh(prefix) => {
                     options.check_trust()?;
                     let sharing = match way {
-                        Way::Ssh(_) => sharing::words(prefix).await,
+                        Way::Ssh(_) => sharing::of(prefix).await,
                         _ => None,
                     };
                     let shell = Shell { prefix: prefix.clone(), sharing, options };
@@ -166,7 +168,7 @@ struct Shell {
     prefix: Vec<String>,
     /// The same, over a connection that entries share. What has broken is not mended over that, since it
     /// may be dead and not know it yet.
-    sharing: Option<Vec<String>>,
+    sharing: Option<sharing::Sharing>,
     options: Options,
 }
 
@@ -186,7 +188,11 @@ impl Starter for Shell {
     }
 
     async fn start_for_survey(&self, argv: &[String]) -> Result<Pipes> {
-        self.start_with(self.sharing.as_ref().unwrap_or(&self.prefix), argv)
+        self.start_with(self.sharing.as_ref().map_or(&self.prefix, |it| &it.words), argv)
+    }
+
+    fn survey_patience(&self) -> Option<Duration> {
+        self.sharing.as_ref().filter(|it| it.is_open).map(|_| SHARED_PATIENCE)
     }
 
     fn keeps_surveyor(&self) -> bool {

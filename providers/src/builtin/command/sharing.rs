@@ -15,8 +15,15 @@ const IDLE_SECONDS: u32 = 60;
 /// What a socket's address holds everywhere, less the suffix under which ssh makes it.
 const MAX_PATH_BYTES: usize = 86;
 
-/// `plain`, which ends in `--` and the host, with the options that share. None if that cannot or must not be.
-pub(super) async fn words(plain: &[String]) -> Option<Vec<String>> {
+pub(super) struct Sharing {
+    /// The command, with the options that share.
+    pub(super) words: Vec<String>,
+    /// Whether an earlier entry has left a connection, so that no login is needed.
+    pub(super) is_open: bool,
+}
+
+/// `plain` ends in `--` and the host. None if a connection cannot or must not be shared.
+pub(super) async fn of(plain: &[String]) -> Option<Sharing> {
     let with = |options: &[String]| {
         let (before, destination) = plain.split_at(plain.len() - 2);
         [before, options, destination].concat()
@@ -39,8 +46,9 @@ pub(super) async fn words(plain: &[String]) -> Option<Vec<String>> {
         format!("-oControlPersist={IDLE_SECONDS}"),
         format!("-oControlPath=\"{path}\""),
     ];
-    (is_private(socket.parent()?) && (socket.exists() || can_be_made(&socket)))
-        .then(|| with(&options))
+    let is_open = socket.exists();
+    (is_private(socket.parent()?) && (is_open || can_be_made(&socket)))
+        .then(|| Sharing { words: with(&options), is_open })
 }
 
 async fn output(argv: &[String]) -> Option<String> {
