@@ -138,7 +138,7 @@ fn edit(tree: &Path, files: usize) {
 
 fn stat<const COPIES: usize>(fixture: &Fixture) -> f64 {
     let tree = tree::<COPIES>(fixture);
-    repeated(5, || each_entry(&tree, &mut |entry| drop(entry.metadata().unwrap())))
+    repeated(5, || each_entry(&tree, &mut |entry| _ = entry.metadata().unwrap()))
 }
 
 fn hash<const COPIES: usize>(fixture: &Fixture) -> f64 {
