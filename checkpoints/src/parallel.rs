@@ -35,7 +35,7 @@ pub(crate) fn for_each<T: Send, S>(
     })
 }
 
-/// Runs both at once.
+/// Runs both at once, or else the first before the second.
 pub(crate) fn both<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
     thread::scope(|scope| {
         let helper = Builder::new().spawn_scoped(scope, &second);

@@ -7,8 +7,10 @@ mod names;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::sync::mpsc;
 
 use eip_spec::types::{Sieve, Stage};
+use parking_lot::Mutex;
 
 pub(crate) use self::entry::{Examiner, nanoseconds};
 use crate::cursor::Cursor;
@@ -92,24 +94,29 @@ impl Scan<'_> {
         let overseer = workspace.overseer;
         let device = folder.metadata()?.dev();
         let examiner = Examiner::new(overseer, store.clock(device), self.saves().then_some(intake));
-        let (found, latest) = parallel::both(
-            || names::list(workspace, folder, self, &examiner),
+        let (sender, batches) = mpsc::channel();
+        let (batches, cursor) = (Mutex::new(batches), || Cursor::new(folder));
+        let look_at_each = || {
             // Without it, every file is read.
-            || store.catalog.latest.and_then(|root| store.list(root).ok()),
-        );
-        let (mut found, latest) = (found?, Listing(latest.unwrap_or_default()));
-
-        let cursor = || Cursor::new(folder);
-        parallel::for_each(&mut found, cursor, |cursor, (entry, todo)| {
-            if *todo == Todo::Look {
-                *todo = match examiner.look(cursor, entry)? {
-                    true => self.judge(entry, &latest, store),
-                    false => Todo::Forget,
-                };
+            let latest = store.catalog.latest.and_then(|root| store.list(root).ok());
+            let (latest, mut cursor) = (Listing(latest.unwrap_or_default()), cursor());
+            let mut found = Vec::new();
+            for (mut entry, mut todo) in batches.lock().iter().flatten() {
+                if todo == Todo::Look {
+                    if !examiner.look(&mut cursor, &mut entry)? {
+                        continue;
+                    }
+                    todo = self.judge(&mut entry, &latest, store);
+                }
+                found.push((entry, todo));
             }
-            Ok(())
-        })?;
-        drop(latest);
+            io::Result::Ok(found)
+        };
+        let list_names = || names::list(workspace, folder, self, &examiner, sender);
+        let (unreadable, found) = parallel::both(list_names, look_at_each);
+        let (unreadable, mut found) = (unreadable?, found?);
+        unreadable.into_iter().try_for_each(|folder| names::give_up(&mut found, folder))?;
+        found.retain(|(_, todo)| *todo != Todo::Forget);
         if matches!(self.purpose, Purpose::Unnamed | Purpose::Undo) {
             budget::trim(&mut found, store);
         }

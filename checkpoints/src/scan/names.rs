@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
+use std::sync::mpsc::Sender;
 
 use eip_spec::types::Stage;
 use eip_walk::{Ignore, Kind, Options, Unreadable};
@@ -18,13 +19,16 @@ use crate::{Workspace, invalid};
 
 const BATCH: usize = 256;
 
+/// Sends the entries in order, and gives the folders that could not be read to their end.
+///
 /// Folders are looked at here, because that decides whether they are entered.
 pub(super) fn list(
     workspace: &Workspace,
     root: &File,
     scan: &Scan,
     examiner: &Examiner,
-) -> io::Result<Vec<(Entry, Todo)>> {
+    batches: Sender<Vec<(Entry, Todo)>>,
+) -> io::Result<Vec<Unreadable>> {
     let overseer = workspace.overseer;
     overseer.begin(Stage::Listing, 0);
     let excluded = crate::compare::Excluded::new(&scan.sieve.exclude)?;
@@ -63,12 +67,12 @@ pub(super) fn list(
     };
 
     let mut walk = overseer.walk(&workspace.real, Options::default())?;
-    let mut found = Vec::<(Entry, Todo)>::new();
+    let (mut found, mut count, mut unreadable) = (Vec::with_capacity(BATCH), 0, Vec::new());
     while let Some(step) = walk.next() {
         let (path, kind) = match step {
             Ok(entry) => (entry.relative.into_os_string().into_vec(), entry.kind),
-            Err(Unreadable { relative, cause }) => {
-                give_up(&mut found, relative.as_os_str().as_bytes(), cause)?;
+            Err(folder) => {
+                unreadable.push(folder);
                 continue;
             }
         };
@@ -81,15 +85,19 @@ pub(super) fn list(
             walk.stay_out_of(as_path(&entry.path));
         }
         found.push((entry, todo));
-        if found.len().is_multiple_of(BATCH) {
+        count += 1;
+        if found.len() == BATCH {
             overseer.proceed()?;
+            // A receiver that has gone has an error of its own to tell.
+            _ = batches.send(std::mem::replace(&mut found, Vec::with_capacity(BATCH)));
             overseer.advance(BATCH as u64);
         }
-        if found.len() > MAX_ENTRIES {
+        if count > MAX_ENTRIES {
             return Err(invalid(format_args!("has over {MAX_ENTRIES} entries; exclude some")));
         }
     }
-    Ok(found)
+    _ = batches.send(found);
+    Ok(unreadable)
 }
 
 fn unignored(workspace: &Workspace, scan: &Scan) -> io::Result<HashSet<Vec<u8>>> {
@@ -108,12 +116,18 @@ fn unignored(workspace: &Workspace, scan: &Scan) -> io::Result<HashSet<Vec<u8>>>
     Ok(kept)
 }
 
-/// Leaves out a folder that could not be read to its end. `inside` has a `/` at the end.
-fn give_up(found: &mut Vec<(Entry, Todo)>, inside: &[u8], cause: io::Error) -> io::Result<()> {
+/// Leaves out a folder that could not be read to its end.
+pub(super) fn give_up(
+    found: &mut [(Entry, Todo)],
+    Unreadable { relative, cause }: Unreadable,
+) -> io::Result<()> {
+    let inside = relative.as_os_str().as_bytes();
     let folder = inside.strip_suffix(b"/").filter(|_| !is_our_trouble(&cause));
     let at = folder.and_then(|path| found.binary_search_by(|it| it.0.path[..].cmp(path)).ok());
     let Some((folder, at)) = folder.zip(at) else { return Err(cause) };
-    while found.pop_if(|(entry, _)| entry.path.starts_with(inside)).is_some() {}
+    let first = found.partition_point(|(entry, _)| entry.path[..] < *inside);
+    let within = found[first..].iter_mut().take_while(|(entry, _)| entry.path.starts_with(inside));
+    within.for_each(|(_, todo)| *todo = Todo::Forget);
     let was_replaced = cause.kind() == ErrorKind::NotADirectory;
     let reason = if was_replaced { Reason::Restless } else { Reason::Unreadable };
     found[at].0 = Entry::left_out(folder.into(), reason);

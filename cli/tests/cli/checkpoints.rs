@@ -64,6 +64,23 @@ fn a_sandbox_shares_the_checkpoints_and_can_reach_neither_the_store_nor_what_is_
 }
 
 #[test]
+fn what_cannot_be_read_is_named_and_never_removed() {
+    let folder = Folder::new();
+    folder.ok(&format!(
+        "{PROJECT} eip checkpoint create before; mkdir closed; touch closed/f; chmod 0 closed a"
+    ));
+    // As root outside, it would read anything.
+    let (code, _, said) = folder.run("cd p; unshare -U eip checkpoint restore before");
+    let left = folder.ok("cd p; chmod 700 closed; ls closed");
+    assert!(
+        said.contains("left alone: closed: it cannot be read")
+            && said.contains("not restored: a: "),
+        "{said}"
+    );
+    assert_eq!((code, &*left), (1, "f\n"));
+}
+
+#[test]
 fn a_full_disk_loses_no_file() {
     let script = r#"
         mount -t tmpfs -o size=1m none p; mount -t tmpfs -o size=2m none "$XDG_STATE_HOME"; cd p
