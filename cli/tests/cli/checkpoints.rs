@@ -70,7 +70,7 @@ fn what_cannot_be_read_is_named_and_never_removed() {
         "{PROJECT} eip checkpoint create before; mkdir closed; touch closed/f; chmod 0 closed a"
     ));
     // As root outside, it would read anything.
-    let (code, _, said) = folder.run("cd p; unshare -U eip checkpoint restore before");
+    let (code, _, said) = folder.run("export TMPDIR=$PWD; cd p; unshare --map-user=7 --map-group=7 eip checkpoint restore before");
     let left = folder.ok("cd p; chmod 700 closed; ls closed");
     assert!(
         said.contains("left alone: closed: it cannot be read")
