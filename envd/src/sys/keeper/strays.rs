@@ -3,8 +3,10 @@
 //! Orphans then go to the first process, and are known only by their session. One that has left the
 //! session, and has lost its parent before anyone looked, cannot be found.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::fs;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getsid};
@@ -62,15 +64,33 @@ impl Strays {
 }
 
 /// Without the zombies, which the first process may never collect.
+///
+/// To read hundreds of them for each look takes seconds under gVisor. So a look that follows another at
+/// once passes over those that it found: no id is used again so soon.
 pub(super) fn running() -> Vec<Process> {
+    const AT_ONCE: Duration = Duration::from_secs(1);
+    thread_local! {
+        static LAST_LOOK: Cell<Option<(Instant, HashSet<Pid>)>> = const { Cell::new(None) };
+    }
+    let last = LAST_LOOK.take().filter(|(ended, _)| ended.elapsed() < AT_ONCE);
+    let mut zombies = HashSet::new();
     let read = |entry: fs::DirEntry| {
         let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
+        if last.as_ref().is_some_and(|(_, known)| known.contains(&pid)) {
+            zombies.insert(pid);
+            return None;
+        }
         let stat = fs::read(entry.path().join("stat")).ok()?;
         let stat = String::from_utf8_lossy(&stat);
         let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-        fields.next().filter(|&state| state != "Z")?;
+        if fields.next()? == "Z" {
+            zombies.insert(pid);
+            return None;
+        }
         let parent = Pid::from_raw(fields.next()?.parse().ok()?);
         Some(Process { pid, parent, session: getsid(Some(pid)).ok()? })
     };
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect()
+    let all = fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(read).collect();
+    LAST_LOOK.set(Some((Instant::now(), zombies)));
+    all
 }
