@@ -17,11 +17,11 @@ const LOG_OUT: &str =
 pub(crate) fn add(suite: &mut Suite) {
     cases!(suite, [Kind::Ssh] => a_url_is_enough, a_tilde_is_the_home_folder_there, any_shell_will_do, a_command_outlives_its_login, any_argv_may_end_in_attach,
  a_talkative_login_and_a_persons_settings_do_no_harm, each_login_brings_its_own_agent, entries_share_one_login, a_login_is_not_shared_against_a_persons_settings,
- a_command_outlives_the_shared_login, old_copies_of_the_daemon_go_once_they_are_unused);
+ a_command_outlives_the_shared_login, a_shared_login_that_has_gone_silent_is_passed_over, old_copies_of_the_daemon_go_once_they_are_unused);
     suite.add("a_home_may_be_noexec", Kind::Ssh, can_mount(), a_home_may_be_noexec);
 }
 
-fn can_mount() -> bool {
+pub(crate) fn can_mount() -> bool {
     let trial = std::process::Command::new("unshare").args(["-rm", "true"]).output();
     trial.is_ok_and(|trial| trial.status.success())
 }
@@ -167,6 +167,16 @@ async fn a_command_outlives_the_shared_login(rig: &mut Rig) {
         cat started > /dev/null; {LOG_OUT}; true > gate; wait $!"#
     );
     assert_eq!(ok(rig, &script).await, "once\n");
+}
+
+async fn a_shared_login_that_has_gone_silent_is_passed_over(rig: &mut Rig) {
+    let on = eip(rig, "");
+    let silence = format!(
+        r#"{on} run -- true
+        master=$(ssh -F none -S "$XDG_STATE_HOME"/eip/ssh/* -O check any 2>&1 | tr -cd 0-9)
+        trap 'kill -CONT $master' EXIT; kill -STOP $master"#
+    );
+    assert_eq!(logins(rig, &silence, &format!("{on} run -- true")).await, 1);
 }
 
 async fn old_copies_of_the_daemon_go_once_they_are_unused(rig: &mut Rig) {

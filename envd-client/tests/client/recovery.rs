@@ -66,6 +66,33 @@ async fn streams_neither_skip_nor_repeat_a_byte_across_breaks() {
 }
 
 #[tokio::test]
+async fn much_output_outlasts_a_break_where_a_transfer_would_not() {
+    let (rig, input) = (Rig::lacking(["x.transfer.end", "x.transfer.not"]).await, noise(24 << 20));
+    std::fs::write(rig.local("f"), &input).unwrap();
+    let child = rig.session.shell("cat f").spawn().await.unwrap();
+    child.wait().await.unwrap();
+    let mut stdout = rig.session.child(child.handle()).await.unwrap().stdout();
+    let mut output = vec![0; 1 << 20];
+    stdout.read_exact(&mut output).await.unwrap();
+    rig.relay.cut();
+    stdout.read_to_end(&mut output).await.unwrap();
+    assert!(output == input);
+}
+
+#[tokio::test]
+async fn a_wait_that_failed_in_an_outage_works_after_it() {
+    let rig = Rig::with(Carrier::Pipe, Config::full_control(), Duration::ZERO).await;
+    rig.session.shell("mkfifo gate").status().await.unwrap();
+    let child = rig.session.shell("cat gate; exit 3").awaited().spawn().await.unwrap();
+    rig.relay.go_down();
+    rig.relay.cut();
+    assert!(matches!(child.wait().await, Err(Error::Connection(_))));
+    rig.relay.come_up();
+    rig.session.shell("true > gate").status().await.unwrap();
+    assert_eq!(child.wait().await.unwrap().code(), Some(3));
+}
+
+#[tokio::test]
 async fn a_daemon_that_may_have_forgotten_is_asked_only_for_what_it_still_has() {
     for (lost, tally) in [(REPLY, "x\n"), (REQUEST, "")] {
         let rig = Rig::standard(Carrier::Pipe).await;

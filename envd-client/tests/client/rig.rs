@@ -76,7 +76,8 @@ impl Rig {
 
     /// Its daemon seems to lack one extension, whose name is replaced with the other text.
     pub(crate) async fn lacking(hidden: [&'static str; 2]) -> Self {
-        Self::start(Carrier::Pipe, Config::full_control(), Duration::ZERO, Some(hidden)).await
+        let reconnect_timeout = Duration::from_secs(60);
+        Self::start(Carrier::Pipe, Config::full_control(), reconnect_timeout, Some(hidden)).await
     }
 
     async fn start(
