@@ -8,7 +8,7 @@ use eip_spec::envelope::{self, Malformed, Request};
 use eip_spec::frame::{Frame, Kind, Message, Reset};
 use eip_spec::types::{Initialize, InitializeResult, Software};
 use eip_spec::{ErrorType, Method, PROTOCOL_VERSION};
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use futures_util::{Stream, TryStreamExt};
 
 use super::Shared;
@@ -17,7 +17,7 @@ use super::outbox::Outbox;
 use super::resumed::Resumed;
 use super::sessions::Holder;
 use super::transfers::Transfers;
-use crate::carrier::Fault;
+use crate::carrier::{Fault, Link};
 use crate::{Error, Result, in_background};
 
 const INITIALIZE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -80,7 +80,7 @@ impl Downstream {
             match message {
                 Message::Control(text) => {
                     if let Some(request) = self.parse(&text).await {
-                        self.calls.receive(request).await;
+                        self.receive_request(request).await?;
                     }
                 }
                 Message::Data(frame) => self.receive_frame(frame).await,
@@ -89,6 +89,22 @@ impl Downstream {
             self.outbox.has_room().await;
         }
         Ok(())
+    }
+
+    /// An attach does not wait for a daemon to dial again. Its host may meanwhile have come back by another
+    /// connection, and would lose the Session to this dead one.
+    async fn receive_request(&self, request: Request<'_>) -> Result<()> {
+        let device = &self.relay.device;
+        let is_attach = request.method == Method::SessionAttach.name();
+        let may_go_stale = is_attach && self.calls.may_resume && device.dials_in();
+        let link = may_go_stale.then(|| device.last_link()).transpose()?;
+        tokio::select! {
+            biased;
+            Some(_) = OptionFuture::from(link.as_deref().map(Link::lost)) => {
+                Err(Error::Connection("the Device's connection broke under an attach".into()))
+            }
+            () = self.calls.receive(request) => Ok(()),
+        }
     }
 
     async fn receive_frame(&self, frame: Frame) {

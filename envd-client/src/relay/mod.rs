@@ -106,6 +106,7 @@ impl Relay {
     ///
     /// Unless the Device is reached by HTTP, the host may resume its transfers on a later connection, even
     /// to another relay. For that, a cut of the Device's connection under such a transfer ends the host's.
+    /// So does an attach while a daemon that dials in is away.
     pub async fn serve(
         &self,
         incoming: impl Stream<Item = Result<Message>>,

@@ -88,6 +88,25 @@ fn script(id: &str, script: &str) -> Value {
 }
 
 #[tokio::test]
+async fn an_attach_during_an_outage_cannot_take_the_session_later() {
+    let rig = Rig::new(Carrier::WebSocket).await;
+    let device = rig.session.device();
+    let relay = Relay::new(device.clone());
+    let id = Plain::to(&relay).await.open(device).await;
+    rig.relay.go_down();
+    rig.relay.cut_at("session.attach");
+    let mut abandoned = Plain::to(&relay).await;
+    abandoned.send(2, "session.attach", Some(&id), json!({}));
+    assert!(abandoned.replies.recv().await.is_none());
+
+    rig.relay.come_up();
+    rig.session.stat(".").await.unwrap();
+    let mut host = Plain::to(&relay).await;
+    host.call("session.attach", Some(&id), json!({})).await.unwrap();
+    host.call("shell.exec", Some(&id), script("run", "true")).await.unwrap();
+}
+
+#[tokio::test]
 async fn commands_and_transfers_go_on_through_cuts_of_the_upstream() {
     for carrier in CARRIERS {
         let rig = Rig::new(carrier).await;

@@ -7,11 +7,14 @@ everywhere() {
     eip --hub "https://127.0.0.1:${PORT:-8443}" --ca-file private/cert.pem --token-file private/me \
         hub run --label role=worker --shell "$1"
 }
+quietly() {
+    said=$(everywhere "$1") || { echo "$said" >&2; return 1; }
+}
 
-everywhere 'rm -f long short stop' > /dev/null
+quietly 'rm -f long short stop'
 everywhere 'echo ran >> long; until [ -e stop ]; do sleep 0.2; done; cat long' > private/long &
 long=$!
-everywhere 'until [ -e long ]; do sleep 0.2; done' > /dev/null
+quietly 'until [ -e long ]; do sleep 0.2; done'
 
 rm -f private/restarted
 (trap 'touch private/restarted' EXIT; $compose restart hub && $compose restart nginx) &
@@ -19,11 +22,11 @@ restarts=$!
 count=0
 until [ -e private/restarted ]; do
     count=$((count + 1))
-    everywhere "echo $count >> short" > /dev/null
+    quietly "echo $count >> short"
 done
 wait $restarts
 
-everywhere "seq $count | cmp - short && touch stop" > /dev/null
+quietly "seq $count | cmp - short && touch stop"
 wait $long
 [ "$(grep -c ': ran$' private/long)" = 5 ]
 echo "On each of 5 daemons, the long command and $count short ones ran once."
