@@ -21,7 +21,7 @@ async fn with_image(rig: &Rig, script: &str) -> String {
     let script = format!(
         r#"deploy={}/../envd/deploy name={} base={}
         trap 'docker rm -f $name > /dev/null 2>&1 || true; docker rmi $name $name-envd > /dev/null' EXIT
-        build() {{ docker build --label "of=$name" "$@" > log 2>&1 || {{ cat log >&2; false; }}; }}
+        build() {{ docker build --no-cache --label "of=$name" "$@" > log 2>&1 || {{ cat log >&2; false; }}; }}
         cp "$(command -v envd)" .; echo the-secret > token; chmod 644 token
         build -t $name-envd -f $deploy/Dockerfile .
         sed "s/from=envd/from=$name-envd/" $deploy/compose/Dockerfile > Dockerfile
