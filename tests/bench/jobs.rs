@@ -132,18 +132,23 @@ fn exec(daemon: &Path, at_once: usize) -> f64 {
 
 const FLOOD: (&str, [&str; 3]) = ("/usr/bin/head", ["-c", "33554432", "/dev/zero"]);
 
+/// Each output is released, as the floor's file is. In a VM, memory that was never used is far slower.
 fn capture(_: &Fixture, daemon: &Path) -> f64 {
     let mut subject = Subject::new(daemon);
-    repeated(1, || {
-        assert_eq!(
-            subject.call("shell.exec", argv(FLOOD.0, &FLOOD.1))["output"]["stdout"]["retained_bytes"],
-            32 << 20
-        )
-    })
+    let captures = (0..7).map(|_| {
+        let mut stdout = Value::Null;
+        let took = timed(|| {
+            stdout = subject.call("shell.exec", argv(FLOOD.0, &FLOOD.1))["output"]["stdout"].take()
+        });
+        assert_eq!(stdout["retained_bytes"], 32 << 20);
+        subject.call("output.release", json!({ "reference": stdout["reference"] }));
+        took
+    });
+    median(captures.collect())
 }
 
 fn pipe_into_file(fixture: &Fixture) -> f64 {
-    repeated(1, || {
+    repeated(7, || {
         let mut file = tempfile::tempfile_in(fixture.join("")).unwrap();
         let mut child = Command::new(FLOOD.0).args(FLOOD.1).stdout(Stdio::piped()).spawn().unwrap();
         assert_eq!(io::copy(child.stdout.as_mut().unwrap(), &mut file).unwrap(), 32 << 20);
