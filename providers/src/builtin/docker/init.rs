@@ -115,6 +115,10 @@ pub(super) async fn once(
     config: &Config,
     options: &Options,
 ) -> Result<()> {
+    // With no script, the marks serve only the published provider, which never meets a throw-away.
+    if options.lease.is_some() && config.init_script.is_none() {
+        return give_workspace(container, session, config).await;
+    }
     if marks.is_done(session).await? {
         return Ok(());
     }
