@@ -83,6 +83,9 @@ pub(super) enum Mode {
     /// Hold a folder for `idle`, until stdin ends
     #[command(hide = true)]
     Hold { folder: PathBuf },
+    /// Start the programs that stdin names, one at a time
+    #[command(hide = true)]
+    StandBy,
 }
 
 #[derive(Debug, clap::Args)]

@@ -13,6 +13,7 @@ mod log;
 mod probe;
 mod resident;
 mod ssh_agent;
+mod standby;
 mod transport;
 mod variables;
 mod worker;
@@ -69,6 +70,7 @@ pub fn main() -> ExitCode {
     let result = match &args.mode {
         Some(Mode::Attach(options)) => attach::attach(&args, options),
         Some(Mode::Hold { folder }) => lease::hold(folder),
+        Some(Mode::StandBy) => standby::serve().map_err(Error::during("cannot stand by")),
         Some(Mode::Isolation(Isolation::Probe { json })) => probe::probe(&args, *json),
         Some(Mode::Idle(limits)) => until_signalled(async |stop| {
             stop.run_until_cancelled(lease::until_time_is_up(limits)).await.unwrap_or(Ok(()))

@@ -66,6 +66,7 @@ impl Transport {
                 Mode::Attach(_)
                 | Mode::Idle { .. }
                 | Mode::Hold { .. }
+                | Mode::StandBy
                 | Mode::Tidy
                 | Mode::Isolation(_)
                 | Mode::Check { .. }
