@@ -50,7 +50,7 @@ fn is_damage(error: &Error) -> bool {
 }
 
 /// For people, as in `1.5 GiB`.
-pub fn size_in_words(bytes: u64) -> String {
+fn size_in_words(bytes: u64) -> String {
     match bytes.checked_ilog(1024).unwrap_or(0).min(4) {
         0 => format!("{bytes} B"),
         power => {

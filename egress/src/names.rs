@@ -37,7 +37,7 @@ impl Names {
     }
 
     /// The name that an address stands for.
-    pub fn name_of(&self, address: Ipv4Addr) -> Option<&str> {
+    pub(crate) fn name_of(&self, address: Ipv4Addr) -> Option<&str> {
         self.names.get(&address).map(String::as_str)
     }
 

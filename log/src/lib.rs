@@ -45,7 +45,7 @@ impl Filter {
 
     /// Takes the directives of `RUST_LOG`, as in `warn,eip_envd::server=debug`. What they leave open, or
     /// say in a form that is meant for another program, is at the `usual` level.
-    pub fn from_directives(directives: &str, usual: Level) -> Self {
+    fn from_directives(directives: &str, usual: Level) -> Self {
         let mut targets = Targets::new().with_default(usual);
         for directive in directives.split(',').map(str::trim).filter(|it| !it.is_empty()) {
             if let Ok(parsed) = directive.parse::<Targets>() {

@@ -165,7 +165,7 @@ impl Device {
     }
 
     /// Like [`open_session_as`](Self::open_session_as), in `directory`.
-    pub async fn open_session_as_in(
+    pub(crate) async fn open_session_as_in(
         &self,
         user: &str,
         directory: impl AsRef<str>,

@@ -151,7 +151,7 @@ impl Store {
     /// Also takes the manifests in this folder, and the modules in its `modules`. A relative one may
     /// be anyone's, so what is there must be trusted before it is used.
     #[must_use]
-    pub fn with_folder(self, folder: impl AsRef<Path>) -> Self {
+    pub(crate) fn with_folder(self, folder: impl AsRef<Path>) -> Self {
         let manifests = real(folder.as_ref());
         let modules = manifests.join("modules");
         self.with_shelf(Shelf::new(manifests, modules, folder.as_ref().is_relative()))
@@ -164,7 +164,7 @@ impl Store {
     }
 
     /// The folders whose content is trusted unasked. No sandbox may be given them.
-    pub fn trusted_folders(&self) -> Vec<&Path> {
+    pub(crate) fn trusted_folders(&self) -> Vec<&Path> {
         let own = self
             .shelves
             .iter()

@@ -37,7 +37,7 @@ impl Store {
         Ok(Named::new(self, self.find(name)?.with(&access.overrides), access))
     }
 
-    /// Likewise, for stopping and destroying: see [`Store::find_by_state`].
+    /// Likewise, for stopping and destroying: a container or a sandbox needs only its state for those.
     pub fn named_by_state(&self, name: &str, access: &Access) -> Result<Named> {
         Ok(Named::new(self, self.find_by_state(name, &access.overrides)?, access))
     }

@@ -102,7 +102,7 @@ impl Store {
     /// Like [`Store::find`], for stopping and destroying. A container or a sandbox needs only its state
     /// for those, so they go on working when the manifest is gone, broken, untrusted or of another
     /// provider. A name that two manifests have is refused.
-    pub fn find_by_state(&self, name: &str, overrides: &Overrides) -> Result<Definition> {
+    pub(crate) fn find_by_state(&self, name: &str, overrides: &Overrides) -> Result<Definition> {
         let mut namesakes = self.entries();
         namesakes.retain(|entry| key(&entry.name) == key(name));
         let has_manifest = !namesakes.is_empty();

@@ -41,7 +41,7 @@ impl Store {
     }
 
     /// What has changed under a manifest whose text was trusted as it is, in a line each.
-    pub fn changes_since_trusted(&self, definition: &Definition) -> Result<Vec<String>> {
+    pub(crate) fn changes_since_trusted(&self, definition: &Definition) -> Result<Vec<String>> {
         let record = self.record(definition)?;
         Ok(record.map(|record| self.changes(definition, &record)).unwrap_or_default())
     }
