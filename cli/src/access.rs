@@ -45,6 +45,20 @@ impl Connection {
             action,
             Some(Action::Ps | Action::Logs { .. } | Action::Kill { .. } | Action::Sessions { .. })
         );
+        // These would keep a standby from other calls for long, or move many bytes through it.
+        let is_long = matches!(
+            action,
+            None | Some(
+                Action::Cp(_)
+                    | Action::Forward { .. }
+                    | Action::Shell { .. }
+                    | Action::Stdio
+                    | Action::Sync(_)
+                    | Action::Watch(_)
+            )
+        );
+        let is_unwanted = std::env::var_os("EIP_NO_STANDBY").is_some_and(|it| !it.is_empty());
+        access.standby = std::env::current_exe().ok().filter(|_| !is_long && !is_unwanted);
         Ok(setup.target(&self.on, access)?)
     }
 

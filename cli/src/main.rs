@@ -27,6 +27,7 @@ mod screenshot;
 mod sessions;
 mod shell;
 mod signals;
+mod standby;
 mod stdio;
 mod watch;
 
@@ -94,6 +95,9 @@ fn main() -> ExitCode {
             Subcommand::Action(_) | Subcommand::Doctor | Subcommand::Env(Env::Create { .. })
         );
     let result = match subcommand {
+        Subcommand::StandBy { orders } => standby::leave_caller().and_then(|()| {
+            block_on(async { Ok(eip_providers::stand_by(&orders).await.map(|()| 0)?) })
+        }),
         _ if (connection.sandbox || connection.no_network) && !is_local => Err(anyhow::anyhow!(
             "--sandbox and --no-network are for `--on local`; another target has its own boundary"
         )),

@@ -63,6 +63,7 @@ mod provider;
 mod remote;
 mod settings;
 mod site;
+mod sockets;
 mod ssh;
 mod status;
 mod store;
@@ -72,6 +73,8 @@ mod web;
 
 pub use async_trait::async_trait;
 pub use batch::Batch;
+#[cfg(feature = "docker")]
+pub use builtin::stand_by;
 pub use catalog::Catalog;
 pub use egress::Egress;
 pub use envd_client as client;

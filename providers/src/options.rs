@@ -46,6 +46,8 @@ pub struct Options {
     pub(crate) secrets: BTreeMap<String, SecretString>,
     /// A connect-only provider then needs no state.
     pub(crate) takes_any_device: bool,
+    /// As [`Access::standby`](crate::Access::standby).
+    pub(crate) standby: Option<std::path::PathBuf>,
     /// Present for a throw-away.
     pub(crate) lease: Option<Arc<Lease>>,
     /// Present for a named environment.
@@ -134,6 +136,7 @@ impl Options {
             creates_nothing: false,
             secrets: BTreeMap::new(),
             takes_any_device: false,
+            standby: None,
             lease: None,
             memory: None,
             listener: None,

@@ -142,6 +142,9 @@ pub(crate) enum Subcommand {
     Doctor,
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Keep a stream into a container, for the calls that follow
+    #[command(hide = true)]
+    StandBy { orders: String },
 }
 
 #[derive(Debug, clap::Subcommand)]

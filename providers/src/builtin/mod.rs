@@ -21,7 +21,9 @@ mod websocket_envd;
 
 use std::sync::Arc;
 
-use crate::{Error, Place, Provider, Result};
+#[cfg(feature = "docker")]
+pub use self::docker::stand_by;
+use crate::{Error, Options, Place, Provider, Result};
 
 pub(crate) fn all() -> Vec<Arc<dyn Provider>> {
     vec![
@@ -47,10 +49,13 @@ pub(crate) fn all() -> Vec<Arc<dyn Provider>> {
 }
 
 /// A container or a Pod that someone else has started, by the two halves of its `KIND:NAME`.
-pub(crate) fn borrowed(kind: &str, name: &str) -> Result<Box<dyn Place>> {
+pub(crate) fn borrowed(kind: &str, name: &str, options: &Options) -> Result<Box<dyn Place>> {
     match kind {
         #[cfg(feature = "docker")]
-        "container" => Ok(Box::new(docker::BorrowedContainer(name.into()))),
+        "container" => Ok(Box::new(docker::BorrowedContainer {
+            name: name.into(),
+            standby: options.standby.clone(),
+        })),
         #[cfg(feature = "kubernetes")]
         "pod" => Ok(Box::new(kubernetes::BorrowedPod(name.into()))),
         _ => Err(Error::unsupported(format_args!("this build cannot enter {kind}:{name}"))),

@@ -6,6 +6,7 @@
 
 mod daemon;
 pub(crate) mod scripted;
+pub(crate) mod standby;
 
 use std::io;
 use std::pin::Pin;
@@ -141,10 +142,14 @@ pub(crate) async fn check_architecture(architecture: &str) -> Result<()> {
     Daemon::get().await?.check_runs_on(architecture)
 }
 
-/// The daemon's path in the guest, and its content if it is not there yet.
+/// The daemon's path in the guest, whether or not it is there yet.
+pub(crate) async fn daemon_in(guest: &impl Guest) -> Result<String> {
+    Ok(format!("{}/bin/{}", guest.home(), Daemon::get().await?.file_name()))
+}
+
+/// That path, and the daemon's content if it is not there.
 pub(crate) async fn program_for(guest: &impl Guest) -> Result<(String, Option<Bytes>)> {
-    let daemon = Daemon::get().await?;
-    let path = format!("{}/bin/{}", guest.home(), daemon.file_name());
+    let (daemon, path) = (Daemon::get().await?, daemon_in(guest).await?);
     if guest.has_file(&path).await? {
         return Ok((path, None));
     }

@@ -30,6 +30,9 @@ pub struct Access {
     pub headers: Vec<(String, String)>,
     /// The hub of a `hub:` target, if it is not this user's own. Its credential is an operator's token.
     pub hub_url: Option<String>,
+    /// The `eip` program, for a host that lives for one short call. It then stays for a minute, with a
+    /// stream into the container, which makes the next entry quicker.
+    pub standby: Option<PathBuf>,
     /// Who is asked, and told.
     pub operator: Option<Arc<dyn Operator>>,
 }

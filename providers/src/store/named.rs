@@ -126,6 +126,7 @@ impl Named {
         if state.is_some() {
             options.state = StateCell::new(state);
         }
+        options.standby = self.access.standby.clone();
         let _watching = self.access.watch(&mut options, || {});
         let entered = self.bind(options)?.enter().await.map_err(|error| self.blame(error))?;
         saved.set(entered.state())?;

@@ -377,13 +377,9 @@ impl Shared {
             Kind::Throwaway(throwaway) => throwaway.enter(&self.access).await?,
             Kind::Lasting(lasting) => lasting.enter().await?,
             Kind::Borrowed(kind, name) => {
-                Environment::new(
-                    kind,
-                    crate::builtin::borrowed(kind, name)?,
-                    options(&self.access, kind),
-                )
-                .enter()
-                .await?
+                let options = options(&self.access, kind);
+                let place = crate::builtin::borrowed(kind, name, &options)?;
+                Environment::new(kind, place, options).enter().await?
             }
             Kind::Ssh(spec) => {
                 Catalog::builtin().environment(spec, options(&self.access, "ssh"))?.enter().await?
@@ -419,6 +415,7 @@ fn options(access: &Access, environment_id: &str) -> Options {
     let mut options = Options::new(environment_id);
     options.variables = access.overrides.variables.clone();
     options.start_timeout = access.overrides.start_timeout;
+    options.standby = access.standby.clone();
     options
 }
 

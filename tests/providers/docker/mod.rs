@@ -5,6 +5,7 @@ mod deployment;
 mod ending;
 pub(crate) mod engine;
 mod reaching;
+mod standby;
 mod throwaway;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub(crate) fn add(suite: &mut Suite) {
     deployment::add(suite);
     ending::add(suite);
     reaching::add(suite);
+    standby::add(suite);
     throwaway::add(suite);
     cases!(suite, [Kind::Docker] =>
             a_container_of_the_first_release_keeps_its_daemon_and_takes_more,

@@ -1,17 +1,14 @@
 //! One ssh connection for the entries that follow each other, kept by OpenSSH's own master.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::fs;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
 
-use crate::{piped, settings};
+use crate::{piped, settings, sockets};
 
-/// For how long it is kept after its last use.
-const IDLE_SECONDS: u32 = 60;
 /// What a socket's address holds everywhere, less the suffix under which ssh makes it.
 const MAX_PATH_BYTES: usize = 86;
 
@@ -36,19 +33,17 @@ pub(super) async fn of(plain: &[String]) -> Option<Sharing> {
     }
     // Whoever would log in another way gets another connection.
     let surroundings = (std::env::var_os("SSH_AUTH_SOCK"), std::env::var_os("KRB5CCNAME"));
-    let name = crate::sha256_hex(format!("{plain:?} {surroundings:?} {in_effect}"));
-    let socket = settings::state_folder().ok()?.join("ssh").join(&name[..16]);
+    let socket = sockets::path("ssh", &format!("{plain:?} {surroundings:?} {in_effect}"))?;
     let path = socket.to_str().filter(|path| {
         path.len() <= MAX_PATH_BYTES && !path.contains(['"', '%', '$', '\\', '\n'])
     })?;
     let options = [
         "-oControlMaster=auto".into(),
-        format!("-oControlPersist={IDLE_SECONDS}"),
+        format!("-oControlPersist={}", sockets::IDLE_TIME.as_secs()),
         format!("-oControlPath=\"{path}\""),
     ];
     let is_open = socket.exists();
-    (is_private(socket.parent()?) && (is_open || can_be_made(&socket)))
-        .then(|| Sharing { words: with(&options), is_open })
+    (is_open || can_be_made(&socket)).then(|| Sharing { words: with(&options), is_open })
 }
 
 async fn output(argv: &[String]) -> Option<String> {
@@ -58,14 +53,6 @@ async fn output(argv: &[String]) -> Option<String> {
     let mut said = String::new();
     stdout.read_to_string(&mut said).await.ok()?;
     process.let_exit().await?.success().then_some(said)
-}
-
-/// It is made if need be.
-fn is_private(folder: &Path) -> bool {
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
-    made.and_then(|()| folder.symlink_metadata()).is_ok_and(|info| {
-        info.uid() == rustix::process::geteuid().as_raw() && info.mode() & 0o777 == 0o700
-    })
 }
 
 /// In the way that ssh does, which gives up the login on a file system that has no sockets or no links.

@@ -1,5 +1,6 @@
 //! `container:NAME`: a container that someone else has started. It is never stopped or removed.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,13 +13,17 @@ use crate::guest::scripted::{BORROWED_HOME, Scripted, Starter};
 use crate::guest::{self, Guest, Pipes};
 use crate::{Connection, Error, Place, Result};
 
-pub(crate) struct BorrowedContainer(pub(crate) String);
+pub(crate) struct BorrowedContainer {
+    pub(crate) name: String,
+    /// As [`Access::standby`](crate::Access::standby).
+    pub(crate) standby: Option<PathBuf>,
+}
 
 #[async_trait]
 impl Place for BorrowedContainer {
     async fn connect(&self) -> Result<Connection> {
         let (name, engine) =
-            (&self.0, Engine::connect(&Default::default(), Duration::from_secs(60)).await?);
+            (&self.name, Engine::connect(&Default::default(), Duration::from_secs(60)).await?);
         let is_name = !name.is_empty()
             && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_.-".contains(&it));
         let absent =
@@ -42,14 +47,21 @@ impl Place for BorrowedContainer {
         let directory =
             found.config.and_then(|config| config.working_dir).filter(|it| !it.is_empty());
         let (id, image) = (found.id.unwrap_or_default(), found.image.unwrap_or_default());
-        let container = Container::new(engine, id, image, phase);
+        let mut container = Container::new(engine, id, image, phase);
+        if self.standby.is_some() {
+            container.use_standby().await?;
+        }
         let settings = json!({ "default_working_directory": directory.unwrap_or("/".into()), "login_profile": true });
-        let reach = move |container| {
-            let settings = settings.clone();
+        let surveyed = Scripted::survey(container.clone(), BORROWED_HOME).await?;
+        let daemon = guest::daemon_in(&surveyed).await?;
+        let connection = guest::open(surveyed.resident(settings.clone()).await?).await?;
+        if let Some(eip) = &self.standby {
+            container.leave_standby(eip, daemon).await;
+        }
+        Ok(connection.with_root(move || {
+            let (container, settings) = (container.as_root(), settings.clone());
             async { Scripted::survey(container, BORROWED_HOME).await?.resident(settings).await }
-        };
-        let connection = guest::open(reach(container.clone()).await?).await?;
-        Ok(connection.with_root(move || reach(container.as_root())))
+        }))
     }
 }
 

@@ -15,6 +15,7 @@ use tar::{EntryType, Header};
 
 use super::config::{HOME, WORKSPACE};
 use super::engine::{Attempt, Engine, innermost, status_of};
+use crate::guest::standby::Standby;
 use crate::guest::{self, Guest, Pipes, Printed};
 use crate::{Error, Result};
 
@@ -33,6 +34,7 @@ pub(super) struct Container {
     pub(super) mounted_program: Option<String>,
     /// Whether the daemon there is known to be able to make its own folders.
     pub(super) furnishes_itself: bool,
+    pub(super) standby: Option<Standby>,
 }
 
 enum Entry<'a> {
@@ -54,11 +56,12 @@ impl Container {
             is_root: false,
             mounted_program: None,
             furnishes_itself: false,
+            standby: None,
         }
     }
 
     pub(super) fn as_root(&self) -> Self {
-        Self { is_root: true, ..self.clone() }
+        Self { is_root: true, standby: None, ..self.clone() }
     }
 
     /// Holds what is known of its set-up. It bears the container's id, because `docker commit` copies it
@@ -274,6 +277,11 @@ impl Guest for Container {
     }
 
     async fn start(&self, argv: &[String]) -> Result<Pipes> {
+        if let Some(standby) = &self.standby
+            && let Some(pipes) = standby.start(argv).await
+        {
+            return Ok(pipes);
+        }
         let exec = ExecConfig {
             cmd: Some(argv.into()),
             user: self.is_root.then(|| "0".into()),

@@ -94,12 +94,22 @@ impl Endpoint {
         Ok(Self { host, context: None, way })
     }
 
+    /// What chooses it again, whichever context is current by then.
+    pub(super) fn backend(&self) -> Backend {
+        let docker_host = self.context.is_none().then(|| self.host.clone());
+        Backend { docker_host, docker_context: self.context.clone() }
+    }
+
     /// Only an engine on this machine has one.
     pub(super) fn socket(&self) -> Option<&Path> {
         match &self.way {
             Way::Socket(path) => Some(path),
             _ => None,
         }
+    }
+
+    pub(super) fn needs_login(&self) -> bool {
+        matches!(self.way, Way::Ssh(_))
     }
 
     /// Whether a connection costs a handshake or a login.

@@ -15,6 +15,7 @@ mod init;
 mod lease;
 mod pull;
 mod site;
+mod standby;
 mod stock;
 mod transport;
 
@@ -34,6 +35,7 @@ use self::container::Container;
 use self::endpoint::Backend;
 use self::engine::{Attempt, Engine, status_of};
 use self::init::Marks;
+pub use self::standby::stand_by;
 use self::stock::Stock;
 use crate::claim::{self, Claim};
 use crate::site::Stamp;
@@ -88,7 +90,7 @@ impl Place for Managed {
         let engine = self.engine().await?;
         let checkouts =
             Checkouts::hold(&self.config, &engine, self.claim.options.lease.is_none()).await?;
-        let (container, mut arrival) = match self.find_settled(&engine).await? {
+        let (mut container, mut arrival) = match self.find_settled(&engine).await? {
             Some(container) => {
                 build::warn_if_outdated(&self.config, &engine, &container.image).await;
                 (container, Arrival::Found)
@@ -129,6 +131,10 @@ impl Place for Managed {
         }
         if let Some(held) = &self.claim.options.lease {
             lease::hold(held, container.clone(), program.clone());
+        }
+        let standby = self.claim.options.standby.as_deref();
+        if standby.is_some() {
+            container.use_standby().await?;
         }
         let marks = Marks::of(&container).await?;
         let image = match self.config.needs_images_settings() {
@@ -182,6 +188,9 @@ impl Place for Managed {
         let watching = checkouts.map(|checkouts| checkouts.watch(container.clone()));
         init::once(&container, &marks, connection.session(), &self.config, &self.claim.options)
             .await?;
+        if let Some(eip) = standby {
+            container.leave_standby(eip, program.clone()).await;
+        }
         let connection = connection.with_root(move || {
             guest::resident(container.as_root(), program.clone(), settings.clone(), None)
         });
