@@ -139,6 +139,15 @@ impl Listing {
         self.0.binary_search_by(|entry| entry.path[..].cmp(path)).ok().map(|at| &self.0[at])
     }
 
+    /// Like [`Self::get`], and quicker, for paths that are asked for in their order.
+    pub(crate) fn in_order<'a>(&'a self) -> impl FnMut(&[u8]) -> Option<&'a Entry> {
+        let mut rest = self.0.iter().peekable();
+        move |path| {
+            while rest.next_if(|entry| entry.path[..] < *path).is_some() {}
+            rest.next_if(|entry| entry.path == path)
+        }
+    }
+
     pub(crate) fn content(&self, path: &[u8]) -> Option<&Content> {
         self.get(path).map(|entry| &entry.content)
     }

@@ -97,24 +97,28 @@ impl Scan<'_> {
         let (sender, batches) = mpsc::channel();
         let (batches, cursor) = (Mutex::new(batches), || Cursor::new(folder));
         let look_at_each = || {
-            // Without it, every file is read.
-            let latest = store.catalog.latest.and_then(|root| store.list(root).ok());
-            let (latest, mut cursor) = (Listing(latest.unwrap_or_default()), cursor());
-            let mut found = Vec::new();
-            for (mut entry, mut todo) in batches.lock().iter().flatten() {
-                if todo == Todo::Look {
-                    if !examiner.look(&mut cursor, &mut entry)? {
-                        continue;
-                    }
-                    todo = self.judge(&mut entry, &latest, store);
+            let (mut found, mut cursor) = (Vec::new(), cursor());
+            for (mut entry, todo) in batches.lock().iter().flatten() {
+                if todo != Todo::Look || examiner.look(&mut cursor, &mut entry)? {
+                    found.push((entry, todo));
                 }
-                found.push((entry, todo));
             }
             io::Result::Ok(found)
         };
-        let list_names = || names::list(workspace, folder, self, &examiner, sender);
-        let (unreadable, found) = parallel::both(list_names, look_at_each);
-        let (unreadable, mut found) = (unreadable?, found?);
+        // Listing the names is the shorter half, so that thread also reads the latest listing.
+        let list_names = || {
+            let unreadable = names::list(workspace, folder, self, &examiner, sender)?;
+            // Without it, every file is read.
+            let latest = store.catalog.latest.and_then(|root| store.list(root).ok());
+            io::Result::Ok((unreadable, Listing(latest.unwrap_or_default())))
+        };
+        let (listed, found) = parallel::both(list_names, look_at_each);
+        let ((unreadable, latest), mut found) = (listed?, found?);
+        let (mut earlier, mut held) = (latest.in_order(), self.against.map(Listing::in_order));
+        for (entry, todo) in found.iter_mut().filter(|(_, todo)| *todo == Todo::Look) {
+            let held = held.as_mut().and_then(|find| find(&entry.path)).map(|it| &it.content);
+            *todo = self.judge(entry, earlier(&entry.path), held, store);
+        }
         unreadable.into_iter().try_for_each(|folder| names::give_up(&mut found, folder))?;
         found.retain(|(_, todo)| *todo != Todo::Forget);
         if matches!(self.purpose, Purpose::Unnamed | Purpose::Undo) {
@@ -139,9 +143,15 @@ impl Scan<'_> {
         Ok(Listing(present.map(|(entry, _)| entry).collect()))
     }
 
-    /// Gives a file the hash that it is likely to have, and says whether that will do.
-    fn judge(&self, entry: &mut Entry, latest: &Listing, store: &Store) -> Todo {
-        let held = self.against.and_then(|listing| listing.content(&entry.path));
+    /// Gives a file the hash that it is likely to have, and says whether that will do. `earlier` is its
+    /// entry in the latest listing, and `held` its content in the checkpoint that it is held against.
+    fn judge(
+        &self,
+        entry: &mut Entry,
+        earlier: Option<&Entry>,
+        held: Option<&Content>,
+        store: &Store,
+    ) -> Todo {
         match &mut entry.content {
             Content::File { len, .. }
                 if self.sieve.max_file_bytes.is_some_and(|most| *len > most)
@@ -152,7 +162,7 @@ impl Scan<'_> {
                 Todo::Nothing
             }
             Content::File { len, id, .. } => {
-                let earlier = latest.get(&entry.path).filter(|it| it.content.len() == *len);
+                let earlier = earlier.filter(|it| it.content.len() == *len);
                 *id = earlier.and_then(|it| it.content.object()).unwrap_or_default().0;
                 let is_known = earlier
                     .is_some_and(|it| it.stamp.is_some() && it.stamp == entry.stamp)
