@@ -51,10 +51,18 @@ pub(crate) const JOBS: &[Job] = &[
     })
     .floor(tar_to_tar)
     .ours(),
-    Job::new("idle memory", |_, daemon| memory(daemon, 0)).unit("MiB").at_most_of_reference(0.5),
-    Job::new("memory with 32 live commands", |_, daemon| memory(daemon, 32))
+    Job::new("idle memory", |_, daemon| memory(daemon, 0, "Pss:"))
+        .unit("MiB")
+        .at_most_of_reference(0.5),
+    Job::new("memory with 32 live commands", |_, daemon| memory(daemon, 32, "Pss:"))
         .unit("MiB")
         .at_most_of_reference(0.2),
+    Job::new("idle memory, less the executable", |_, daemon| memory(daemon, 0, "Pss_Anon:"))
+        .unit("MiB"),
+    Job::new("memory with 32 live commands, less the executable", |_, daemon| {
+        memory(daemon, 32, "Pss_Anon:")
+    })
+    .unit("MiB"),
     Job::new("size of the executable", |_, daemon| {
         fs::metadata(daemon).unwrap().len() as f64 / 1e6
     })
@@ -277,11 +285,11 @@ fn copy_folder(fixture: &Fixture, daemon: &Path, script: &str) -> f64 {
 }
 
 /// After one command, so that the helpers which stay are counted.
-fn memory(daemon: &Path, live_commands: usize) -> f64 {
+fn memory(daemon: &Path, live_commands: usize, row: &str) -> f64 {
     let mut subject = Subject::new(daemon);
     subject.call("shell.exec", argv("/bin/true", &[]));
     for _ in 0..live_commands {
         subject.call("process.start", argv("/bin/sleep", &["600"]));
     }
-    subject.daemon.proportional_memory()
+    subject.daemon.memory(row)
 }

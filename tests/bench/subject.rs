@@ -93,8 +93,9 @@ pub(crate) fn read_message(input: &mut impl BufRead, body: &mut Vec<u8>) {
 }
 
 impl Daemon {
-    /// In MiB, with every descendant that runs the daemon's own executable.
-    pub(crate) fn proportional_memory(&self) -> f64 {
+    /// In MiB, with every descendant that runs the daemon's own executable. `row` is one of
+    /// `smaps_rollup`, such as `Pss:`.
+    pub(crate) fn memory(&self, row: &str) -> f64 {
         let program = |pid: u32| fs::read_link(format!("/proc/{pid}/exe")).ok();
         let parent = |pid: &u32| {
             fs::read_to_string(format!("/proc/{pid}/stat"))
@@ -109,7 +110,7 @@ impl Daemon {
         let kib = |pid: u32| {
             let text = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
             text.lines()
-                .find_map(|line| line.strip_prefix("Pss:"))?
+                .find_map(|line| line.strip_prefix(row))?
                 .split_whitespace()
                 .next()?
                 .parse::<f64>()
