@@ -37,7 +37,7 @@ pub(crate) fn svg(bars: &[Bar]) -> String {
         let (colour, sign) = if bar.is_met() { ("#2b7bba", "≤") } else { ("#d9730d", "&gt;") };
         writeln!(
             rows,
-            r##"<text x="{names_end}" y="{y}" text-anchor="end">{job} <tspan fill="#666">÷ {beside}</tspan></text>
+            r##"<text x="{names_end}" y="{y}" text-anchor="end">{job} ÷ {beside}</text>
 <rect x="{LEFT}" y="{top}" width="{length:.0}" height="14" fill="{colour}"/>
 <text x="{figures_start}" y="{y}">{ratio:.2} {sign} {most}</text>"##
         )
