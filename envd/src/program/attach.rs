@@ -8,14 +8,12 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-
 use super::args::{Args, AttachArgs};
 use super::folders::Folder;
 use super::layers;
 use super::ssh_agent;
 use super::variables::Variables;
-use crate::{Config, Error, config};
+use crate::{Config, Error, config, sys};
 
 /// A daemon that this `attach` has started.
 struct Started {
@@ -164,12 +162,11 @@ struct Host {
 
 impl Read for Host {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if let Some(silence) = self.silence {
-            let patience = PollTimeout::try_from(silence).unwrap_or(PollTimeout::MAX);
-            if poll(&mut [PollFd::new(self.stdin.as_fd(), PollFlags::POLLIN)], patience)? == 0 {
-                // The other thread may be stuck in a write that nobody reads.
-                std::process::exit(0);
-            }
+        if let Some(silence) = self.silence
+            && sys::stays_silent(&self.stdin, silence)?
+        {
+            // The other thread may be stuck in a write that nobody reads.
+            std::process::exit(0);
         }
         self.stdin.read(buffer)
     }

@@ -8,8 +8,9 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::process::{ChildStdin, Command, Stdio};
 use std::thread;
+use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use crate::sys;
 
 const STARTED: u8 = b's';
 const PRINTED: u8 = b'o';
@@ -17,17 +18,14 @@ const PRINTED: u8 = b'o';
 const ENDED: u8 = b'e';
 
 /// Longer than a host keeps an unused stream. One whose network has changed cannot close it.
-const SILENCE_MS: i32 = 90_000;
+const SILENCE: Duration = Duration::from_secs(90);
 
 /// Returns when stdin ends, or has long named no program.
 pub(super) fn serve() -> io::Result<()> {
     let input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let mut frame = Vec::new();
-    let silence = PollTimeout::try_from(SILENCE_MS).unwrap_or(PollTimeout::MAX);
-    while poll(&mut [PollFd::new(input.as_fd(), PollFlags::POLLIN)], silence)? > 0
-        && receive(&input, &mut frame).is_ok()
-    {
+    while !sys::stays_silent(&input, SILENCE)? && receive(&input, &mut frame).is_ok() {
         run(&serde_json::from_slice::<Vec<String>>(&frame)?, &input, &output)?;
     }
     Ok(())

@@ -3,8 +3,10 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 /// The reading and the writing end.
 pub(crate) fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
@@ -32,6 +34,12 @@ pub(crate) fn waiting(pipe: impl AsFd) -> u64 {
     // SAFETY: this request writes one `int`.
     unsafe { libc::ioctl(pipe.as_fd().as_raw_fd(), libc::FIONREAD, &raw mut len) };
     len.unsigned_abs().into()
+}
+
+/// Whether a read would still have to wait after this long.
+pub(crate) fn stays_silent(pipe: impl AsFd, time: Duration) -> io::Result<bool> {
+    let patience = PollTimeout::try_from(time).unwrap_or(PollTimeout::MAX);
+    Ok(poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)], patience)? == 0)
 }
 
 /// Moves up to `len` bytes to `file` at `offset`, without a copy through this process.
