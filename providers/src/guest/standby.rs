@@ -11,7 +11,7 @@ use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener as StdListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -42,6 +42,8 @@ type FrameSink<W> = FramedWrite<W, LengthDelimitedCodec>;
 /// A caller's way to a standby, which may not be there.
 #[derive(Clone)]
 pub(crate) struct Standby {
+    /// The program that stands by.
+    pub(crate) eip: PathBuf,
     socket: PathBuf,
     /// What has broken is not mended through it, since it may be the cause.
     is_tried: Arc<AtomicBool>,
@@ -49,8 +51,9 @@ pub(crate) struct Standby {
 
 impl Standby {
     /// Callers share one only if they give the same `identity`.
-    pub(crate) fn of(identity: &str) -> Option<Self> {
-        Some(Self { socket: sockets::path("standby", identity)?, is_tried: Arc::default() })
+    pub(crate) fn of(eip: &Path, identity: &str) -> Option<Self> {
+        let socket = sockets::path("standby", identity)?;
+        Some(Self { eip: eip.into(), socket, is_tried: Arc::default() })
     }
 
     /// Only the first call tries. If that gives up too soon, the program may still start, and finds its

@@ -48,16 +48,12 @@ impl Place for BorrowedContainer {
             found.config.and_then(|config| config.working_dir).filter(|it| !it.is_empty());
         let (id, image) = (found.id.unwrap_or_default(), found.image.unwrap_or_default());
         let mut container = Container::new(engine, id, image, phase);
-        if self.standby.is_some() {
-            container.use_standby().await?;
-        }
+        container.use_standby(self.standby.as_deref()).await?;
         let settings = json!({ "default_working_directory": directory.unwrap_or("/".into()), "login_profile": true });
         let surveyed = Scripted::survey(container.clone(), BORROWED_HOME).await?;
         let daemon = guest::daemon_in(&surveyed).await?;
         let connection = guest::open(surveyed.resident(settings.clone()).await?).await?;
-        if let Some(eip) = &self.standby {
-            container.leave_standby(eip, daemon).await;
-        }
+        container.leave_standby(daemon).await;
         Ok(connection.with_root(move || {
             let (container, settings) = (container.as_root(), settings.clone());
             async { Scripted::survey(container, BORROWED_HOME).await?.resident(settings).await }

@@ -132,10 +132,7 @@ impl Place for Managed {
         if let Some(held) = &self.claim.options.lease {
             lease::hold(held, container.clone(), program.clone());
         }
-        let standby = self.claim.options.standby.as_deref();
-        if standby.is_some() {
-            container.use_standby().await?;
-        }
+        container.use_standby(self.claim.options.standby.as_deref()).await?;
         let marks = Marks::of(&container).await?;
         let image = match self.config.needs_images_settings() {
             true => {
@@ -188,9 +185,7 @@ impl Place for Managed {
         let watching = checkouts.map(|checkouts| checkouts.watch(container.clone()));
         init::once(&container, &marks, connection.session(), &self.config, &self.claim.options)
             .await?;
-        if let Some(eip) = standby {
-            container.leave_standby(eip, program.clone()).await;
-        }
+        container.leave_standby(program.clone()).await;
         let connection = connection.with_root(move || {
             guest::resident(container.as_root(), program.clone(), settings.clone(), None)
         });

@@ -28,22 +28,24 @@ struct Orders {
 }
 
 impl Container {
-    /// From now on its programs are started by its standby, if that is there and free.
-    pub(super) async fn use_standby(&mut self) -> Result<()> {
+    /// From now on its programs are started by its standby, if that is there and free. Without the program
+    /// `eip` there is none.
+    pub(super) async fn use_standby(&mut self, eip: Option<&Path>) -> Result<()> {
+        let Some(eip) = eip else { return Ok(()) };
         let (endpoint, build) = (self.engine.endpoint(), &Daemon::get().await?.hash);
         // A login in the background might ask for the touch of a key.
         if !endpoint.needs_login() {
-            self.standby = Standby::of(&format!("{} {} {build}", endpoint.host, self.id));
+            self.standby = Standby::of(eip, &format!("{} {} {build}", endpoint.host, self.id));
         }
         Ok(())
     }
 
-    /// Has the program `eip` stand by for the next call, unless one does.
-    pub(super) async fn leave_standby(&self, eip: &Path, daemon: String) {
+    /// Starts that standby for the next call, unless it runs.
+    pub(super) async fn leave_standby(&self, daemon: String) {
         let Some(standby) = &self.standby else { return };
         let backend = self.engine.endpoint().backend();
         let orders = json!(Orders { backend, container: self.id.clone(), daemon });
-        let mut command = Command::new(eip);
+        let mut command = Command::new(&standby.eip);
         command.arg("stand-by").arg(orders.to_string());
         // Any other may hold a secret, which must not outlast the call.
         let is_needed = |name: &[u8]| {
