@@ -24,8 +24,8 @@ const HEAD_START: Duration = Duration::from_millis(250);
 /// Only a resolver that makes its answers up has one in `198.18.0.0/15` for this.
 const PUBLIC_NAME: &str = "example.com";
 
-/// A socket, or a tunnel through a proxy.
-pub(crate) type Server = Either<TcpStream, Box<dyn Duplex>>;
+/// A socket, or a tunnel through a proxy or from a container.
+pub(crate) type Stream = Either<TcpStream, Box<dyn Duplex>>;
 
 pub(crate) enum Way<'a> {
     /// These have been checked.
@@ -34,7 +34,7 @@ pub(crate) enum Way<'a> {
 }
 
 impl Way<'_> {
-    pub(crate) async fn dial(&self, host: &Host, port: u16) -> Result<Server, Refusal> {
+    pub(crate) async fn dial(&self, host: &Host, port: u16) -> Result<Stream, Refusal> {
         match self {
             Self::Direct(addresses) => connect(addresses, port).await.map(Either::Left),
             Self::Through(proxy) => proxy.tunnel(host, port).await.map(Either::Right),

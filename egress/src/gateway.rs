@@ -9,15 +9,17 @@ use std::time::Duration;
 use eip_spec::Error;
 use eip_spec::types::{EgressPolicy, EgressStatus, EgressUpdate};
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use nix::sys::socket::{getsockopt, sockopt::OriginalDst};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::net::{TcpListener, UdpSocket};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio_rustls::client::TlsStream;
+use tokio_util::either::Either;
 
-use crate::dial::{self, Server, Way};
+use crate::dial::{self, Stream, Way};
 use crate::excuse;
 use crate::gate::Gate;
 use crate::hello::{self, Duplex, Hello};
@@ -34,10 +36,13 @@ const MAX_NAMES: usize = 16384;
 const DIAL_PATIENCE: Duration = Duration::from_secs(30);
 const BUFFER_BYTES: usize = 64 << 10;
 
-/// Makes dropping it a reset.
-fn abort(socket: &TcpStream) {
-    // It fails only if the connection has gone.
-    _ = socket.set_zero_linger();
+/// Makes dropping it a reset, because a stream that was cut must not pass for a whole one. A tunnel has
+/// no reset.
+fn abort(stream: &Stream) {
+    if let Either::Left(socket) = stream {
+        // It fails only if the connection has gone.
+        _ = socket.set_zero_linger();
+    }
 }
 
 /// Holds a Session's policy, its secrets and the key of its authority.
@@ -53,9 +58,9 @@ pub struct Gateway {
 /// A connection that has been allowed.
 enum Opened<'a> {
     /// With what the server has said so far.
-    Passed(Server, Vec<u8>),
+    Passed(Stream, Vec<u8>),
     /// The host gets a secret.
-    Intercepted(Box<TlsStream<Server>>, &'a Authority),
+    Intercepted(Box<TlsStream<Stream>>, &'a Authority),
     Forwarded(Forwarding),
 }
 
@@ -132,7 +137,11 @@ impl Gateway {
     }
 
     /// Serves a network namespace that redirects its connections to `listener`. Dropping it ends them all.
-    pub async fn serve(self: Arc<Self>, listener: TcpListener, dns: UdpSocket) {
+    pub fn serve(self: Arc<Self>, listener: TcpListener, dns: UdpSocket) -> BoxFuture<'static, ()> {
+        self.answer_and_accept(listener, dns).boxed()
+    }
+
+    async fn answer_and_accept(self: Arc<Self>, listener: TcpListener, dns: UdpSocket) {
         let names = Mutex::new(Names::new(MAX_NAMES));
         let answering = async {
             let mut query = [0; 1232];
@@ -165,7 +174,7 @@ impl Gateway {
                 // A connection works without it, only more slowly.
                 _ = guest.set_nodelay(true);
                 let host = name.unwrap_or(Host::Address(meant.ip()));
-                connections.spawn(self.clone().carry(guest, abort, host, meant.port()));
+                connections.spawn(self.clone().convey(Either::Left(guest), host, meant.port()));
             }
         };
         tokio::select! {
@@ -218,12 +227,21 @@ impl Gateway {
     }
 
     /// Takes a connection that the guest meant for `host`, and returns when that is over.
-    ///
-    /// It calls `abort_guest` before it drops a stream that was cut, which must not pass for a whole one.
-    pub async fn carry<G>(self: Arc<Self>, mut guest: G, abort_guest: fn(&G), host: Host, port: u16)
-    where
-        G: AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    {
+    pub fn carry(
+        self: Arc<Self>,
+        guest: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        host: Host,
+        port: u16,
+    ) -> BoxFuture<'static, ()> {
+        self.convey(Either::Right(Box::new(guest)), host, port)
+    }
+
+    /// It is boxed and not generic, so that HTTP and TLS are compiled once, here.
+    fn convey(self: Arc<Self>, guest: Stream, host: Host, port: u16) -> BoxFuture<'static, ()> {
+        self.see_through(guest, host, port).boxed()
+    }
+
+    async fn see_through(self: Arc<Self>, mut guest: Stream, host: Host, port: u16) {
         let mut changes = self.policy.subscribe();
         let policy = changes.borrow_and_update().clone();
         let has_secret = policy.has_secret_for(&host);
@@ -249,7 +267,7 @@ impl Gateway {
         };
         let opened = tokio::select! {
             biased;
-            () = &mut revoked => return abort_guest(&guest),
+            () = &mut revoked => return abort(&guest),
             opened = opening.boxed() => opened,
         };
         let is_whole = match opened {
@@ -270,8 +288,8 @@ impl Gateway {
                     () = revoked => false,
                     passed = pass(&mut guest, &heard, &mut server, &greeting) => passed.is_ok(),
                 };
-                if let (false, Server::Left(socket)) = (is_whole, &server) {
-                    abort(socket);
+                if !is_whole {
+                    abort(&server);
                 }
                 is_whole
             }
@@ -296,7 +314,7 @@ impl Gateway {
             }
         };
         if !is_whole {
-            abort_guest(&guest);
+            abort(&guest);
         }
     }
 
@@ -367,7 +385,7 @@ fn checked(gate: &Gate, policy: Policy) -> Result<Arc<Policy>, Error> {
 async fn pass(
     guest: &mut impl Duplex,
     heard: &[u8],
-    server: &mut Server,
+    server: &mut Stream,
     greeting: &[u8],
 ) -> io::Result<()> {
     let ((mut from_guest, mut to_guest), (from_server, mut to_server)) =

@@ -22,7 +22,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use crate::dial::Server;
+use crate::dial::Stream;
 use crate::hello::{Duplex, Hello};
 use crate::host::{self, Host};
 use crate::journal::{Journal, Refusal};
@@ -36,11 +36,11 @@ const MAX_STREAMS: u32 = 100;
 
 /// Verifies the server, and offers it the versions of HTTP that the guest has offered.
 pub(crate) async fn secure(
-    server: Server,
+    server: Stream,
     host: &Host,
     hello: Hello,
     roots: &Roots,
-) -> Result<TlsStream<Server>, Refusal> {
+) -> Result<TlsStream<Stream>, Refusal> {
     let mut config = roots.client.clone();
     config.alpn_protocols = hello.protocols;
     config.alpn_protocols.retain(|it| it == b"h2" || it == b"http/1.1");
@@ -89,7 +89,7 @@ impl Interception {
     pub(crate) async fn run(
         self: Arc<Self>,
         guest: Box<dyn Duplex>,
-        server: TlsStream<Server>,
+        server: TlsStream<Stream>,
         authority: &Authority,
     ) {
         let name = self.host.to_string();

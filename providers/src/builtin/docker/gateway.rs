@@ -166,8 +166,7 @@ impl Shared {
                 (gateway.clone(), name.as_deref().unwrap_or("127.0.0.1").parse::<Host>());
             async move {
                 if let Ok(host) = host {
-                    // A tunnel has no reset of its own.
-                    gateway.carry(tunnel, |_| (), host, port).await;
+                    gateway.carry(tunnel, host, port).await;
                 }
             }
         };
