@@ -16,6 +16,7 @@ pub(crate) struct Checkpoint {
 }
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Step {
     /// Save all that is in the folder, with ignored files and nested repositories
     Create {

@@ -10,6 +10,7 @@ use clap::ValueHint;
 use super::{duration, host_path, label, variable};
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Hub {
     /// Take the daemons that dial in, and let operators reach them
     Serve(Serve),

@@ -120,6 +120,7 @@ pub(crate) struct Connection {
 }
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Subcommand {
     #[command(flatten)]
     Action(Action),
@@ -148,6 +149,7 @@ pub(crate) enum Subcommand {
 }
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Action {
     /// Run a program, with its input, output and exit code passed through
     Run(Run),
@@ -227,6 +229,7 @@ pub(crate) enum Action {
 }
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Env {
     /// List them, without reaching any; with --all, what we have created on the backends
     List {
@@ -289,6 +292,7 @@ pub(crate) enum Env {
 }
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub(crate) enum OpenEnv {
     /// Play one episode: each line of stdin is a message, and each reply is printed as a line
     Play { name: String },

@@ -39,6 +39,7 @@ pub(super) struct Args {
 }
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub(super) enum Mode {
     /// Listen for hosts over HTTP or HTTPS, and offer them full control
     Serve(ServeArgs),
@@ -105,6 +106,7 @@ pub(super) struct IdleArgs {
 }
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub(super) enum Checked {
     /// With the flags that serve would get
     Serve(ServeArgs),
@@ -113,6 +115,7 @@ pub(super) enum Checked {
 }
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub(super) enum Isolation {
     /// Make a sandbox, to learn whether this machine can
     Probe {
