@@ -5,13 +5,26 @@ use std::fs;
 use std::path::Path;
 
 use eip_spec::types::*;
-use procfs::net::TcpState;
-use procfs::{Current, CurrentSI, KernelStats, Meminfo};
+use procfs_core::net::{InterfaceDeviceStatus, TcpNetEntries, TcpState, UdpNetEntries};
+use procfs_core::process::MountInfos;
+use procfs_core::{DiskStats, ExplicitSystemInfo, FromRead, FromReadSI, KernelStats, Meminfo};
+
+/// What the parsers need to know of this machine. No figure here depends on when it was booted.
+fn machine() -> ExplicitSystemInfo {
+    ExplicitSystemInfo {
+        boot_time_secs: 0,
+        ticks_per_second: rustix::param::clock_ticks_per_second(),
+        page_size: rustix::param::page_size() as u64,
+        is_little_endian: cfg!(target_endian = "little"),
+    }
+}
 
 pub(crate) fn processor_and_memory(earlier: Option<&CpuTimeSeconds>) -> SystemMetrics {
-    let (kernel, memory) = (KernelStats::current().ok(), Meminfo::current().ok());
+    let machine = machine();
+    let kernel = KernelStats::from_file("/proc/stat", &machine).ok();
+    let memory = Meminfo::from_file("/proc/meminfo").ok();
     let seconds =
-        |ticks: Option<u64>| ticks.map(|ticks| ticks as f64 / procfs::ticks_per_second() as f64);
+        |ticks: Option<u64>| ticks.map(|ticks| ticks as f64 / machine.ticks_per_second as f64);
     let times = kernel.as_ref().map(|KernelStats { total, .. }| CpuTimeSeconds {
         user: seconds(total.user.into()),
         nice: seconds(total.nice.into()),
@@ -87,7 +100,7 @@ pub(crate) fn local_filesystems() -> Option<FilesystemInventory> {
         "ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "vfat", "exfat",
         "ntfs3", "overlay",
     ];
-    let mounts = procfs::process::Process::myself().and_then(|own| own.mountinfo()).ok()?;
+    let mounts = MountInfos::from_file("/proc/self/mountinfo").ok()?;
     let local = mounts.into_iter().filter(|mount| LOCAL.contains(&&*mount.fs_type));
     // Reversed, so that a volume's first mount stands for it.
     let (points, truncated) =
@@ -99,7 +112,8 @@ pub(crate) fn local_filesystems() -> Option<FilesystemInventory> {
 }
 
 pub(crate) fn network() -> Option<NetworkMetrics> {
-    let interfaces = procfs::net::dev_status().ok()?.into_iter().map(|(name, counts)| {
+    let InterfaceDeviceStatus(all) = FromRead::from_file("/proc/net/dev").ok()?;
+    let interfaces = all.into_iter().map(|(name, counts)| {
         let index = fs::read_to_string(format!("/sys/class/net/{name}/ifindex"))
             .unwrap_or_else(|_| name.clone());
         let metrics = InterfaceMetrics {
@@ -123,10 +137,9 @@ pub(crate) fn network() -> Option<NetworkMetrics> {
 pub(crate) fn disks() -> Option<DiskMetrics> {
     const SECTOR_BYTES: u64 = 512;
     let is_whole = |name: &str| !Path::new(&format!("/sys/class/block/{name}/partition")).exists();
-    let used = procfs::diskstats()
-        .ok()?
-        .into_iter()
-        .filter(|disk| (disk.reads, disk.writes) != (0, 0) && is_whole(&disk.name));
+    let DiskStats(all) = FromRead::from_file("/proc/diskstats").ok()?;
+    let used =
+        all.into_iter().filter(|disk| (disk.reads, disk.writes) != (0, 0) && is_whole(&disk.name));
     let devices = used.map(|disk| {
         let metrics = DiskIoMetrics {
             identity: format!("{}:{}", disk.major, disk.minor),
@@ -147,9 +160,10 @@ pub(crate) fn disks() -> Option<DiskMetrics> {
 }
 
 pub(crate) fn sockets() -> Option<ConnectionMetrics> {
+    let tcp = |path| TcpNetEntries::from_file(path, &machine()).ok().map(|all| all.0);
+    let udp = |path| UdpNetEntries::from_file(path, &machine()).ok().map(|all| all.0.len() as u64);
     let mut tcp_states = BTreeMap::new();
-    for socket in
-        procfs::net::tcp().ok()?.into_iter().chain(procfs::net::tcp6().unwrap_or_default())
+    for socket in tcp("/proc/net/tcp")?.into_iter().chain(tcp("/proc/net/tcp6").unwrap_or_default())
     {
         let state = match socket.state {
             TcpState::Established => "established",
@@ -166,12 +180,9 @@ pub(crate) fn sockets() -> Option<ConnectionMetrics> {
         };
         *tcp_states.entry(state.to_owned()).or_default() += 1;
     }
-    let udp = procfs::net::udp()
-        .ok()
-        .map(|four| (four.len() + procfs::net::udp6().map_or(0, |six| six.len())) as u64);
     Some(ConnectionMetrics {
         tcp_total: Some(tcp_states.values().sum()),
         tcp_states,
-        udp_sockets: udp,
+        udp_sockets: udp("/proc/net/udp").map(|four| four + udp("/proc/net/udp6").unwrap_or(0)),
     })
 }

@@ -3,6 +3,8 @@
 use std::time::{Duration, Instant};
 
 use eip_spec::{Error, ErrorType};
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
 use x11rb::errors::ReplyError;
 use x11rb::protocol::Event;
 use x11rb::protocol::res::{ClientIdMask, ClientIdSpec, ConnectionExt as _};
@@ -75,8 +77,8 @@ pub(super) fn wait_until_read(
 }
 
 fn is_awake(pid: u32) -> bool {
-    let stat = procfs::process::Process::new(pid.cast_signed()).and_then(|process| process.stat());
-    stat.is_ok_and(|stat| matches!(stat.state, 'R' | 'D' | 'T'))
+    Stat::from_file(format!("/proc/{pid}/stat"))
+        .is_ok_and(|stat| matches!(stat.state, 'R' | 'D' | 'T'))
 }
 
 /// Goes up from the window that gets the keys, and pings the first that says that it answers.
