@@ -8,9 +8,9 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use tokio_util::task::TaskTracker;
 
 use super::Outcome;
+use super::tasks::Tasks;
 
 /// A result as JSON, or an error. It is shared between a reply and the ledger.
 pub(crate) type Answer = Outcome<Arc<Box<RawValue>>>;
@@ -32,22 +32,22 @@ pub(crate) enum Admission {
 pub(crate) struct Work {
     pub(crate) future: BoxFuture<'static, Answer>,
     /// Whoever must wait for the reply before shutting down.
-    pub(crate) tracker: TaskTracker,
+    pub(crate) tracker: Tasks,
 }
 
 impl Admission {
     /// Work that no Session's ledger knows of.
     pub(crate) fn of<T: Serialize>(
-        tracker: &TaskTracker,
+        tracker: &Tasks,
         work: impl Future<Output = Outcome<T>> + Send + 'static,
     ) -> Self {
-        let future = contain(async move { work.await.and_then(answer) });
+        let future = contain(Box::pin(async move { work.await.and_then(answer) }));
         Self::Accepted(Work { future: future.boxed(), tracker: tracker.clone() })
     }
 }
 
 /// Keeps a handler's panic to its own request.
-pub(crate) async fn contain(work: impl Future<Output = Answer>) -> Answer {
+pub(crate) async fn contain(work: BoxFuture<'_, Answer>) -> Answer {
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err(panicked()))
 }
 

@@ -11,6 +11,7 @@ pub(crate) mod outbox;
 pub(crate) mod page;
 pub(crate) mod quota;
 pub(crate) mod runtime_dir;
+pub(crate) mod tasks;
 pub(crate) mod threads;
 
 pub(crate) use eip_serving::Caller;

@@ -96,10 +96,10 @@ async fn run_unrecorded(op: Op, run: Handler, _slot: Charge) -> Answer {
 
 /// A call with an effect is never dropped: its handler looks for interruptions where it can stop.
 async fn run_recorded(op: Op, run: Handler, _slot: Charge, record: Charge) -> Answer {
-    let answer = contain(async {
+    let answer = contain(Box::pin(async {
         op.check()?;
         run(op.clone()).await
-    });
+    }));
     let answer = answer.await.map_err(|error| op.with_evidence(error));
     let (receipt, len) = match &answer {
         Ok(result) => (op.succeeded(), result.get().len()),

@@ -13,7 +13,6 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use super::command::{Commands, Shells};
 use super::files::{Cursors, Watches};
@@ -22,6 +21,7 @@ use super::transfer::{Listeners, Transfers};
 use super::{Common, Controlled};
 use crate::base::fence::Fence;
 use crate::base::quota::{Account, Charge, Exhausted, Resource};
+use crate::base::tasks::Tasks;
 use crate::base::threads::blocking;
 use crate::base::{Limits, millis};
 
@@ -52,7 +52,7 @@ pub(crate) struct Resources {
     pub(super) seat: Mutex<super::desktop::Seat>,
     /// Everything that runs for this Session watches this token, and is tracked by `tasks`.
     pub(super) closing: CancellationToken,
-    pub(super) tasks: TaskTracker,
+    pub(super) tasks: Tasks,
     /// The daemon is about to stop, so commands get SIGTERM.
     pub(crate) terminating: CancellationToken,
     /// Whether the host has called `environment.readiness`.
@@ -92,7 +92,7 @@ impl Resources {
             #[cfg(feature = "desktop")]
             seat: Mutex::default(),
             closing,
-            tasks: TaskTracker::new(),
+            tasks: Tasks::default(),
             terminating: CancellationToken::new(),
             is_ready: AtomicBool::new(false),
             operation_ended: Notify::new(),

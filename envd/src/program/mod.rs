@@ -31,6 +31,7 @@ use tokio_util::sync::CancellationToken;
 use self::args::{Args, Checked, Isolation, Mode};
 use self::transport::{Purpose, Transport};
 use self::variables::Variables;
+use crate::base::tasks;
 use crate::{Config, Engine, Error, sys};
 
 const THREAD_KEEP_ALIVE: Duration = Duration::from_secs(2);
@@ -166,9 +167,9 @@ fn run(args: &Args, token: Option<&OsStr>) -> Result<(), Error> {
         sys::survive_file_size_limit().map_err(Error::during("cannot handle signals"))?;
         let engine = Engine::start(config)?;
         #[cfg(feature = "otlp")]
-        exporter.map(|exporter| tokio::spawn(exporter.run(engine.device.clone())));
+        exporter.map(|exporter| tasks::spawn(exporter.run(engine.device.clone())));
         let sessions = engine.device.sessions.clone();
-        tokio::spawn(async move {
+        tasks::spawn(async move {
             stop.cancelled().await;
             // A second signal cuts the wait short.
             if let Ok(mut again) = StopSignals::listen() {
@@ -180,7 +181,7 @@ fn run(args: &Args, token: Option<&OsStr>) -> Result<(), Error> {
             sessions.stopping.cancel();
         });
         let mut closings = engine.device.sessions.closings();
-        tokio::spawn(async move {
+        tasks::spawn(async move {
             while closings.changed().await.is_ok() {
                 // Once for a whole burst of them.
                 tokio::time::sleep(Duration::from_secs(1)).await;
@@ -229,11 +230,11 @@ fn until_signalled(
     let result = runtime.block_on(async {
         let mut signals = StopSignals::listen()?;
         if std::process::id() == 1 {
-            tokio::spawn(sys::reap_orphans());
+            tasks::spawn(sys::reap_orphans());
         }
         let stop = CancellationToken::new();
         let signalled = stop.clone();
-        tokio::spawn(async move {
+        tasks::spawn(async move {
             signals.next().await;
             signalled.cancel();
         });

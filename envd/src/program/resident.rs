@@ -8,6 +8,7 @@ use std::os::unix::net::UnixListener as StdListener;
 use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
@@ -72,7 +73,7 @@ pub(super) async fn serve(
         match accepted {
             Ok(socket) => {
                 let (input, output) = socket.into_split();
-                connections.spawn(engine.serve_pipe(input, output));
+                connections.spawn(engine.serve_pipe(input, output).map(drop).boxed());
             }
             // Descriptors are short. The connection waits in the backlog.
             Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,

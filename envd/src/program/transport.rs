@@ -14,6 +14,7 @@ use super::connect::Connect;
 use super::folders::Folder;
 use super::layers::user_state_directory;
 use super::variables::{Variables, invalid};
+use crate::base::tasks;
 use crate::server::carrier::pipe::{self, AtEnd};
 use crate::{Config, Dial, Engine, Error, Gate, ServerTls, Token, TokenHash, config, sys};
 
@@ -143,7 +144,7 @@ async fn serve_dial(engine: &Engine, dial: Dial, health: Option<SocketAddr>) -> 
     if let Some(address) = health {
         let (listener, address) = bind(address)?;
         tracing::info!(%address, "answering health checks");
-        tokio::spawn(engine.serve_http(listener, Gate::shut(), None));
+        tasks::spawn(engine.serve_http(listener, Gate::shut(), None));
     }
     engine.dial(dial).await
 }
@@ -260,7 +261,7 @@ fn on_hangup<F: Future<Output = ()> + Send>(
     reload: impl Fn() -> F + Send + 'static,
 ) -> Result<(), Error> {
     let mut hangups = super::listen_for(SignalKind::hangup())?;
-    tokio::spawn(async move {
+    tasks::spawn(async move {
         while hangups.recv().await.is_some() {
             reload().await;
         }

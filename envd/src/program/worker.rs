@@ -170,9 +170,7 @@ fn call(resources: &Arc<Resources>, id: u64, method: &str, params: &RawValue, da
     match method.and_then(|method| methods::admit(resources, method, params)) {
         Err(refusal) => respond(Err(refusal)),
         Ok(Admission::Answered(answer)) => respond(answer),
-        Ok(Admission::Accepted(Work { future, tracker })) => {
-            drop(tracker.spawn(future.map(respond)))
-        }
+        Ok(Admission::Accepted(Work { future, tracker })) => tracker.spawn(future.map(respond)),
     }
 }
 

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
 use tokio::net::TcpListener;
 
+use crate::base::tasks;
 use crate::server::carrier;
 use crate::server::device::Device;
 use crate::{Config, Dial, Error, Gate, ServerTls};
@@ -47,7 +50,7 @@ impl Engine {
     pub fn connect(&self) -> DuplexStream {
         let (near, far) = tokio::io::duplex(1 << 20);
         let (input, output) = tokio::io::split(far);
-        tokio::spawn(self.serve_pipe(input, output));
+        tasks::spawn(self.serve_pipe(input, output).map(drop));
         near
     }
 
@@ -85,8 +88,13 @@ impl Engine {
 
     /// Closes every Session, and waits until their commands and files are gone.
     pub async fn shutdown(&self) -> Result<(), Error> {
-        let closed = self.device.sessions.shutdown().await;
+        let closed = self.close_sessions().await;
         closed.and(self.device.audit.as_ref().map_or(Ok(()), |audit| Ok(audit.finish()?)))
+    }
+
+    /// Boxed, so that the host's crate does not compile it again.
+    fn close_sessions(&self) -> BoxFuture<'_, Result<(), Error>> {
+        self.device.sessions.shutdown().boxed()
     }
 }
 

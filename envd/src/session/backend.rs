@@ -10,7 +10,6 @@ use eip_spec::types::{Boundary, DirectoryList, DirectoryListResult, EgressStatus
 use eip_spec::{DevicePath, Method};
 use serde_json::value::RawValue;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use super::worker::{self, Worker};
 use crate::Error;
@@ -19,6 +18,7 @@ use crate::base::answer::Admission;
 use crate::base::fence::Fence;
 use crate::base::outbox::Outbox;
 use crate::base::quota::Account;
+use crate::base::tasks::Tasks;
 use crate::base::threads::blocking;
 use crate::config::{Confined, Gateway, Settings};
 use crate::methods::{self, Common, Resources};
@@ -68,7 +68,7 @@ pub(super) fn prepare(settings: Settings) -> Result<Common, Error> {
 /// It needs no Session, but must see what one would.
 pub(super) async fn list_directories(
     common: Arc<Common>,
-    tasks: &TaskTracker,
+    tasks: &Tasks,
     params: DirectoryList,
 ) -> Outcome<DirectoryListResult> {
     match common.settings.confined {
@@ -81,7 +81,7 @@ impl Backend {
     /// `tasks` is for what must finish before the Device stops.
     pub(super) async fn open(
         common: Arc<Common>,
-        tasks: &TaskTracker,
+        tasks: &Tasks,
         session_id: String,
         directory: DevicePath,
         fence: Fence,

@@ -15,7 +15,6 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use super::Session;
@@ -23,6 +22,7 @@ use super::backend::{self, Backend, Own};
 use super::life::Life;
 use crate::base::fence::Fence;
 use crate::base::quota::Resource;
+use crate::base::tasks::Tasks;
 use crate::base::{Caller, Origin, Outcome, millis};
 use crate::config::Settings;
 use crate::methods::{CLOSE_PATIENCE, Common};
@@ -38,7 +38,7 @@ pub(crate) struct Sessions {
     pub(crate) draining: CancellationToken,
     pub(crate) stopping: CancellationToken,
     /// Every Session, and every call that belongs to none.
-    pub(crate) tasks: TaskTracker,
+    pub(crate) tasks: Tasks,
     open: Mutex<HashMap<String, Arc<Session>>>,
     closings: watch::Sender<()>,
     /// Set when something outlived the Session that owned it.
@@ -52,7 +52,7 @@ impl Sessions {
             common: backend::prepare(settings)?.into(),
             draining: stopping.child_token(),
             stopping,
-            tasks: TaskTracker::new(),
+            tasks: Tasks::default(),
             open: Mutex::default(),
             closings: watch::Sender::new(()),
             cleanup_failed: AtomicBool::new(false),

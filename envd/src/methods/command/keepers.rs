@@ -10,11 +10,11 @@ use std::time::Duration;
 use eip_settings::in_words;
 use eip_spec::{Cause, Error, ErrorType};
 use parking_lot::Mutex;
-use tokio_util::task::TaskTracker;
 
 use super::process::Ending;
 use crate::base::Outcome;
 use crate::base::environment;
+use crate::base::tasks::{self, Tasks};
 use crate::sys;
 use crate::sys::keeper::{Keeper, Launch, Order, Parent, Report};
 
@@ -36,17 +36,12 @@ pub(crate) struct Keepers {
     parent: Mutex<Option<Arc<Parent>>>,
     idle: Mutex<Vec<Keeper>>,
     /// One task for each parent, which reaps it.
-    parents: TaskTracker,
+    parents: Tasks,
 }
 
 impl Keepers {
     pub(crate) fn new(helper: Option<PathBuf>) -> Self {
-        Self {
-            helper,
-            parent: Mutex::default(),
-            idle: Mutex::default(),
-            parents: TaskTracker::new(),
-        }
+        Self { helper, parent: Mutex::default(), idle: Mutex::default(), parents: Tasks::default() }
     }
 
     pub(crate) fn adopt(&self, parent: Parent) {
@@ -146,7 +141,7 @@ impl Keepers {
         self.parents.spawn(async move {
             watched.ended().await;
             // This only reaps it.
-            _ = tokio::task::spawn_blocking(move || child.wait()).await;
+            _ = tasks::spawn_blocking(move || _ = child.wait()).await;
         });
         Ok(parent)
     }

@@ -160,7 +160,9 @@ pub(super) async fn launch(op: &Op, plan: Plan, wiring: Wiring, manner: Manner) 
         forced,
         slot,
     };
-    resources.tasks.spawn(async { tokio::join!(supervisor.run(), feeding) });
+    resources.tasks.spawn(async {
+        tokio::join!(supervisor.run(), feeding);
+    });
     if forced.is_some() {
         lease.settled().await;
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::base::quota::Charge;
 use crate::base::runtime_dir::RuntimeDir;
-use crate::base::size;
+use crate::base::{size, tasks};
 use crate::sys;
 
 pub(super) const MAX_IN_MEMORY: u64 = 64 << 10;
@@ -164,8 +164,8 @@ impl Store {
         let last_hold = is_large.then(|| file.or_else(|| File::open(&self.path).ok()));
         // A command may have removed it already.
         _ = fs::remove_file(&self.path);
-        if let (Some(file), Ok(runtime)) = (last_hold, tokio::runtime::Handle::try_current()) {
-            runtime.spawn_blocking(move || drop(file));
+        if let (Some(file), Ok(_)) = (last_hold, tokio::runtime::Handle::try_current()) {
+            tasks::spawn_blocking(move || drop(file));
         }
     }
 }

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::Process;
 use super::emulator::Emulator;
 use crate::base::quota::Charge;
-use crate::base::{Outcome, millis};
+use crate::base::{Outcome, millis, tasks};
 use crate::methods::Op;
 use crate::sys::Pty;
 
@@ -45,7 +45,7 @@ impl Terminal {
     pub(super) async fn draw(&self, bytes: Vec<u8>, abandoned: &CancellationToken) {
         let mut emulator = self.emulator.clone().lock_owned().await;
         let abandoned = abandoned.clone();
-        let drawn = tokio::task::spawn_blocking(move || emulator.draw(&bytes, &abandoned));
+        let drawn = tasks::spawn_blocking(move || emulator.draw(&bytes, &abandoned));
         let answers = drawn.await.unwrap_or_default();
         if self.answers_queries && !answers.is_empty() {
             self.pty.lock().iter().for_each(|pty| pty.answer(answers.as_bytes()));

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::tunnel::Room;
 use crate::base::quota::{Charge, Resource};
-use crate::base::{Outcome, millis};
+use crate::base::{Outcome, millis, tasks};
 use crate::methods::{Op, port};
 
 #[derive(Debug, Default)]
@@ -114,7 +114,7 @@ pub(super) fn register<F: Future<Output = ()> + Send + 'static>(
 ) -> Outcome<XPortListenResult> {
     let _slot = op.resources.reserve(Resource::Tunnels, 1)?;
     let (sender, arrivals) = mpsc::channel(1);
-    let task = AbortOnDropHandle::new(tokio::spawn(serve(sender)));
+    let task = AbortOnDropHandle::new(tasks::spawn(serve(sender)));
     let handle = format!("listener-{}", op.common().next_serial());
     let listener = Listener {
         arrivals: Arc::new(arrivals.into()),

@@ -18,6 +18,7 @@ use tokio_rustls::TlsConnector;
 
 use super::pulse::Pulse;
 use crate::Error;
+use crate::base::tasks;
 
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
@@ -161,7 +162,8 @@ async fn exchange(
     // Some proxies know a header only by its usual spelling.
     let (mut sender, connection) =
         builder.title_case_headers(true).handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection.with_upgrades());
+    // If it fails, so does the request.
+    tasks::spawn(async { _ = connection.with_upgrades().await });
     Ok(sender.send_request(request).await?)
 }
 

@@ -6,6 +6,7 @@ use std::{io, net};
 
 use eip_spec::Method;
 use eip_spec::types::{EgressStatus, EgressUpdateResult, XEgressNotices, XEgressNoticesResult};
+use futures_util::FutureExt;
 use serde_json::value::RawValue;
 use tokio::net::{TcpListener, UdpSocket};
 
@@ -38,7 +39,7 @@ impl Worker {
         listener.set_nonblocking(true).and(dns.set_nonblocking(true))?;
         let (listener, dns) = (TcpListener::from_std(listener)?, UdpSocket::from_std(dns)?);
         let serving = egress.gateway.clone().serve(listener, dns);
-        self.tasks.spawn(self.link.dismissed.clone().run_until_cancelled_owned(serving));
+        self.tasks.spawn(self.link.dismissed.clone().run_until_cancelled_owned(serving).map(drop));
         self.announce(egress);
         Ok(())
     }

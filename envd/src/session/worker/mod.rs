@@ -24,7 +24,6 @@ use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use self::channel::{Beginning, Event, Order, Task, message};
 use self::egress::Egress;
@@ -37,6 +36,7 @@ use crate::base::fence::Fence;
 use crate::base::framing::{self, Reader};
 use crate::base::outbox::{Outbox, Outgoing, outbox};
 use crate::base::quota::Account;
+use crate::base::tasks::{self, Tasks};
 use crate::base::threads::blocking;
 use crate::base::{Outcome, size};
 use crate::config::{Confined, Gateway};
@@ -58,7 +58,7 @@ pub(super) struct Worker {
     pub(super) account: Arc<Account>,
     pub(super) boundary: Box<Boundary>,
     egress: Option<Egress>,
-    tasks: TaskTracker,
+    tasks: Tasks,
 }
 
 #[derive(Debug)]
@@ -89,7 +89,7 @@ impl Worker {
     /// Also gives the real working directory.
     pub(super) async fn open(
         common: Arc<Common>,
-        tasks: &TaskTracker,
+        tasks: &Tasks,
         session_id: String,
         directory: DevicePath,
         fence: Fence,
@@ -113,7 +113,7 @@ impl Worker {
     pub(super) async fn open_as(
         user: Confined,
         common: Arc<Common>,
-        tasks: &TaskTracker,
+        tasks: &Tasks,
         session_id: String,
         directory: DevicePath,
         fence: Fence,
@@ -124,7 +124,7 @@ impl Worker {
 
     pub(super) async fn list_directories(
         common: Arc<Common>,
-        tasks: &TaskTracker,
+        tasks: &Tasks,
         params: DirectoryList,
     ) -> Outcome<DirectoryListResult> {
         let fence = common.settings.fence.clone();
@@ -139,7 +139,7 @@ impl Worker {
         common: Arc<Common>,
         user: Option<Confined>,
         gateway: Option<Arc<Gateway>>,
-        tasks: &TaskTracker,
+        tasks: &Tasks,
         fence: Fence,
         task: Task,
     ) -> Outcome<(Self, Beginning)> {
@@ -280,7 +280,7 @@ impl Link {
         if self.is_stuck.load(Relaxed) {
             process.kill();
         }
-        let said = tokio::task::spawn_blocking(|| process.finish()).await.unwrap_or_default();
+        let said = tasks::spawn_blocking(|| process.finish()).await.unwrap_or_default();
         said.lines().for_each(|line| tracing::warn!("{line}"));
         let why = format!("the boundary cannot be enforced: {said}");
         self.begin(Err(Error::new(ErrorType::ExecutionIsolationFailed, why)));

@@ -16,7 +16,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use eip_spec::{Error, ErrorType, Sha256Digest};
 use tokio_util::sync::DropGuard;
 
-use crate::base::Outcome;
+use crate::base::{Outcome, tasks};
 use crate::methods::Op;
 
 const KEPT_WALKS: usize = 4;
@@ -104,7 +104,7 @@ pub(super) fn keep(op: &Op, key: Key, walk: impl Any + Send) {
     op.resources.tasks.spawn(async move {
         timer.run_until_cancelled(tokio::time::sleep(KEPT_FOR)).await;
         if let Some(abandoned) = resources.cursors.lock().remove(|kept| kept.serial == serial) {
-            tokio::task::spawn_blocking(move || drop(abandoned));
+            tasks::spawn_blocking(move || drop(abandoned));
         }
     });
 }

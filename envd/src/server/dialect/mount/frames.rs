@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 
 use super::Visit;
 use crate::base::outbox::{Outbox, outbox};
+use crate::base::tasks;
 use crate::methods::CLOSE_PATIENCE;
 use crate::session::Session;
 
@@ -34,7 +35,7 @@ impl Visit {
                 (None, Kind::Attach | Kind::Reset(_), Ok(address)) => {
                     let (inbox, frames) = mpsc::channel(1);
                     let relay = relay(session, address, frames, client.clone());
-                    tokio::spawn(self.ended.clone().run_until_cancelled_owned(relay));
+                    tasks::spawn(self.ended.clone().run_until_cancelled_owned(relay));
                     transfers.entry(frame.address.clone()).or_insert(inbox).clone()
                 }
                 // It was on its way when the transfer was reset.
