@@ -55,6 +55,7 @@ pub mod hub;
 mod listener;
 mod mending;
 mod relay;
+mod tasks;
 #[cfg(feature = "tools")]
 pub mod tools;
 mod tunnel;
@@ -80,27 +81,6 @@ pub use listener::{Incoming, Listener};
 pub use mending::{Entry, Loss, MendingSession};
 pub use relay::Relay;
 pub use tunnel::Tunnel;
-
-/// Starts clean-up from a `Drop`. With no runtime left, the daemon's own timeouts do it.
-fn in_background(work: impl Future<Output: Send> + Send + 'static) {
-    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-        runtime.spawn(work);
-    }
-}
-
-/// Runs `work` to its end even if the caller leaves, so that what it makes is dropped, not leaked.
-async fn uninterrupted<T: Send + 'static>(
-    work: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<T> {
-    joined(tokio::spawn(work).await)
-}
-
-fn joined<T>(task: std::result::Result<Result<T>, tokio::task::JoinError>) -> Result<T> {
-    task.unwrap_or_else(|error| match error.try_into_panic() {
-        Ok(panic) => std::panic::resume_unwind(panic),
-        Err(_) => Err(Error::Connection("the runtime is shutting down".into())),
-    })
-}
 
 /// Rounds up, so that a short time does not become none.
 fn millis(duration: std::time::Duration) -> u64 {

@@ -12,7 +12,7 @@ use tokio_util::io::ReaderStream;
 use crate::carrier::Upload;
 use crate::chunk_reader::ChunkReader;
 use crate::connection::transfer::Route;
-use crate::{Error, Result, Session};
+use crate::{Error, Result, Session, tasks};
 
 const CHUNK_BYTES: usize = 64 << 10;
 
@@ -27,7 +27,7 @@ pub struct Tunnel {
 impl Session {
     /// Connects to `port` on the Device's loopback. It needs the extension `x.port.connect`.
     pub async fn connect(&self, port: u16) -> Result<Tunnel> {
-        crate::uninterrupted(Tunnel::open(self.clone(), port)).await
+        tasks::uninterrupted(Tunnel::open(self.clone(), port)).await
     }
 }
 
@@ -43,7 +43,7 @@ impl Tunnel {
         let chunks = ReaderStream::with_capacity(unsent, CHUNK_BYTES).map_err(Error::protocol);
         let mut upload = Upload::new(chunks.boxed(), writer.chunk_bytes());
         // If it fails, the duplex closes, and the next write is a broken pipe.
-        tokio::spawn(async move {
+        tasks::spawn(async move {
             if writer.upload(&mut upload).await.is_err() {
                 writer.leave();
             }

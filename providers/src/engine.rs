@@ -9,6 +9,7 @@ use std::path::Path;
 use eip_envd::{Config, Engine};
 use eip_spec::types::EgressPolicy;
 use envd_client::{Device, Endpoint};
+use futures_util::future::BoxFuture;
 use serde_json::Value;
 use tokio::process::Command;
 
@@ -16,7 +17,14 @@ use crate::piped::{self, EXIT_PATIENCE};
 use crate::{Category, Connection, Error, Result};
 
 /// Opens a Session on a new engine, which ends when that is closed. `keys` must say which commands may run.
-pub(crate) async fn open(keys: Value, egress: Option<EgressPolicy>) -> Result<Connection> {
+pub(crate) fn open(
+    keys: Value,
+    egress: Option<EgressPolicy>,
+) -> BoxFuture<'static, Result<Connection>> {
+    Box::pin(open_anywhere(keys, egress))
+}
+
+async fn open_anywhere(keys: Value, egress: Option<EgressPolicy>) -> Result<Connection> {
     let config = Config::from_json(keys.clone()).map_err(refusal)?;
     if let Some(envd) = crate::guest::chosen_daemon() {
         return open_in_child(envd, &keys, egress).await;

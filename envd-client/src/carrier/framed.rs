@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::pulse::Pulse;
 use super::{Chunks, Fault, OwnedReply, Upload, weight};
-use crate::{Error, Result};
+use crate::{Error, Result, tasks};
 
 /// Dropping it closes the connection.
 #[derive(Debug)]
@@ -69,7 +69,7 @@ impl Framed {
             Shared { outgoing, content, pulse, backlog, max_backlog, routes, lost, finished };
         let shared = Arc::new(shared);
         let framed = Self(shared.clone());
-        tokio::spawn(async move {
+        tasks::spawn(async move {
             let _finished = shared.finished.drop_guard_ref();
             shared.drive(incoming, sink, queue).await;
             wind_up.await;

@@ -1,4 +1,7 @@
 //! One connection to a daemon. It moves messages and bytes, and knows no method.
+//!
+//! A link's futures are boxed. They are large and deep, and each crate that awaits an `async fn` compiles
+//! it again, and proves again that it is `Send`.
 
 pub(crate) mod framed;
 pub(crate) mod http;
@@ -12,13 +15,14 @@ use bytes::Bytes;
 use eip_spec::envelope::{self, Id, Reply};
 use eip_spec::frame::{Address, Message};
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use serde_json::value::RawValue;
 
 use self::framed::Framed;
 use self::http::Http;
 pub(crate) use self::upload::Upload;
-use crate::{Error, Result};
+use crate::{Error, Result, tasks};
 
 /// The content of a transfer. An error in it aborts the transfer.
 pub(crate) type Chunks = BoxStream<'static, Result<Bytes>>;
@@ -53,7 +57,17 @@ impl From<Fault> for Error {
 }
 
 impl Link {
-    pub(crate) async fn request(
+    pub(crate) fn request<'a>(
+        &'a self,
+        method: &'a str,
+        session: Option<&'a str>,
+        params: &'a RawValue,
+        max_bytes: u64,
+    ) -> BoxFuture<'a, Result<Box<RawValue>, Fault>> {
+        self.exchange(method, session, params, max_bytes).boxed()
+    }
+
+    async fn exchange(
         &self,
         method: &str,
         session: Option<&str>,
@@ -72,7 +86,7 @@ impl Link {
         }
         let reply = match self {
             Self::Framed(framed) => framed.exchange(id.clone(), text).await?,
-            // Its future is large and deep, and would be a part of every caller's.
+            // It is far larger than the other.
             Self::Http(http) => http.exchange(text).boxed().await?,
         };
         if reply.id != Some(id) {
@@ -93,30 +107,34 @@ impl Link {
 
     /// With `resume_at`, it is resumable, and gives what follows that offset. Dropping the chunks leaves
     /// the transfer to [`Self::reset`].
-    pub(crate) async fn download(
+    pub(crate) fn download(
         &self,
         address: Address,
         resume_at: Option<u64>,
-    ) -> Result<Chunks> {
-        match (self, resume_at) {
-            (Self::Framed(framed), _) => framed.download(address, resume_at).await,
-            (Self::Http(http), Some(offset)) => Ok(http.download_pieces(address, offset)),
-            (Self::Http(http), None) => http.download(&address).await,
-        }
+    ) -> BoxFuture<'_, Result<Chunks>> {
+        Box::pin(async move {
+            match (self, resume_at) {
+                (Self::Framed(framed), _) => framed.download(address, resume_at).await,
+                (Self::Http(http), Some(offset)) => Ok(http.download_pieces(address, offset)),
+                (Self::Http(http), None) => http.download(&address).await,
+            }
+        })
     }
 
     /// Returns once the daemon has every byte.
-    pub(crate) async fn upload(
-        &self,
+    pub(crate) fn upload<'a>(
+        &'a self,
         address: Address,
-        upload: &mut Upload,
+        upload: &'a mut Upload,
         is_resumable: bool,
-    ) -> Result<()> {
-        match self {
-            Self::Framed(framed) => framed.upload(address, upload, is_resumable).await,
-            Self::Http(http) if is_resumable => http.upload_pieces(&address, upload).await,
-            Self::Http(http) => http.upload(&address, upload.take_source()).await,
-        }
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            match self {
+                Self::Framed(framed) => framed.upload(address, upload, is_resumable).await,
+                Self::Http(http) if is_resumable => http.upload_pieces(&address, upload).await,
+                Self::Http(http) => http.upload(&address, upload.take_source()).await,
+            }
+        })
     }
 
     /// Leaves a download before its end.
@@ -125,7 +143,7 @@ impl Link {
             Self::Framed(framed) => framed.reset(&address),
             Self::Http(http) => {
                 let http = http.clone();
-                crate::in_background(async move { http.reset(&address).await });
+                tasks::in_background(async move { http.reset(&address).await });
             }
         }
     }

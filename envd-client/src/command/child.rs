@@ -8,7 +8,7 @@ use futures_util::future::try_join;
 
 use super::ending::Ending;
 use super::{ChildStdin, ExitStatus, Output, OutputStream};
-use crate::{Error, Result, Session, millis};
+use crate::{Error, Result, Session, millis, tasks};
 
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -271,7 +271,7 @@ impl Drop for Owner {
     fn drop(&mut self) {
         if self.kills_on_drop {
             let (session, kill) = (self.session.clone(), ProcessKill::new(self.handle.clone()));
-            crate::in_background(async move { session.call(kill).await });
+            tasks::in_background(async move { session.call(kill).await });
         }
     }
 }

@@ -5,7 +5,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Result, Session};
+use crate::{Result, Session, tasks};
 
 /// Clones share the call, which is cancelled when the last is dropped.
 #[derive(Clone, Debug)]
@@ -17,8 +17,8 @@ pub(super) struct Ending {
 impl Ending {
     pub(super) fn ask(session: Session, started_by: String, condition: WaitCondition) -> Self {
         let follow = XProcessFollow::new(started_by, condition);
-        let asking = tokio::spawn(async move { Ok(session.call(follow).await?.process) });
-        let answer = AbortOnDropHandle::new(asking).map(crate::joined).boxed().shared();
+        let asking = tasks::spawn(async move { Ok(session.call(follow).await?.process) });
+        let answer = AbortOnDropHandle::new(asking).map(tasks::joined).boxed().shared();
         Self { condition, answer }
     }
 

@@ -21,7 +21,7 @@ pub use self::output::{Output, OutputStream};
 pub use self::shell::{Shell, ShellOutput};
 pub use self::status::ExitStatus;
 pub use self::stdin::ChildStdin;
-use crate::{Error, Result, Session, millis};
+use crate::{Error, Result, Session, millis, tasks};
 
 /// The standard methods take no more arguments than this, in number and in bytes.
 const STANDARD_ARGUMENTS: (usize, usize) = (1024, 1 << 20);
@@ -393,7 +393,7 @@ impl Command {
         let end = follows.then(|| self.end());
         let abandoned = CancellationToken::new();
         let _on_leaving = abandoned.clone().drop_guard();
-        crate::uninterrupted(async move {
+        tasks::uninterrupted(async move {
             let cancel = OperationCancel::new(context.operation_id.clone());
             let ending =
                 end.map(|end| Ending::ask(session.clone(), context.operation_id.clone(), end));

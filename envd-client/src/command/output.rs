@@ -18,7 +18,7 @@ use super::ExitStatus;
 use super::ending::Ending;
 use crate::carrier::Chunks;
 use crate::chunk_reader::ChunkReader;
-use crate::{Error, Result, Session};
+use crate::{Error, Result, Session, tasks};
 
 /// Shorter than the idle timeout of the usual proxies.
 const LONG_POLL_MS: u64 = 25_000;
@@ -280,7 +280,7 @@ impl Cursor {
                 Ok(page) => page,
                 Err(output) => {
                     // It ends by itself now, and a cancel would only cost a call more.
-                    is_asked.then(|| crate::in_background(reading));
+                    is_asked.then(|| tasks::in_background(reading));
                     let Data(preview) = &output.preview;
                     let data = Data(preview.slice(crate::size(self.offset).min(preview.len())..));
                     let (start_offset, next_offset) = (self.offset, output.retained_bytes);

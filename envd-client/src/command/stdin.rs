@@ -18,7 +18,7 @@ use tokio_util::io::ReaderStream;
 use crate::carrier::{CHUNK_BYTES, Chunks, Upload};
 use crate::connection::transfer::{Leaving, Transfer};
 use crate::files::from_io;
-use crate::{Error, Session, size};
+use crate::{Error, Session, size, tasks};
 
 /// What a pipe holds, so that a call seldom waits for the command. More than this goes as a transfer.
 const CALL_BYTES: usize = 64 << 10;
@@ -96,7 +96,7 @@ struct Inlet {
 impl Inlet {
     fn begin_delivery(&self) -> Delivery {
         let ((buffer, unsent), closes) = (tokio::io::duplex(CHUNK_BYTES), Arc::default());
-        let task = tokio::spawn(self.clone().deliver(unsent, Arc::clone(&closes)));
+        let task = tasks::spawn(self.clone().deliver(unsent, Arc::clone(&closes)));
         Delivery { buffer: Some(buffer), closes, task }
     }
 
@@ -221,7 +221,7 @@ impl AsyncWrite for ChildStdin {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         if !self.is_closed {
-            let task = tokio::spawn(self.close());
+            let task = tasks::spawn(self.close());
             self.delivery = Some(Delivery { buffer: None, closes: Arc::default(), task });
         }
         self.poll_flush(cx)
@@ -231,7 +231,7 @@ impl AsyncWrite for ChildStdin {
 impl Drop for ChildStdin {
     fn drop(&mut self) {
         if !self.is_closed {
-            crate::in_background(self.close());
+            tasks::in_background(self.close());
         }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use eip_spec::types::{Context, EnvironmentReadiness, ReceiptGet};
 use eip_spec::{Call, ErrorType, Method, Pace, Repeat, envelope};
+use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
@@ -80,7 +81,13 @@ impl<'a> Exchange<'a> {
     }
 
     /// Gives the result, and the connection that it came by.
-    pub(crate) async fn run(self) -> Result<(Box<RawValue>, Arc<Link>)> {
+    ///
+    /// Without the box, every call would hold all of this in its own future.
+    pub(crate) fn run(self) -> BoxFuture<'a, Result<(Box<RawValue>, Arc<Link>)>> {
+        Box::pin(self.run_and_log())
+    }
+
+    async fn run_and_log(self) -> Result<(Box<RawValue>, Arc<Link>)> {
         let began = Instant::now();
         let result = match self.pace() {
             Pace::Prompt => self.unless_silent(self.persist()).await,

@@ -17,7 +17,7 @@ use crate::carrier::{Fault, Link};
 use crate::connection::device::{decode, resolve};
 use crate::connection::retry::Exchange;
 use crate::connection::transfer::Route;
-use crate::{Device, Error, Result, in_background, uninterrupted};
+use crate::{Device, Error, Result, tasks};
 
 /// A keepalive is also how a daemon that has fallen silent is noticed.
 const PROBE_INTERVAL: Duration = Duration::from_secs(30);
@@ -80,8 +80,8 @@ impl Session {
     ) -> Result<Self> {
         let asked = device.clone();
         // Nearly all work needs to know the extensions, and asks again if this fails.
-        in_background(async move { asked.extensions().await.map(drop) });
-        uninterrupted(async move {
+        tasks::in_background(async move { asked.extensions().await.map(drop) });
+        tasks::uninterrupted(async move {
             let (result, link) = Exchange::typed(&device, None, &open).run().await?;
             let SessionResult { descriptor } = decode(&result)?;
             let binding =
@@ -157,7 +157,7 @@ impl Session {
     fn kept_alive(self) -> Self {
         let interval = Duration::from_millis(self.descriptor().lifecycle.idle_timeout_ms) / 3;
         let kept = self.owner.binding.clone();
-        tokio::spawn(
+        tasks::spawn(
             async move { kept.released.run_until_cancelled(kept.keep_alive(interval)).await },
         );
         self
@@ -200,7 +200,7 @@ impl Session {
     pub fn end_with_host(&self) {
         let binding = self.owner.binding.clone();
         if !binding.ends_with_host.swap(true, Relaxed) {
-            tokio::spawn(async move { binding.released.run_until_cancelled(binding.hold()).await });
+            tasks::spawn(async move { binding.released.run_until_cancelled(binding.hold()).await });
         }
     }
 
@@ -298,7 +298,7 @@ impl Session {
     /// Kills the Session's commands, deletes its output, and waits until that is done. Closing a
     /// Session that is gone already succeeds.
     pub async fn close(&self) -> Result<()> {
-        uninterrupted(self.owner.binding.clone().close()).await
+        tasks::uninterrupted(self.owner.binding.clone().close()).await
     }
 
     /// Lets the Session outlive this client. It lasts while a command of it runs, and then for as long
@@ -328,7 +328,7 @@ impl Drop for Owner {
         binding.released.cancel();
         if closes {
             // Not `close`: a Session that another connection has taken over is no longer ours.
-            in_background(async move { binding.send(None, &SessionClose {}).await });
+            tasks::in_background(async move { binding.send(None, &SessionClose {}).await });
         }
     }
 }
@@ -453,7 +453,7 @@ impl CancelOnDrop {
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
         let Some((binding, cancel)) = self.0.take() else { return };
-        in_background(async move {
+        tasks::in_background(async move {
             // Over HTTP, the cancel can overtake its target.
             for pause in [100, 1000, 0].map(Duration::from_millis) {
                 let result = binding

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::retry::{FIRST_PAUSE, LONGEST_PAUSE};
 use crate::carrier::{CHUNK_BYTES, Chunks, Fault, Link, Upload};
-use crate::{Error, Result, Session, size};
+use crate::{Error, Result, Session, size, tasks};
 
 /// A connection that has held this long has ended the outage before it, even if no byte has moved.
 const STEADY: Duration = Duration::from_secs(5);
@@ -142,7 +142,7 @@ impl Transfer {
         }
         if is_resumable {
             let end = XTransferEnd::new(self.handle().into());
-            crate::in_background(async move { session.call(end).await });
+            tasks::in_background(async move { session.call(end).await });
         }
     }
 

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use eip_files::{Caller, in_words};
 use parking_lot::Mutex;
 
-use crate::{Cause, Error};
+use crate::{Cause, Error, tasks};
 
 #[derive(Default)]
 pub(super) struct Here {
@@ -45,11 +45,11 @@ pub(super) async fn changing<T: Send + 'static>(
     }
     let here = Arc::<Here>::default();
     let _waiter = Waiter(here.clone());
-    let task = tokio::task::spawn_blocking(move || {
+    tasks::blocking(move || {
         let _working = here.working.lock();
         Ok(here.proceed().and_then(|()| work(&here)))
-    });
-    crate::joined(task.await)?
+    })
+    .await?
 }
 
 /// Words a failure at a local path. An error of the connection stays as it is.

@@ -35,7 +35,7 @@ pub use self::screenshot::Screenshot;
 pub use self::skips::Skips;
 pub use self::watch::Watch;
 pub use self::writer::FileWriter;
-use crate::{Error, Result, Session};
+use crate::{Error, Result, Session, tasks};
 
 /// Text up to this size is written in one call, where an upload takes two round trips more.
 const MAX_INLINE_BYTES: usize = 64 << 10;
@@ -107,7 +107,7 @@ impl Session {
 
     /// Starts a download, with a byte range or a timeout.
     pub async fn open_reader(&self, params: FileOpenReader) -> Result<FileReader> {
-        crate::uninterrupted(FileReader::open(self.clone(), params)).await
+        tasks::uninterrupted(FileReader::open(self.clone(), params)).await
     }
 
     /// Starts an upload that creates or replaces a file.
@@ -117,7 +117,7 @@ impl Session {
 
     /// Starts an upload, with any mode.
     pub async fn open_writer(&self, params: FileOpenWriter) -> Result<FileWriter> {
-        crate::uninterrupted(FileWriter::open(self.clone(), params)).await
+        tasks::uninterrupted(FileWriter::open(self.clone(), params)).await
     }
 
     /// Applies a unified diff to a text file: every hunk or none.

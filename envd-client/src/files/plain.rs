@@ -6,7 +6,7 @@ use eip_spec::ErrorType;
 use eip_spec::types::{FileInfo, FileMove, FileOpenWriter, FilePath, WriteMode};
 
 use super::save::Source;
-use crate::{Cause, Error, Result, Session};
+use crate::{Cause, Error, Result, Session, tasks};
 
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -124,7 +124,7 @@ struct Removal(Option<(Session, FilePath)>);
 impl Drop for Removal {
     fn drop(&mut self) {
         if let Some((session, path)) = self.0.take() {
-            crate::in_background(async move { session.remove_file(path.as_str()).await });
+            tasks::in_background(async move { session.remove_file(path.as_str()).await });
         }
     }
 }

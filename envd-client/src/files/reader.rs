@@ -18,7 +18,7 @@ use super::again::Attempts;
 use crate::carrier::Chunks;
 use crate::chunk_reader::ChunkReader;
 use crate::connection::transfer::{Route, Transfer};
-use crate::{Error, Result, Session};
+use crate::{Error, Result, Session, tasks};
 
 /// A file's content, as [`AsyncRead`] or as a [`Stream`] of chunks.
 ///
@@ -91,7 +91,7 @@ impl<O: Fn() -> F, F: Future<Output = Result<Opened>> + Send + 'static> Starter<
     async fn start(&mut self) -> Result<(FileInfo, Download, Chunks)> {
         loop {
             let opening = (self.open)();
-            let (info, download) = crate::uninterrupted(async {
+            let (info, download) = tasks::uninterrupted(async {
                 let (opened, route) = opening.await?;
                 Ok((opened.info, Download::new(route.to(&opened.reader)?)))
             })

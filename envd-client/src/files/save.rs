@@ -11,7 +11,7 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncSeek, AsyncSeekExt, AsyncWri
 
 use super::again::Attempts;
 use super::{FileWriter, from_io};
-use crate::{Cause, Error, Result, Session};
+use crate::{Cause, Error, Result, Session, tasks};
 
 pub(super) trait Content: AsyncBufRead + AsyncSeek + Send + Unpin {}
 
@@ -108,7 +108,7 @@ impl Session {
         let start = source.content.stream_position().await.ok();
         let mut attempts = Attempts::default();
         loop {
-            let writer = crate::uninterrupted(FileWriter::open(self.clone(), open.clone())).await?;
+            let writer = tasks::uninterrupted(FileWriter::open(self.clone(), open.clone())).await?;
             match (source.pour(writer).await, start) {
                 (Err(error), Some(start)) if attempts.allow(&error) => {
                     source.content.seek(SeekFrom::Start(start)).await.map_err(unreadable)?;

@@ -2,7 +2,7 @@
 
 use eip_spec::types::{XWatchClose, XWatchOpen, XWatchRead, XWatchReadResult};
 
-use crate::{Result, Session};
+use crate::{Result, Session, tasks};
 
 /// Shorter than the idle timeout of the usual proxies.
 const LONG_POLL_MS: u64 = 25_000;
@@ -20,7 +20,7 @@ impl Session {
     /// Starts to watch. It needs the extension `x.watch.open`.
     pub async fn watch(&self, params: XWatchOpen) -> Result<Watch> {
         let session = self.clone();
-        crate::uninterrupted(async move {
+        tasks::uninterrupted(async move {
             Ok(Watch { handle: session.call(params).await?.watch, session, cursor: 0 })
         })
         .await
@@ -45,6 +45,6 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         let (session, close) = (self.session.clone(), XWatchClose::new(self.handle.clone()));
-        crate::in_background(async move { session.call(close).await });
+        tasks::in_background(async move { session.call(close).await });
     }
 }

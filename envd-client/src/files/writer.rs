@@ -19,7 +19,7 @@ use tokio_util::sync::PollSender;
 use super::again::Attempts;
 use crate::carrier::Upload;
 use crate::connection::transfer::Transfer;
-use crate::{Cause, Error, Result, Session, joined};
+use crate::{Cause, Error, Result, Session, tasks};
 
 /// A file being uploaded, as [`AsyncWrite`].
 ///
@@ -69,11 +69,11 @@ impl FileWriter {
         let (transfer, limit) = open().await?;
         let chunk_bytes = transfer.chunk_bytes();
         let ((chunks, queued), (commit, committed)) = (mpsc::channel(2), oneshot::channel());
-        let upload = tokio::spawn(upload(transfer, open, queued, committed));
+        let upload = tasks::spawn(upload(transfer, open, queued, committed));
         Ok(Self {
             chunks: PollSender::new(chunks),
             commit: Some(commit),
-            outcome: maybe_done(upload.map(joined).boxed()),
+            outcome: maybe_done(upload.map(tasks::joined).boxed()),
             buffer: BytesMut::new(),
             chunk_bytes,
             hasher: Sha256::new(),
@@ -159,7 +159,7 @@ async fn upload(
     let outcome = publish.await;
     if outcome.is_err() {
         let abort = FileAbortWriter::new(transfer.handle().into());
-        crate::in_background(async move { transfer.session().call(abort).await });
+        tasks::in_background(async move { transfer.session().call(abort).await });
     }
     outcome
 }

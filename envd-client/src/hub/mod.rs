@@ -65,7 +65,7 @@ use self::records::Records;
 use self::roll::Roll;
 pub use self::roll::{Listed, Listing, Presence};
 use self::routes::Routes;
-use crate::{Admit, Error, Host, Result};
+use crate::{Admit, Error, Host, Result, tasks};
 
 /// What an operator has written on a Device, to choose it by.
 pub type Labels = BTreeMap<String, String>;
@@ -122,7 +122,7 @@ impl Hub {
 
     async fn try_open(folder: &Path, settings: &Settings) -> Result<Option<Self>> {
         let folder = folder.to_owned();
-        let Some((records, stored)) = blocking(move || Records::open(folder)).await? else {
+        let Some((records, stored)) = tasks::blocking(move || Records::open(folder)).await? else {
             return Ok(None);
         };
         let audit = settings.audit_log.as_ref().map(|it| Audit::open(it, settings.audit_failure));
@@ -170,7 +170,7 @@ async fn serve_local(routes: Arc<Routes>, listener: UnixListener) {
             sleep(RETRY).await;
             continue;
         };
-        tokio::spawn(listener::serve_local(routes.clone(), socket));
+        tasks::spawn(listener::serve_local(routes.clone(), socket));
     }
 }
 
@@ -188,7 +188,7 @@ impl Shared {
 
     async fn save_sightings(&self) -> Result<()> {
         let (records, sightings) = (self.records.clone(), self.roll.lock().sightings());
-        blocking(move || records.save_sightings(sightings)).await
+        tasks::blocking(move || records.save_sightings(sightings)).await
     }
 
     fn record(&self, entry: Entry, outcome: &str) {
@@ -196,12 +196,6 @@ impl Shared {
             audit.record(entry, outcome);
         }
     }
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    crate::joined(tokio::task::spawn_blocking(work).await)
 }
 
 impl fmt::Debug for Hub {

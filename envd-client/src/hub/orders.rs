@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::pairing::Pairing;
 use super::records::{DeviceRecord, OperatorRecord, Shelf};
 use super::roll::digest;
-use super::{Labels, Shared, blocking};
-use crate::{Error, Result};
+use super::{Labels, Shared};
+use crate::{Error, Result, tasks};
 
 const MAX_LABELS: usize = 64;
 
@@ -167,12 +167,12 @@ impl Shared {
         record: impl Serialize + Send + 'static,
     ) -> Result<()> {
         let (records, name) = (self.records.clone(), name.to_owned());
-        blocking(move || records.save(shelf, &name, &record)).await
+        tasks::blocking(move || records.save(shelf, &name, &record)).await
     }
 
     async fn remove(&self, shelf: Shelf, name: &str) -> Result<()> {
         let (records, name) = (self.records.clone(), name.to_owned());
-        blocking(move || records.remove(shelf, &name)).await
+        tasks::blocking(move || records.remove(shelf, &name)).await
     }
 }
 

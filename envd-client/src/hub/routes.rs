@@ -28,7 +28,7 @@ use super::daemons::Dialler;
 use super::orders::Order;
 use super::pairing::{self, Applicant};
 use super::roll::{Bearer, digest};
-use crate::Error;
+use crate::{Error, tasks};
 
 /// Twice what a daemon sends by default.
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
@@ -124,7 +124,7 @@ impl Routes {
                 let (hub, (caller, _)) = (hub.clone(), operator()?);
                 let order: Order = body(request).await?;
                 // A caller who leaves must not part the disk from the roll.
-                let obeying = crate::uninterrupted(async move { hub.obey(order, &caller).await });
+                let obeying = tasks::uninterrupted(async move { hub.obey(order, &caller).await });
                 Ok(answer(&obeying.await?))
             }
             (Method::GET, Some((_, name))) => {

@@ -9,6 +9,7 @@ use eip_spec::frame::Message;
 use eip_spec::types::*;
 use eip_spec::{DispatchStage, ErrorType, Method, Repeat, Scope, WhenFull};
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -119,7 +120,7 @@ impl Calls {
             Err(refusal) => return self.answer(&id, session.as_deref(), Err(refusal), None).await,
         };
         let this = self.clone();
-        let mut calling = Box::pin(async move {
+        let mut calling: BoxFuture<()> = Box::pin(async move {
             let _charge = charge;
             this.answer(&id, session.as_deref(), this.forward(call).await, conclude).await;
         });

@@ -18,7 +18,7 @@ use super::resumed::Resumed;
 use super::sessions::Holder;
 use super::transfers::Transfers;
 use crate::carrier::{Fault, Link};
-use crate::{Error, Result, in_background};
+use crate::{Error, Result, tasks};
 
 const INITIALIZE_TIMEOUT: Duration = Duration::from_secs(30);
 const REDIAL_PAUSE: Duration = Duration::from_millis(250);
@@ -211,7 +211,7 @@ impl Drop for Downstream {
             return;
         }
         let grace = Duration::from_millis(relay.device.descriptor().lifecycle.disconnect_grace_ms);
-        in_background(async move {
+        tasks::in_background(async move {
             tokio::time::sleep(grace).await;
             relay.sessions.close(|it| it == holder).await;
         });

@@ -11,9 +11,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::outbox::Outbox;
-use crate::Session;
 use crate::carrier::Link;
 use crate::carrier::framed::Attachment;
+use crate::{Session, tasks};
 
 /// Finished ones stay for the host's last frames, until there are this many.
 const RECORDS: usize = 256;
@@ -49,7 +49,7 @@ impl Resumed {
         if passages.len() >= RECORDS {
             passages.retain(|_, passage| !passage.is_finished.load(Relaxed));
         }
-        let _passing = AbortOnDropHandle::new(tokio::spawn(passing));
+        let _passing = AbortOnDropHandle::new(tasks::spawn(passing));
         passages.insert(address.clone(), Passage { link, is_finished, _passing });
     }
 

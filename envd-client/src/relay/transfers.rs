@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::outbox::Outbox;
 use crate::carrier::Upload;
 use crate::connection::transfer::Transfer;
-use crate::{Error, size};
+use crate::{Error, size, tasks};
 
 /// Finished transfers stay for late frames to find, until there are this many.
 const RECORDS: usize = 1024;
@@ -81,7 +81,7 @@ impl Transfers {
         by_address.insert(address.clone(), record);
         oldest_first.push_back(address.clone());
         let host = HostSide { address, frames, outbox: self.outbox.clone(), offset: 0 };
-        tokio::spawn(carry(transfer, direction, host, aborted, is_moving));
+        tasks::spawn(carry(transfer, direction, host, aborted, is_moving));
     }
 
     /// Leaves a transfer to its host, unless it is moving.

@@ -12,7 +12,7 @@ use super::plain::plain;
 use super::printed::{Shown, since};
 use super::script::{self, Place};
 use super::{Answer, Failure, Reply, Workbench};
-use crate::{Child, Error, ExitStatus, Result, millis};
+use crate::{Child, Error, ExitStatus, Result, millis, tasks};
 
 const LASTING_SHELL_TIMEOUT: Duration = Duration::from_secs(3600);
 /// A start gets at least this long, so that a very short timeout is the command's alone.
@@ -55,7 +55,7 @@ impl Workbench {
         let mut shown = self.show_or_excuse(&since(output.stdout, 0)).await;
         shown.notes.extend(moved.into_iter().chain(crowded));
         if status.details().cleanup == Cleanup::Complete {
-            crate::in_background(child.release());
+            tasks::in_background(child.release());
         }
         Ok(Reply { exit_code: status.code().filter(|_| !has_run_out), ..answer(shown, ending) })
     }

@@ -17,7 +17,7 @@ use super::budget::with_notes;
 use super::printed::since;
 use super::script::{self, Place};
 use super::{Answer, Failure, Reply, Workbench};
-use crate::{Child, ChildStdin, ExitStatus, Result};
+use crate::{Child, ChildStdin, ExitStatus, Result, tasks};
 
 const TERMINAL: (u16, u16) = (120, 40);
 /// How long a program is silent before its screen counts as drawn.
@@ -125,7 +125,7 @@ impl Workbench {
         if let Some(rest) = rest {
             // A weak hold, so that the timer keeps no Session open.
             let job = Arc::downgrade(&job);
-            tokio::spawn(async move {
+            tasks::in_background(async move {
                 tokio::time::sleep(rest).await;
                 let job = job.upgrade()?;
                 let is_running =

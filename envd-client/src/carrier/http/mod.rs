@@ -4,6 +4,7 @@ mod site;
 mod transfer;
 
 use std::error::Error as _;
+use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use eip_spec::frame::Reset;
@@ -16,9 +17,21 @@ pub(crate) use self::site::{Options, Site};
 use super::{Fault, MAX_MESSAGE_BYTES, OwnedReply};
 use crate::{Error, Result};
 
+/// Hides the type of reqwest's client. Otherwise the compiler goes through all of its parts, for each
+/// future that holds a Session, to prove that it is `Send`.
+trait Requests: fmt::Debug + Send + Sync {
+    fn request(&self, method: Method, url: String) -> RequestBuilder;
+}
+
+impl Requests for Client {
+    fn request(&self, method: Method, url: String) -> RequestBuilder {
+        Client::request(self, method, url)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Http {
-    client: Client,
+    client: Arc<dyn Requests>,
     site: Arc<Site>,
     /// Why it was given up, with the requests in flight and the connections that wait for more.
     loss: Arc<OnceLock<Error>>,
@@ -28,7 +41,7 @@ pub(crate) struct Http {
 impl Http {
     pub(crate) fn new(site: Arc<Site>) -> Result<Self> {
         Ok(Self {
-            client: site.client()?,
+            client: Arc::new(site.client()?),
             site,
             loss: Arc::default(),
             lost: CancellationToken::new(),

@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Http;
 use crate::carrier::{Chunks, Fault, MAX_MESSAGE_BYTES, Upload};
-use crate::{Error, Result};
+use crate::{Error, Result, tasks};
 
 const OFFSET: &str = "EIP-Transfer-Offset";
 const CONFIRMED: &str = "EIP-Transfer-Confirmed";
@@ -54,7 +54,7 @@ impl Http {
     /// It starts at once, and fetches each piece while the caller reads the one before.
     pub(in crate::carrier) fn download_pieces(&self, address: Address, offset: u64) -> Chunks {
         let (http, (sender, mut pieces)) = (self.clone(), mpsc::channel(1));
-        let fetching = AbortOnDropHandle::new(tokio::spawn(async move {
+        let fetching = AbortOnDropHandle::new(tasks::spawn(async move {
             if let Err(error) = http.fetch_all(&address, offset, &sender).await {
                 // Without a reader, this task is being aborted.
                 _ = sender.send(Err(error)).await;
@@ -78,7 +78,7 @@ impl Http {
             let Piece { range, is_last, body } = next;
             let delivering = async {
                 // Without a reader, this task is being aborted.
-                _ = reader.send(Ok(crate::joined(body.await)?)).await;
+                _ = reader.send(Ok(tasks::joined(body.await)?)).await;
                 Ok(())
             };
             next = if is_last {
@@ -106,7 +106,7 @@ impl Http {
         let mut left =
             len.ok_or_else(|| Error::protocol("a piece ends at an impossible offset"))?;
         let mut body = self.body(response);
-        let body = AbortOnDropHandle::new(tokio::spawn(async move {
+        let body = AbortOnDropHandle::new(tasks::spawn(async move {
             let mut chunks = Vec::new();
             while let Some(chunk) = body.try_next().await? {
                 let fewer = left.checked_sub(chunk.len() as u64);

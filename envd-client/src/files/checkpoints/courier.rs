@@ -9,7 +9,7 @@ use futures_util::TryStreamExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::files::{FileReader, FileWriter, from_io};
-use crate::{Error, Result, Session};
+use crate::{Error, Result, Session, tasks};
 
 const MAX_INLINE_BYTES: u64 = 64 << 10;
 const CHUNK_BYTES: usize = 256 << 10;
@@ -31,7 +31,7 @@ struct Claim(Session, String);
 impl Drop for Claim {
     fn drop(&mut self) {
         let (session, release) = (self.0.clone(), XParcelRelease::new(self.1.clone()));
-        crate::in_background(async move { session.call(release).await });
+        tasks::in_background(async move { session.call(release).await });
     }
 }
 
@@ -122,7 +122,7 @@ impl Courier {
         }
         let name = self.session.context().operation_id;
         let opening = FileWriter::open(self.session.clone(), XParcelOpenWriter::new(name.clone()));
-        let mut writer = crate::uninterrupted(opening).await?;
+        let mut writer = tasks::uninterrupted(opening).await?;
         let mut progress = Progress::new(Stage::Sending, 0, len);
         chunk.reserve(CHUNK_BYTES);
         while !chunk.is_empty() {

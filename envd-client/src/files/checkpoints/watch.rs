@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::sync::{FolderSync, Pair};
-use crate::{Result, Watch};
+use crate::{Result, Watch, tasks};
 
 /// A save or a checkout is many changes.
 const SETTLING: Duration = Duration::from_millis(100);
@@ -46,7 +46,7 @@ impl FolderSync {
     ) -> Result<SyncWatch> {
         let pair = self.pair(from.as_ref(), to.as_ref(), Direction::Push)?;
         let (folder, excluded) = (pair.here.clone(), self.rules.sieve.exclude.clone());
-        let alarm = tokio::task::spawn_blocking(move || watch_here(&folder, &excluded)).await;
+        let alarm = tasks::blocking(move || Ok(watch_here(&folder, &excluded))).await;
         Ok(SyncWatch { pair, alarm: alarm.ok().flatten().unwrap_or(Alarm::Absent), last: None })
     }
 

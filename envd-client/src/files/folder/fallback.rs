@@ -16,11 +16,11 @@ use tokio::io::BufReader;
 use tokio_util::io::SyncIoBridge;
 
 use super::source::Source;
-use super::{FolderCopy, Skipped, blocking};
+use super::{FolderCopy, Skipped};
 use crate::files::here::at;
 use crate::files::plain::PATIENCE;
 use crate::files::save;
-use crate::{Cause, Error, Result, Session};
+use crate::{Cause, Error, Result, Session, tasks};
 
 const SCRIPT_BYTES: usize = 32 << 10;
 
@@ -73,7 +73,7 @@ pub(super) async fn upload(
 ) -> Result<()> {
     let session = &copy.session;
     let root = source.root.clone();
-    let list = blocking(move || {
+    let list = tasks::blocking(move || {
         let mut items = Vec::from_iter(Item::read(&source.root, "".as_ref()));
         let mut take =
             |relative: &Path| Item::read(&source.root, relative).map(|it| items.push(it));
@@ -213,7 +213,7 @@ pub(super) async fn download(
                 Err(reason) => skipped.add(&relative_path, reason),
             }
         }
-        archive = blocking(move || {
+        archive = tasks::blocking(move || {
             let added = match (content, answer.filter(|_| is_link)) {
                 (Some(mut content), _) => {
                     header.set_entry_type(EntryType::Regular);
@@ -236,7 +236,7 @@ pub(super) async fn download(
         .await?;
         (copy.progress)(info.size_bytes.unwrap_or(0), 0);
     }
-    blocking(move || archive.finish().map_err(at(&PathBuf::from(".")))).await
+    tasks::blocking(move || archive.finish().map_err(at(&PathBuf::from(".")))).await
 }
 
 /// The folder itself, and then each file, folder and link that is to be copied.

@@ -21,7 +21,7 @@ use self::source::Source;
 use super::again::Attempts;
 use super::here::{at, changing};
 use super::{FileReader, FileWriter};
-use crate::{Error, Result, Session};
+use crate::{Error, Result, Session, tasks};
 
 const BUFFER_BYTES: usize = 256 << 10;
 const MAX_NAMED_SKIPS: usize = 100;
@@ -153,12 +153,12 @@ impl FolderCopy {
         let mut attempts = Attempts::default();
         loop {
             let opening = FileWriter::open(self.session.clone(), open.clone());
-            let writer = crate::uninterrupted(opening).await?;
+            let writer = tasks::uninterrupted(opening).await?;
             let progress = self.progress.clone();
             let counted = InspectWriter::new(writer, move |bytes| progress(bytes.len() as u64, 0));
             let mut out = BufWriter::with_capacity(BUFFER_BYTES, SyncIoBridge::new(counted));
             let source = source.clone();
-            let packing = blocking(move || {
+            let packing = tasks::blocking(move || {
                 let skipped = source.pack(&mut out, keeps_holes).map_err(at(&source.root))?;
                 Ok((skipped, out.into_parts().0.into_inner().into_inner()))
             });
@@ -220,13 +220,6 @@ fn spool_near(destination: &Path) -> io::Result<File> {
     (tempfile::tempfile_in(destination))
         .or_else(|_| tempfile::tempfile_in(parent))
         .or_else(|_| tempfile::tempfile())
-}
-
-/// For work that changes nothing here, and may wait for the runtime.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    crate::joined(tokio::task::spawn_blocking(work).await)
 }
 
 impl fmt::Debug for FolderCopy {

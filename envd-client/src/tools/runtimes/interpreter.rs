@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::execution::{Execution, Outcome, Report};
 use crate::tools::{Answer, Failure, Reply};
-use crate::{Child, ChildStdin, Result};
+use crate::{Child, ChildStdin, Result, tasks};
 
 const START_PATIENCE: Duration = Duration::from_secs(60);
 /// A runtime that has not answered an interruption within this long is killed.
@@ -281,7 +281,7 @@ impl Drop for Turn {
             seat.as_ref().is_some_and(Interpreter::is_busy)
         };
         let Some(mut seat) = self.0.take_if(is_busy) else { return };
-        crate::in_background(async move {
+        tasks::in_background(async move {
             if let Some(interpreter) = &mut *seat
                 && interpreter.interrupt(&mut Report::default()).await.is_err()
             {
