@@ -148,8 +148,8 @@ pub(crate) enum Subcommand {
     StandBy { orders: String },
 }
 
+// These are not deferred, because `grep` could then not replace a global flag.
 #[derive(Debug, clap::Subcommand)]
-#[command(defer = true)]
 pub(crate) enum Action {
     /// Run a program, with its input, output and exit code passed through
     Run(Run),
