@@ -55,7 +55,7 @@ async fn params(session: &Session, args: Grep) -> Result<(String, XFileGrep)> {
     let glob = args.glob.as_deref().unwrap_or("**/*");
     let others = glob.strip_prefix('!');
     let (root, glob) = start_of_glob(session, &args.path, others.unwrap_or(glob)).await?;
-    let mut params = XFileGrep::new(session.resolve(&root)?, args.pattern);
+    let mut params = XFileGrep::new(session.locate(&root).await?, args.pattern);
     if others.is_some() {
         ensure!(root == args.path, "a glob with `!` must stay inside {}", args.path);
         params.exclude.push(glob);

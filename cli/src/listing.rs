@@ -50,7 +50,7 @@ pub(crate) async fn find(session: &Session, args: Find, json: bool) -> Result<u8
         kinds: kinds.collect(),
         include_hidden: args.walk.hidden,
         respect_git_ignore: !args.walk.no_ignore,
-        ..FileFind::new(session.resolve(&root)?, glob)
+        ..FileFind::new(session.locate(&root).await?, glob)
     });
     find.all_git_rules = true;
     let show = |entry: &FileEntry| as_typed(&root, &entry.relative_path);
@@ -63,7 +63,7 @@ pub(crate) async fn start_of_glob(
     root: &str,
     glob: &str,
 ) -> Result<(String, String)> {
-    let (folder, glob) = session.split_glob(&session.resolve(root)?, glob).await?;
+    let (folder, glob) = session.split_glob(&session.locate(root).await?, glob).await?;
     Ok((if folder.starts_with('/') { folder } else { as_typed(root, &folder) }, glob))
 }
 

@@ -13,7 +13,7 @@ pub(crate) async fn watch(
     Watch { path, glob, exclude }: Watch,
     json: bool,
 ) -> Result<u8> {
-    let mut open = XWatchOpen::new(session.resolve(&path)?);
+    let mut open = XWatchOpen::new(session.locate(&path).await?);
     (open.include, open.exclude) = (glob, exclude);
     let mut watch = session.watch(open).await?;
     complain(format_args!("watching {path}"));

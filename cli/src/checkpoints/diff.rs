@@ -14,7 +14,8 @@ use crate::output::Printer;
 pub(crate) async fn diff(session: &Session, args: Diff, json: bool) -> Result<u8> {
     let Diff { folder, from, mut more, paths, stat, choosing } = args;
     let gauge = Gauge::new();
-    let checkpoints = session.checkpoints(folder)?.on_progress(gauge.listener());
+    let folder = session.locate(&folder).await?;
+    let checkpoints = session.checkpoints(folder.as_str())?.on_progress(gauge.listener());
     let mut to = None;
     if let Some(word) = more.first() {
         let all = checkpoints.list().await?;

@@ -27,7 +27,8 @@ pub(crate) async fn checkpoint(
     json: bool,
 ) -> Result<u8> {
     let gauge = Gauge::new();
-    let checkpoints = session.checkpoints(&folder)?.on_progress(gauge.listener());
+    let checkpoints =
+        session.checkpoints(session.locate(&folder).await?.as_str())?.on_progress(gauge.listener());
     let saved = match step {
         Step::Create { name, note, replace, leaving, verify } => {
             let creating = checkpoints.create_with(|create| {
@@ -46,7 +47,8 @@ pub(crate) async fn checkpoint(
         Step::Fork { checkpoint, to, into } => {
             let into = into.as_deref().unwrap_or(".");
             let fork = async |there: &Session| {
-                let there = there.checkpoints(there.expand_home(into).await?)?;
+                let there = there
+                    .checkpoints(there.locate(&there.expand_home(into).await?).await?.as_str())?;
                 anyhow::Ok(
                     checkpoints.fork(checkpoint, &there.on_progress(gauge.listener())).await?,
                 )

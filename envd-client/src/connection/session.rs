@@ -214,7 +214,8 @@ impl Session {
         exchange.within(&self.owner.binding).waiting_for_room(self.waits_for_room).run().await
     }
 
-    /// Makes a path absolute, from the Session's working directory.
+    /// Makes a path absolute, from the Session's working directory. It folds `..` by the spelling alone, as
+    /// `cd` does; for a path that a user gave, see [`locate`](Self::locate).
     pub fn resolve(&self, path: impl AsRef<str>) -> Result<FilePath> {
         resolve(&self.descriptor().working_directory, path.as_ref()).map(FilePath::new)
     }

@@ -11,6 +11,7 @@ mod grep;
 #[cfg(feature = "folders")]
 mod here;
 mod home;
+mod locate;
 mod pages;
 mod plain;
 mod reader;
@@ -43,7 +44,7 @@ const MAX_INLINE_BYTES: usize = 64 << 10;
 impl Session {
     /// Describes a path, following a symbolic link.
     pub async fn stat(&self, path: impl AsRef<str>) -> Result<FileInfo> {
-        Ok(self.call(FileStat::new(self.resolve(path)?)).await?.info)
+        Ok(self.call(FileStat::new(self.locate(path.as_ref()).await?)).await?.info)
     }
 
     /// Downloads a whole file.
@@ -60,7 +61,7 @@ impl Session {
         contents: impl AsRef<[u8]>,
     ) -> Result<FileInfo> {
         let contents = contents.as_ref();
-        let path = self.resolve(path)?;
+        let path = self.locate(path.as_ref()).await?;
         match self.inline_text(contents) {
             Some(text) => {
                 Ok(self.call(FileWriteText::new(path, WriteMode::Upsert, text.into())).await?.info)
@@ -81,7 +82,7 @@ impl Session {
     /// [`Relay`](crate::Relay) that is like this Session does the same for each of its own.
     pub async fn furnish(&self, path: String, content: Vec<u8>) -> Result<()> {
         if self.read(&path).await.ok().as_ref() != Some(&content) {
-            self.create_dir_all(format!("{path}/..")).await?;
+            self.create_dir_all(self.resolve(format!("{path}/.."))?.as_str()).await?;
             self.write(&path, content.clone()).await?;
         }
         self.defaults().files.push((path, content));
@@ -90,12 +91,12 @@ impl Session {
 
     /// Starts a download.
     pub async fn open_file(&self, path: impl AsRef<str>) -> Result<FileReader> {
-        self.open_reader(FileOpenReader::new(self.resolve(path)?)).await
+        self.open_reader(FileOpenReader::new(self.locate(path.as_ref()).await?)).await
     }
 
     /// Starts a download that reads to the end even of a file which states no size, as those in /proc do.
     pub async fn open_to_end(&self, path: impl AsRef<str>) -> Result<FileReader> {
-        let whole = FileOpenReader::new(self.resolve(path)?);
+        let whole = FileOpenReader::new(self.locate(path.as_ref()).await?);
         let file = self.open_reader(whole.clone()).await?;
         if file.info().size_bytes != Some(0) {
             return Ok(file);
@@ -112,7 +113,8 @@ impl Session {
 
     /// Starts an upload that creates or replaces a file.
     pub async fn create_file(&self, path: impl AsRef<str>) -> Result<FileWriter> {
-        self.open_writer(FileOpenWriter::new(self.resolve(path)?, WriteMode::Upsert)).await
+        self.open_writer(FileOpenWriter::new(self.locate(path.as_ref()).await?, WriteMode::Upsert))
+            .await
     }
 
     /// Starts an upload, with any mode.
@@ -122,39 +124,55 @@ impl Session {
 
     /// Applies a unified diff to a text file: every hunk or none.
     pub async fn patch(&self, path: impl AsRef<str>, diff: impl Into<String>) -> Result<FileInfo> {
-        let patch = FilePatchText::new(self.resolve(path)?, PatchFormat::UnifiedDiff, diff.into());
+        let patch = FilePatchText::new(
+            self.locate(path.as_ref()).await?,
+            PatchFormat::UnifiedDiff,
+            diff.into(),
+        );
         Ok(self.call(patch).await?.info)
     }
 
     /// Makes a folder and its parents, unless they exist.
     pub async fn create_dir_all(&self, path: impl AsRef<str>) -> Result<FileInfo> {
         Ok(self
-            .call(FileMkdir { path: self.resolve(path)?, parents: true, exist_ok: true })
+            .call(FileMkdir {
+                path: self.locate(path.as_ref()).await?,
+                parents: true,
+                exist_ok: true,
+            })
             .await?
             .info)
     }
 
     /// Copies a regular file within the Device, replacing the destination.
     pub async fn copy(&self, from: impl AsRef<str>, to: impl AsRef<str>) -> Result<FileInfo> {
-        let copy =
-            FileCopy { source: self.resolve(from)?, destination: self.resolve(to)?, replace: true };
+        let copy = FileCopy {
+            source: self.locate(from.as_ref()).await?,
+            destination: self.locate(to.as_ref()).await?,
+            replace: true,
+        };
         Ok(self.call(copy).await?.destination)
     }
 
     /// Renames an entry. Unlike `std::fs::rename`, it fails if the destination exists: to replace
     /// one, even a whole tree, call [`FileMove`].
     pub async fn rename(&self, from: impl AsRef<str>, to: impl AsRef<str>) -> Result<FileInfo> {
-        Ok(self.call(FileMove::new(self.resolve(from)?, self.resolve(to)?)).await?.destination)
+        Ok(self
+            .call(FileMove::new(self.locate(from.as_ref()).await?, self.locate(to.as_ref()).await?))
+            .await?
+            .destination)
     }
 
     /// Removes a regular file.
     pub async fn remove_file(&self, path: impl AsRef<str>) -> Result<()> {
-        self.call(FileRemove::new(self.resolve(path)?, FileKind::File)).await.map(drop)
+        self.call(FileRemove::new(self.locate(path.as_ref()).await?, FileKind::File))
+            .await
+            .map(drop)
     }
 
     /// Removes a folder and all that is in it.
     pub async fn remove_dir_all(&self, path: impl AsRef<str>) -> Result<()> {
-        let remove = FileRemove::new(self.resolve(path)?, FileKind::Directory);
+        let remove = FileRemove::new(self.locate(path.as_ref()).await?, FileKind::Directory);
         self.call(FileRemove { recursive: true, max_entries: u64::MAX, ..remove }).await.map(drop)
     }
 }

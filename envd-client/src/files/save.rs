@@ -41,7 +41,8 @@ impl Session {
         path: impl AsRef<str>,
         contents: impl AsRef<[u8]>,
     ) -> Result<FileInfo> {
-        self.save_bytes(XFileOpenWriter::new(self.resolve(path)?), contents.as_ref()).await
+        self.save_bytes(XFileOpenWriter::new(self.locate(path.as_ref()).await?), contents.as_ref())
+            .await
     }
 
     /// Like [`save`](Self::save), but only if the file still holds `old`. Otherwise it fails with a
@@ -52,15 +53,15 @@ impl Session {
         old: impl AsRef<[u8]>,
         new: impl AsRef<[u8]>,
     ) -> Result<FileInfo> {
-        let mut open = XFileOpenWriter::new(self.resolve(path)?);
+        let mut open = XFileOpenWriter::new(self.locate(path.as_ref()).await?);
         open.expected_digest = Some(ContentDigest::sha256(Sha256::digest(old)));
         self.save_bytes(open, new.as_ref()).await
     }
 
     /// [Saves](Self::save) a copy of a file within the Device. A new file gets its source's mode.
     pub async fn save_copy(&self, from: impl AsRef<str>, to: impl AsRef<str>) -> Result<FileInfo> {
-        let source = self.resolve(from)?;
-        let destination = self.resolve(to)?;
+        let source = self.locate(from.as_ref()).await?;
+        let destination = self.locate(to.as_ref()).await?;
         if self.can_save().await? {
             return Ok(self.call(XFileCopy::new(source, destination)).await?.info);
         }

@@ -28,7 +28,7 @@ impl Session {
         progress: impl Fn(u64) + Sync,
     ) -> Result<FileInfo> {
         let metadata = from.metadata().await.map_err(at("the source".as_ref()))?;
-        let mut open = XFileOpenWriter::new(self.resolve(to)?);
+        let mut open = XFileOpenWriter::new(self.locate(to.as_ref()).await?);
         let limit = self.descriptor().limits.max_file_bytes;
         if metadata.is_file() && metadata.len() > limit {
             let path = open.path.as_str();
@@ -51,7 +51,7 @@ impl Session {
         to: impl AsRef<Path>,
         progress: impl Fn(u64),
     ) -> Result<()> {
-        let from = self.resolve(from)?;
+        let from = self.locate(from.as_ref()).await?;
         let (reader, (bits, is_sparse)) =
             tokio::try_join!(self.open_to_end(from.as_str()), self.bits_and_holes(&from))?;
         let to = to.as_ref();

@@ -32,7 +32,7 @@ fn max_files() -> NonZero<usize> {
 impl Workbench {
     pub(super) async fn find(&self, Find { pattern, path, limit }: Find) -> Answer {
         check_glob("pattern", &pattern)?;
-        let root = self.resolve(path.as_deref().unwrap_or("."))?;
+        let root = self.locate(path.as_deref().unwrap_or(".")).await?;
         let (root, pattern) = self.start_of_glob(&root, &pattern).await?;
         let pattern = pattern.trim_start_matches('/');
         let glob = GlobBuilder::new(pattern).case_insensitive(true).literal_separator(true).build();
@@ -94,7 +94,7 @@ impl Workbench {
         let (folder, glob) = self.session.split_glob(root, &self.survey.expand(glob)).await?;
         match &*folder {
             "" => Ok((root.clone(), glob)),
-            folder => Ok((crate::connection::device::resolve(&root.path, folder)?.into(), glob)),
+            folder => Ok((self.session.locate_from(&root.path, folder).await?, glob)),
         }
     }
 }

@@ -132,7 +132,7 @@ impl Workbench {
 
     /// Where the search starts, and the glob from there.
     async fn root_and_glob(&self, grep: &Grep) -> Answer<(FilePath, Option<String>)> {
-        let root = self.resolve(grep.path.as_deref().unwrap_or("."))?;
+        let root = self.locate(grep.path.as_deref().unwrap_or(".")).await?;
         let Some(glob) = &grep.glob else { return Ok((root, None)) };
         check_glob("glob", glob)?;
         let (sign, glob) = glob.split_at(usize::from(glob.starts_with('!')));

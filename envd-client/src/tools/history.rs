@@ -191,7 +191,7 @@ impl Workbench {
             Some(checkpoint) => (checkpoint, None),
             None => self.start().await?,
         };
-        let selection = self.selection(path)?;
+        let selection = self.selection(path).await?;
         let most = self.terms.max_result_bytes;
         let ask = |diff: &mut XCheckpointDiff| {
             diff.selection = selection;
@@ -225,7 +225,7 @@ impl Workbench {
     }
 
     pub(super) async fn undo(&self, Undo { steps, path, checkpoint }: Undo) -> Answer<Reply> {
-        let selection = self.selection(path)?;
+        let selection = self.selection(path).await?;
         if let Some(checkpoint) = checkpoint {
             let what = format!("Went back to checkpoint {checkpoint}");
             return self.go_back(what, checkpoint, None, selection).await;
@@ -311,9 +311,10 @@ impl Workbench {
         self.session.checkpoints(self.directory.as_str())
     }
 
-    fn selection(&self, path: Option<String>) -> Answer<Selection> {
+    async fn selection(&self, path: Option<String>) -> Answer<Selection> {
         let mut selection = Selection::new();
-        if let Some(path) = path.map(|path| self.resolve(&path)).transpose()? {
+        if let Some(path) = path {
+            let path = self.locate(&path).await?;
             let relative = Path::new(path.as_str()).strip_prefix(self.directory.as_str());
             let relative = relative.map_err(|_| "checkpoints hold only the working directory")?;
             selection.paths.extend(

@@ -66,7 +66,7 @@ impl Workbench {
     }
 
     async fn change(&self, path: &str, change: impl Fn(&str) -> Result<Changed, String>) -> Answer {
-        let file = self.resolve(path)?;
+        let file = self.locate(path).await?;
         let path = file.as_str();
         let _turn = self.changing.lock().await;
         // It starts again from what another writer has left, rather than overwrite that.

@@ -37,7 +37,7 @@ struct Page {
 
 impl Workbench {
     pub(super) async fn read(&self, Read { path, offset, limit }: Read) -> Answer<Reply> {
-        let path = self.resolve(&path)?;
+        let path = self.locate(&path).await?;
         let most = self.terms.max_result_bytes;
         let first = offset.map_or(1, NonZero::get);
         let wanted = limit.map_or(MAX_LINES, |limit| limit.get().min(MAX_LINES));

@@ -60,11 +60,10 @@ impl Workbench {
         Ok(Self { jobs: self.jobs.lock().successor().into(), ..next })
     }
 
-    pub(super) fn resolve(&self, path: &str) -> Result<FilePath, Failure> {
+    pub(super) async fn locate(&self, path: &str) -> Result<FilePath, Failure> {
         if path.trim().is_empty() {
             return Err("path must not be blank".into());
         }
-        Ok(crate::connection::device::resolve(&self.directory.path, &self.survey.expand(path))?
-            .into())
+        Ok(self.session.locate_from(&self.directory.path, &self.survey.expand(path)).await?)
     }
 }

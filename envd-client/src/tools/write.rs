@@ -27,7 +27,7 @@ impl Workbench {
         if path.ends_with('/') {
             return Err("path must name a file, and not end in `/`".into());
         }
-        let path = self.resolve(&path)?;
+        let path = self.locate(&path).await?;
         if self.write_as_it_is(&path, &content).await? {
             return Ok(format!("Wrote {} bytes to {}.", content.len(), path.as_str()));
         }
@@ -66,10 +66,11 @@ impl Workbench {
     /// Makes the folders of a file whose save was refused, or says what else is wrong.
     async fn make_way(&self, path: &FilePath, refusal: crate::Error) -> Answer<()> {
         let spelled = path.as_str();
+        let folder = self.session.resolve(format!("{spelled}/.."))?;
         match self.session.stat(spelled).await.map(|there| there.kind) {
             Ok(FileKind::Directory) => Err(format!("path is a directory: `{spelled}`").into()),
             Ok(_) => Err(refusal.into()),
-            Err(_) => match self.session.create_dir_all(format!("{spelled}/..")).await {
+            Err(_) => match self.session.create_dir_all(folder.as_str()).await {
                 Err(error) if error.is(ErrorType::Conflict) => {
                     Err(format!("parent is not a directory: `{spelled}`").into())
                 }

@@ -24,6 +24,34 @@ async fn files_of_any_size_survive_every_carrier() {
 }
 
 #[tokio::test]
+async fn no_call_takes_the_parent_of_a_link_for_that_of_its_target() {
+    let rig = Rig::new(Carrier::Pipe).await;
+    let session = &rig.session;
+    session.create_dir_all("store/package").await.unwrap();
+    std::os::unix::fs::symlink("store/package", rig.local("link")).unwrap();
+    session.write("notes", "near").await.unwrap();
+    session.write("store/notes", "far").await.unwrap();
+
+    for path in ["link/../notes", "./link/./../notes", "store/../link//../notes"] {
+        for error in [
+            session.read(path).await.unwrap_err(),
+            session.write(path, "lost").await.unwrap_err(),
+            session.save(path, "lost").await.unwrap_err(),
+            session.remove_file(path).await.unwrap_err(),
+            session.rename(path, "moved").await.unwrap_err(),
+            session.copy("store/notes", path).await.unwrap_err(),
+            session.folder_copy().upload(rig.local("store"), path).await.unwrap_err(),
+        ] {
+            assert!(error.to_string().contains("/link\" is a link"), "{path}: {error}");
+        }
+    }
+    assert_eq!([rig.get("notes"), rig.get("store/notes")], ["near", "far"]);
+    for path in ["store/../notes", "missing/../notes", "store/package/../../notes"] {
+        assert_eq!(session.read(path).await.unwrap(), b"near", "{path}");
+    }
+}
+
+#[tokio::test]
 async fn the_conveniences_act_like_std_fs() {
     let rig = Rig::new(Carrier::Pipe).await;
     let session = &rig.session;

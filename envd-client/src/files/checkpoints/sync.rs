@@ -98,15 +98,20 @@ impl FolderSync {
 
     /// Makes the Device's folder like the host's.
     pub async fn push(&self, from: impl AsRef<Path>, to: impl AsRef<str>) -> Result<ChangeReport> {
-        self.pair(from.as_ref(), to.as_ref(), Direction::Push)?.sync().await
+        self.pair(from.as_ref(), to.as_ref(), Direction::Push).await?.sync().await
     }
 
     /// Makes the host's folder like the Device's. No entry can land outside it.
     pub async fn pull(&self, from: impl AsRef<str>, to: impl AsRef<Path>) -> Result<ChangeReport> {
-        self.pair(to.as_ref(), from.as_ref(), Direction::Pull)?.sync().await
+        self.pair(to.as_ref(), from.as_ref(), Direction::Pull).await?.sync().await
     }
 
-    pub(super) fn pair(&self, here: &Path, there: &str, direction: Direction) -> Result<Pair> {
+    pub(super) async fn pair(
+        &self,
+        here: &Path,
+        there: &str,
+        direction: Direction,
+    ) -> Result<Pair> {
         let no_place = "a sync needs a place for its records; set XDG_STATE_HOME or HOME";
         let stores = self.stores.clone().ok_or_else(|| Error::Invalid(no_place.into()))?;
         let real = match here.join("").canonicalize() {
@@ -115,7 +120,7 @@ impl FolderSync {
             }
             real => real,
         };
-        let there = self.courier.session.resolve(there)?;
+        let there = self.courier.session.locate(there).await?;
         Ok(Pair { sync: self.clone(), here: real.map_err(at(here))?, there, stores, direction })
     }
 }

@@ -44,7 +44,7 @@ impl FolderSync {
         from: impl AsRef<Path>,
         to: impl AsRef<str>,
     ) -> Result<SyncWatch> {
-        let pair = self.pair(from.as_ref(), to.as_ref(), Direction::Push)?;
+        let pair = self.pair(from.as_ref(), to.as_ref(), Direction::Push).await?;
         let (folder, excluded) = (pair.here.clone(), self.rules.sieve.exclude.clone());
         let alarm = tasks::blocking(move || Ok(watch_here(&folder, &excluded))).await;
         Ok(SyncWatch { pair, alarm: alarm.ok().flatten().unwrap_or(Alarm::Absent), last: None })
@@ -56,7 +56,7 @@ impl FolderSync {
         from: impl AsRef<str>,
         to: impl AsRef<Path>,
     ) -> Result<SyncWatch> {
-        let pair = self.pair(to.as_ref(), from.as_ref(), Direction::Pull)?;
+        let pair = self.pair(to.as_ref(), from.as_ref(), Direction::Pull).await?;
         let mut open = XWatchOpen::new(pair.there.clone());
         open.exclude = self.rules.sieve.exclude.clone();
         let alarm = self.courier.session.watch(open).await.map_or(Alarm::Absent, Alarm::There);

@@ -105,27 +105,27 @@ impl FolderCopy {
 
     /// Gives how many entries were skipped: sockets, devices, and what cannot be read.
     pub async fn upload(&self, from: impl AsRef<Path>, to: impl AsRef<str>) -> Result<u64> {
-        let from = from.as_ref();
+        let (from, to) = (from.as_ref(), self.session.locate(to.as_ref()).await?);
         let source =
             Source::new(from, self.filter()?, self.respects_git_ignore).map_err(at(from))?;
         let mut skipped = Skipped::default();
         let sent = match self.session.device().offers(Method::XArchiveOpenWriter).await? {
-            true => self.send_archive(source, to.as_ref(), &mut skipped).await,
-            false => fallback::upload(self, source, to.as_ref(), &mut skipped).await,
+            true => self.send_archive(source, to.as_str(), &mut skipped).await,
+            false => fallback::upload(self, source, to.as_str(), &mut skipped).await,
         };
         self.report(&skipped, sent)
     }
 
     /// Likewise. Nothing is unpacked until the whole archive has arrived and been verified.
     pub async fn download(&self, from: impl AsRef<str>, to: impl AsRef<Path>) -> Result<u64> {
-        let to = to.as_ref();
+        let (from, to) = (self.session.locate(from.as_ref()).await?, to.as_ref());
         let mut spool = spool_near(to).map_err(at(to))?;
         let filled = spool.try_clone().map_err(at(to))?;
         let mut skipped = Skipped::default();
         let has_archives = self.session.device().offers(Method::XArchiveOpenReader).await?;
         match has_archives {
-            true => skipped = self.receive_archive(from.as_ref(), filled).await.map_err(at(to))?,
-            false => fallback::download(self, from.as_ref(), filled, &mut skipped).await?,
+            true => skipped = self.receive_archive(from.as_str(), filled).await.map_err(at(to))?,
+            false => fallback::download(self, from.as_str(), filled, &mut skipped).await?,
         }
         let root = to.to_owned();
         let unpack = changing(move |here| {

@@ -173,3 +173,19 @@ async fn one_cut_fails_no_patch() {
         }
     }
 }
+
+#[tokio::test]
+async fn no_tool_takes_the_parent_of_a_link_for_that_of_its_target() {
+    let agent =
+        Agent::new("mkdir -p store/package; ln -s store/package link; echo near > notes").await;
+    let refusal = "!\"@/link\" is a link, so `..` leads to the parent of its target…";
+    for (tool, arguments) in [
+        ("read", json!({ "path": "link/../notes" })),
+        ("write", json!({ "path": "link/../notes", "content": "lost" })),
+        ("grep", json!({ "path": "link/..", "pattern": "near" })),
+        ("find", json!({ "pattern": "link/../*" })),
+    ] {
+        agent.expect(tool, [(arguments, refusal)]).await;
+    }
+    assert_eq!(agent.rig.get("notes"), "near\n");
+}
