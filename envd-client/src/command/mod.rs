@@ -348,7 +348,13 @@ impl Command {
         let fed = self.large_input();
         let (input, pipes_stdin) = (self.input.clone().filter(|_| fed.is_none()), fed.is_some());
         let mut command = Self { overflow, limits, input, pipes_stdin, ..self.clone() };
-        let mut child = command.kill_on_drop(true).awaited().spawn().await?;
+        let command = &*command.kill_on_drop(true).awaited();
+        let (mut child, _turn) = match self.session.line() {
+            Some(line) => {
+                line.wait_to(|| command.spawn()).await.map(|(it, turn)| (it, Some(turn)))?
+            }
+            None => (command.spawn().await?, None),
+        };
         let stdin = child.stdin.take();
         let feeding = async {
             if let Some((stdin, input)) = stdin.zip(fed) {

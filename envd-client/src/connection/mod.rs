@@ -5,6 +5,7 @@
 
 pub(crate) mod device;
 pub(crate) mod host;
+pub(crate) mod line;
 pub(crate) mod retry;
 pub(crate) mod session;
 pub(crate) mod transfer;

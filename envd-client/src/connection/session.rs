@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::carrier::{Fault, Link};
 use crate::connection::device::{decode, resolve};
+use crate::connection::line::Line;
 use crate::connection::retry::Exchange;
 use crate::connection::transfer::Route;
 use crate::{Device, Error, Result, tasks};
@@ -40,6 +41,7 @@ struct Owner {
     /// The user that it was opened as, if that was asked for.
     user: Option<String>,
     defaults: Mutex<Defaults>,
+    line: Line,
     /// A relay leaves that to its host.
     closes: bool,
 }
@@ -141,7 +143,8 @@ impl Session {
         user: Option<String>,
         closes: bool,
     ) -> Self {
-        let owner = Owner { binding, descriptor, user, defaults: Defaults::none().into(), closes };
+        let (defaults, line) = (Defaults::none().into(), Line::default());
+        let owner = Owner { binding, descriptor, user, defaults, line, closes };
         Self { owner: Arc::new(owner), waits_for_room: false }
     }
 
@@ -191,6 +194,11 @@ impl Session {
     #[must_use]
     pub fn queueing(&self) -> Self {
         Self { owner: self.owner.clone(), waits_for_room: true }
+    }
+
+    /// Where its commands wait for room, if it is [`queueing`](Self::queueing).
+    pub(crate) fn line(&self) -> Option<&Line> {
+        self.waits_for_room.then_some(&self.owner.line)
     }
 
     /// Has the daemon end the Session within its disconnect grace if this process is killed.

@@ -152,3 +152,22 @@ async fn the_end_of_the_output_comes_with_a_count_of_the_rest() {
     assert_eq!((&*output.stdout, &*output.stderr), (&b"200000\n"[..], &b"no\n"[..]));
     assert_eq!(output.dropped_bytes, 1_288_895 - 7);
 }
+
+#[tokio::test]
+async fn commands_wait_for_those_that_will_end_and_not_for_those_in_the_background() {
+    let keys = serde_json::json!({ "full_control": true, "limits": { "max_processes": 2 } });
+    let rig = Rig::with(Carrier::Pipe, Config::from_json(keys).unwrap(), Duration::ZERO).await;
+    let session = rig.session.queueing();
+    let echo = async |n| session.shell(format!("echo {n}")).merge_stderr().output().await;
+
+    let outputs = futures_util::future::try_join_all((0..20).map(&echo)).await.unwrap();
+    for (n, output) in outputs.iter().enumerate() {
+        assert_eq!(output.stdout, format!("{n}\n").as_bytes());
+    }
+
+    let _first = session.command("cat").pipe_stdin().spawn().await.unwrap();
+    let _second = session.command("cat").pipe_stdin().spawn().await.unwrap();
+    for refused in futures_util::future::join_all((0..3).map(&echo)).await {
+        assert_eq!(refused.unwrap_err().error_type(), Some(ErrorType::Busy));
+    }
+}
