@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::sync::{FolderSync, Pair};
-use crate::{Result, Watch, tasks};
+use crate::{Result, Watch};
 
 /// A save or a checkout is many changes.
 const SETTLING: Duration = Duration::from_millis(100);
@@ -46,7 +46,8 @@ impl FolderSync {
     ) -> Result<SyncWatch> {
         let pair = self.pair(from.as_ref(), to.as_ref(), Direction::Push).await?;
         let (folder, excluded) = (pair.here.clone(), self.rules.sieve.exclude.clone());
-        let alarm = tasks::blocking(move || Ok(watch_here(&folder, &excluded))).await;
+        // Not `tasks::blocking`, which passes a panic on. The sync can do without a watcher.
+        let alarm = tokio::task::spawn_blocking(move || watch_here(&folder, &excluded)).await;
         Ok(SyncWatch { pair, alarm: alarm.ok().flatten().unwrap_or(Alarm::Absent), last: None })
     }
 
