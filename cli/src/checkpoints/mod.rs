@@ -47,8 +47,8 @@ pub(crate) async fn checkpoint(
         Step::Fork { checkpoint, to, into } => {
             let into = into.as_deref().unwrap_or(".");
             let fork = async |there: &Session| {
-                let there = there
-                    .checkpoints(there.locate(&there.expand_home(into).await?).await?.as_str())?;
+                let into = there.locate(&there.expand_home(into).await?).await?;
+                let there = there.checkpoints(into.as_str())?;
                 anyhow::Ok(
                     checkpoints.fork(checkpoint, &there.on_progress(gauge.listener())).await?,
                 )

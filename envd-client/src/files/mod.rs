@@ -113,8 +113,8 @@ impl Session {
 
     /// Starts an upload that creates or replaces a file.
     pub async fn create_file(&self, path: impl AsRef<str>) -> Result<FileWriter> {
-        self.open_writer(FileOpenWriter::new(self.locate(path.as_ref()).await?, WriteMode::Upsert))
-            .await
+        let path = self.locate(path.as_ref()).await?;
+        self.open_writer(FileOpenWriter::new(path, WriteMode::Upsert)).await
     }
 
     /// Starts an upload, with any mode.
@@ -124,24 +124,15 @@ impl Session {
 
     /// Applies a unified diff to a text file: every hunk or none.
     pub async fn patch(&self, path: impl AsRef<str>, diff: impl Into<String>) -> Result<FileInfo> {
-        let patch = FilePatchText::new(
-            self.locate(path.as_ref()).await?,
-            PatchFormat::UnifiedDiff,
-            diff.into(),
-        );
+        let path = self.locate(path.as_ref()).await?;
+        let patch = FilePatchText::new(path, PatchFormat::UnifiedDiff, diff.into());
         Ok(self.call(patch).await?.info)
     }
 
     /// Makes a folder and its parents, unless they exist.
     pub async fn create_dir_all(&self, path: impl AsRef<str>) -> Result<FileInfo> {
-        Ok(self
-            .call(FileMkdir {
-                path: self.locate(path.as_ref()).await?,
-                parents: true,
-                exist_ok: true,
-            })
-            .await?
-            .info)
+        let path = self.locate(path.as_ref()).await?;
+        Ok(self.call(FileMkdir { path, parents: true, exist_ok: true }).await?.info)
     }
 
     /// Copies a regular file within the Device, replacing the destination.
@@ -157,17 +148,14 @@ impl Session {
     /// Renames an entry. Unlike `std::fs::rename`, it fails if the destination exists: to replace
     /// one, even a whole tree, call [`FileMove`].
     pub async fn rename(&self, from: impl AsRef<str>, to: impl AsRef<str>) -> Result<FileInfo> {
-        Ok(self
-            .call(FileMove::new(self.locate(from.as_ref()).await?, self.locate(to.as_ref()).await?))
-            .await?
-            .destination)
+        let (from, to) = (self.locate(from.as_ref()).await?, self.locate(to.as_ref()).await?);
+        Ok(self.call(FileMove::new(from, to)).await?.destination)
     }
 
     /// Removes a regular file.
     pub async fn remove_file(&self, path: impl AsRef<str>) -> Result<()> {
-        self.call(FileRemove::new(self.locate(path.as_ref()).await?, FileKind::File))
-            .await
-            .map(drop)
+        let path = self.locate(path.as_ref()).await?;
+        self.call(FileRemove::new(path, FileKind::File)).await.map(drop)
     }
 
     /// Removes a folder and all that is in it.

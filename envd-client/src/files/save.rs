@@ -41,8 +41,8 @@ impl Session {
         path: impl AsRef<str>,
         contents: impl AsRef<[u8]>,
     ) -> Result<FileInfo> {
-        self.save_bytes(XFileOpenWriter::new(self.locate(path.as_ref()).await?), contents.as_ref())
-            .await
+        let path = self.locate(path.as_ref()).await?;
+        self.save_bytes(XFileOpenWriter::new(path), contents.as_ref()).await
     }
 
     /// Like [`save`](Self::save), but only if the file still holds `old`. Otherwise it fails with a
